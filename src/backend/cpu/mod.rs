@@ -1,0 +1,47 @@
+//! The CPU back end: one file per kernel family, over shared memory, thread and SIMD helpers.
+
+mod memory;
+pub mod simd;
+pub mod threads;
+
+use super::{Backend, Buffer, Input, Kernel, Output};
+use crate::error::Result;
+use crate::tensor::DType;
+
+pub struct Cpu;
+
+impl Backend for Cpu {
+    fn allocate(&self, bytes: usize) -> Option<Buffer> {
+        memory::allocate(bytes)
+    }
+
+    fn free(&self, buffer: Buffer) {
+        memory::free(buffer);
+    }
+
+    fn upload(&self, bytes: &[u8], buffer: Buffer) -> Result<()> {
+        assert!(bytes.len() <= buffer.bytes);
+        // SAFETY: the buffer is live and large enough, and no kernel is running.
+        unsafe { (buffer.address as *mut u8).copy_from(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+        assert!(offset + into.len() <= buffer.bytes);
+        // SAFETY: the range lies inside the live buffer, and no kernel is running.
+        unsafe { ((buffer.address + offset) as *const u8).copy_to(into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn supports(&self, _kernel: &Kernel, dtype: DType) -> bool {
+        dtype == DType::F32
+    }
+
+    fn run(&self, kernel: &Kernel, _inputs: &[Input], _outputs: &[Output]) -> Result<()> {
+        bail!("the CPU has no kernel for {kernel:?}")
+    }
+}

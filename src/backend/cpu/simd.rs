@@ -1,0 +1,125 @@
+//! Chooses an instruction set at run time, so that one binary is fast on every processor.
+
+use crate::error::Result;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Level {
+    Portable,
+    Neon,
+    Avx2,
+    Avx512,
+}
+
+const LEVELS: [Level; 4] = [Level::Portable, Level::Neon, Level::Avx2, Level::Avx512];
+const UNCHOSEN: u8 = u8::MAX;
+static CHOSEN: AtomicU8 = AtomicU8::new(UNCHOSEN);
+
+impl Level {
+    pub fn name(self) -> &'static str {
+        ["portable", "neon", "avx2", "avx512"][self as usize]
+    }
+
+    fn is_available(self) -> bool {
+        match self {
+            Level::Portable => true,
+            Level::Neon => cfg!(target_arch = "aarch64"),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => pulp::x86::V3::is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => pulp::x86::V4::is_available(),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => false,
+        }
+    }
+}
+
+/// The levels that this processor can run, the fastest last.
+pub fn available() -> Vec<Level> {
+    LEVELS.into_iter().filter(|level| level.is_available()).collect()
+}
+
+/// The level in use. It is always an available one.
+#[inline]
+pub fn level() -> Level {
+    LEVELS.get(CHOSEN.load(Relaxed) as usize).copied().unwrap_or_else(|| {
+        let best = available().pop().unwrap_or(Level::Portable);
+        CHOSEN.store(best as u8, Relaxed);
+        best
+    })
+}
+
+/// Uses the named level from now on, in the whole process.
+pub fn force(name: &str) -> Result<()> {
+    let levels = available();
+    let Some(&level) = levels.iter().find(|level| level.name() == name) else {
+        let names: Vec<_> = levels.iter().map(|level| level.name()).collect();
+        bail!("needs an instruction set that this processor has ({}), got '{name}'", names.join(", "));
+    };
+    CHOSEN.store(level as u8, Relaxed);
+    Ok(())
+}
+
+/// Compiles `work` once per level and runs the chosen copy. Only inlined code gets the wider vectors,
+/// so mark the closure and all that it calls `#[inline(always)]`. NEON is part of every 64-bit Arm build.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    match level() {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `level` only returns what the processor has.
+        Level::Avx512 => unsafe { pulp::x86::V4::new_unchecked() }.vectorize(work),
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: as above.
+        Level::Avx2 => unsafe { pulp::x86::V3::new_unchecked() }.vectorize(work),
+        _ => work(),
+    }
+}
+
+/// While one lives, this thread and the tasks that it starts take denormal floats as 0.
+/// Intel cores spend over a hundred cycles on each multiplication that meets one; Arm cores have no such penalty.
+pub struct FlushDenormals {
+    previous: u32,
+}
+
+/// The flush-to-zero and denormals-are-zero bits of x86's MXCSR register.
+const FLUSH_BITS: u32 = 0x8040;
+
+impl FlushDenormals {
+    pub fn begin() -> Self {
+        let previous = float_control();
+        set_float_control(previous | FLUSH_BITS);
+        FlushDenormals { previous }
+    }
+
+    pub fn is_active() -> bool {
+        float_control() & FLUSH_BITS != 0
+    }
+}
+
+impl Drop for FlushDenormals {
+    fn drop(&mut self) {
+        set_float_control(self.previous);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn float_control() -> u32 {
+    let mut bits = 0u32;
+    // SAFETY: stores the control register in a local.
+    unsafe { std::arch::asm!("stmxcsr [{}]", in(reg) &mut bits, options(nostack)) };
+    bits
+}
+
+#[cfg(target_arch = "x86_64")]
+fn set_float_control(bits: u32) {
+    // SAFETY: only the flush bits ever change. They alter results below 2^-126, and no memory access depends on those.
+    unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &bits, options(nostack)) };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn float_control() -> u32 {
+    0
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn set_float_control(_bits: u32) {}

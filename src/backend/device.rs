@@ -1,0 +1,151 @@
+//! Devices: a back end with its buffer pool, and each thread's list of them.
+
+use super::pool::{MemoryStats, Pool, size_class};
+use super::{Backend, Buffer};
+use crate::error::{Error, Result};
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::rc::Rc;
+
+#[cfg(not(feature = "cpu"))]
+compile_error!("every build needs the `cpu` feature, since to('cpu') must work");
+
+#[derive(Clone)]
+pub struct Device(Rc<State>);
+
+struct State {
+    name: String,
+    backend: Box<dyn Backend>,
+    pool: RefCell<Pool>,
+    capacity: Cell<usize>,
+    reclaim_above: Cell<usize>,
+}
+
+/// Why a device asks the host to drop the tensors that it no longer reaches.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pressure {
+    /// An allocation of this many bytes would pass the mark set by [`Device::reclaim_above`].
+    Growing(usize),
+    /// An allocation failed.
+    Exhausted,
+}
+
+type Reclaimer = fn(&Device, Pressure) -> Result<()>;
+
+thread_local! {
+    static DEVICES: Vec<Device> = vec![Device::new("cpu", Box::new(super::cpu::Cpu))];
+    static DEFAULT: RefCell<Device> = RefCell::new(Device::cpu());
+    static RECLAIMER: Cell<Reclaimer> = const { Cell::new(|_, _| Ok(())) };
+}
+
+/// Installs this thread's garbage collector. It runs inside allocations, with no pool borrowed.
+pub fn set_reclaimer(reclaimer: Reclaimer) {
+    RECLAIMER.set(reclaimer);
+}
+
+impl Device {
+    fn new(name: &str, backend: Box<dyn Backend>) -> Device {
+        let unlimited = Cell::new(usize::MAX);
+        let (capacity, reclaim_above) = (unlimited.clone(), unlimited);
+        Device(Rc::new(State { name: name.into(), backend, pool: RefCell::default(), capacity, reclaim_above }))
+    }
+
+    pub fn all() -> Vec<Device> {
+        DEVICES.with(Vec::clone)
+    }
+
+    pub fn cpu() -> Device {
+        DEVICES.with(|devices| devices[0].clone())
+    }
+
+    /// Finds `cpu`, `cuda:1` and the like. Index 0 may be left out.
+    pub fn named(name: &str) -> Result<Device> {
+        let devices = Self::all();
+        let found = devices.iter().find(|device| device.name() == name.strip_suffix(":0").unwrap_or(name));
+        found.cloned().ok_or_else(|| {
+            let names: Vec<_> = devices.iter().map(Device::name).collect();
+            invalid!(
+                "device '{name}' is not available: this build has no back end for it. It has: {}",
+                names.join(", ")
+            )
+        })
+    }
+
+    /// Where new tensors go.
+    pub fn current() -> Device {
+        DEFAULT.with_borrow(Device::clone)
+    }
+
+    pub fn make_current(&self) {
+        DEFAULT.set(self.clone());
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
+    }
+
+    pub fn stats(&self) -> MemoryStats {
+        self.0.pool.borrow().stats
+    }
+
+    /// Refuses to hold more than `bytes`. An operating system that overcommits would grant more, then kill the process.
+    pub fn set_capacity(&self, bytes: usize) {
+        self.0.capacity.set(bytes);
+    }
+
+    pub fn reclaim_above(&self, live_bytes: usize) {
+        self.0.reclaim_above.set(live_bytes);
+    }
+
+    pub fn empty_cache(&self) {
+        self.0.pool.borrow_mut().shrink_to(self.backend(), 0);
+    }
+
+    #[inline]
+    pub(crate) fn allocate(&self, needed: usize) -> Result<Buffer> {
+        let (bin, bytes) = size_class(needed);
+        if self.stats().live_bytes + bytes > self.0.reclaim_above.get() && bytes <= self.0.capacity.get() {
+            RECLAIMER.get()(self, Pressure::Growing(bytes))?;
+        }
+        let reused = self.0.pool.borrow_mut().reuse(bin);
+        reused.map_or_else(|| self.allocate_anew(bytes, needed), Ok)
+    }
+
+    #[cold]
+    fn allocate_anew(&self, bytes: usize, needed: usize) -> Result<Buffer> {
+        let grow = || self.0.pool.borrow_mut().grow(self.backend(), bytes, self.0.capacity.get());
+        if let Some(buffer) = grow() {
+            return Ok(buffer);
+        }
+        RECLAIMER.get()(self, Pressure::Exhausted)?;
+        self.empty_cache();
+        grow().ok_or_else(|| Error::OutOfMemory { device: self.to_string(), needed, live: self.stats().live_bytes })
+    }
+
+    #[inline]
+    pub(crate) fn release(&self, buffer: Buffer) {
+        self.0.pool.borrow_mut().release(buffer);
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.pool.get_mut().shrink_to(&*self.backend, 0);
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Device) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,51 @@
+//! The seam between ops and hardware: work is described as a [`Kernel`], and [`dispatch`] hands it to a [`Backend`].
+
+#[cfg(feature = "cpu")]
+pub mod cpu;
+mod device;
+mod kernel;
+mod pool;
+
+pub use device::{Device, Pressure, set_reclaimer};
+pub use kernel::*;
+pub use pool::MemoryStats;
+
+use crate::error::Result;
+use crate::tensor::{Array, DType};
+
+/// A block of device memory. What `address` means is up to the back end that allocated it.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    pub address: usize,
+    pub bytes: usize,
+}
+
+pub trait Backend {
+    /// `None` when the device is out of memory. `bytes` is never 0.
+    fn allocate(&self, bytes: usize) -> Option<Buffer>;
+    /// Takes a buffer from `allocate`, once, after its last use.
+    fn free(&self, buffer: Buffer);
+    /// Copies `bytes` to the start of `buffer`.
+    fn upload(&self, bytes: &[u8], buffer: Buffer) -> Result<()>;
+    /// Fills `into` from byte `offset` of `buffer`, after all work queued so far.
+    fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()>;
+    fn synchronize(&self) -> Result<()>;
+    /// Whether it has a fused kernel, and that kernel's backward, for `dtype`. Required kernels are never asked about.
+    fn supports(&self, kernel: &Kernel, dtype: DType) -> bool;
+    /// Runs a kernel on operands that keep the contract written on its [`Kernel`] variant.
+    fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()>;
+}
+
+/// The one way that work reaches a device.
+#[inline]
+pub fn dispatch(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+    let mut arrays = inputs.iter().filter_map(Input::as_array).chain(outputs.iter().copied().flatten());
+    let Some(device) = arrays.next().map(Array::device) else { return Ok(()) };
+    if let Some(other) = arrays.find(|array| array.device() != device) {
+        bail!("tensors must be on one device, got {device} and {}. Move one with to()", other.device());
+    }
+    if outputs.iter().flatten().all(|output| output.size() == 0) {
+        return Ok(());
+    }
+    device.backend().run(kernel, inputs, outputs)
+}

@@ -1,0 +1,10 @@
+//! Elementwise expressions: built as an [`Expr`], flattened to a [`Program`] that any back end can run,
+//! and differentiated symbolically.
+
+mod build;
+mod derivative;
+mod program;
+pub mod random;
+
+pub use build::{Expr, select};
+pub use program::{Binary, Node, Program, Unary};

@@ -1,0 +1,7 @@
+//! Weft's core. A call goes one way: `node` → `ops` → `backend::dispatch` → a back end.
+
+#[macro_use]
+pub mod error;
+pub mod backend;
+pub mod expr;
+pub mod tensor;

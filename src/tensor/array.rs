@@ -1,0 +1,95 @@
+//! Typed, strided values on a device. This is all that a back end sees of a tensor.
+
+use super::layout::checked_size;
+use super::{DType, Element, Layout, Storage};
+use crate::backend::Device;
+use crate::error::Result;
+use std::rc::Rc;
+
+/// Every element that `layout` names lies inside `storage`: kernels rely on it.
+#[derive(Clone)]
+pub struct Array {
+    storage: Rc<Storage>,
+    layout: Layout,
+    dtype: DType,
+}
+
+impl Array {
+    /// A contiguous array whose contents are arbitrary.
+    pub fn empty(shape: &[usize], dtype: DType, device: &Device) -> Result<Array> {
+        Self::with_layout(Layout::contiguous(shape), dtype, device)
+    }
+
+    /// Like [`Array::empty`], for a layout made by [`Layout::dense`].
+    #[inline]
+    pub fn with_layout(layout: Layout, dtype: DType, device: &Device) -> Result<Array> {
+        let bytes = checked_size(&layout.shape)? * dtype.bytes();
+        Ok(Array { storage: Rc::new(Storage::new(device, bytes)?), layout, dtype })
+    }
+
+    /// Copies row-major elements in this machine's byte order, at any alignment, from the host.
+    pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Array> {
+        let (needed, given) = (checked_size(shape)?, bytes.len() / dtype.bytes());
+        ensure!(needed * dtype.bytes() == bytes.len(), "shape {shape:?} needs {needed} values, got {given}");
+        let array = Self::empty(shape, dtype, device)?;
+        device.backend().upload(bytes, array.storage.buffer())?;
+        Ok(array)
+    }
+
+    pub fn from_slice<T: Element>(values: &[T], shape: &[usize], device: &Device) -> Result<Array> {
+        Self::from_bytes(bytemuck::cast_slice(values), shape, T::DTYPE, device)
+    }
+
+    /// Copies a contiguous array to the host.
+    pub fn read_bytes(&self, into: &mut [u8]) -> Result<()> {
+        assert!(self.layout.is_contiguous() && into.len() == self.size() * self.dtype.bytes());
+        self.device().backend().download(self.storage.buffer(), self.layout.offset * self.dtype.bytes(), into)
+    }
+
+    /// The same storage under a layout derived from this array's by [`Layout`]'s methods.
+    pub fn view(&self, layout: Layout) -> Array {
+        Array { storage: self.storage.clone(), layout, dtype: self.dtype }
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    pub fn strides(&self) -> &[isize] {
+        &self.layout.strides
+    }
+
+    pub fn dims(&self) -> usize {
+        self.layout.shape.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.layout.size()
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn device(&self) -> &Device {
+        self.storage.device()
+    }
+
+    pub fn shares_storage(&self, other: &Array) -> bool {
+        Rc::ptr_eq(&self.storage, &other.storage)
+    }
+
+    /// Whether nothing else can see this storage. It may choose an optimisation, never behaviour:
+    /// under a garbage collector the answer is not repeatable.
+    pub fn owns_storage(&self) -> bool {
+        Rc::strong_count(&self.storage) == 1
+    }
+}
