@@ -1,5 +1,6 @@
 //! The CPU back end: one file per kernel family, over shared memory, thread and SIMD helpers.
 
+pub mod math;
 mod memory;
 pub mod simd;
 pub mod threads;
