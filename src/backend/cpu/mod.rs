@@ -1,8 +1,11 @@
 //! The CPU back end: one file per kernel family, over shared memory, thread and SIMD helpers.
 
 pub mod math;
+mod matmul;
 mod memory;
 pub mod simd;
+#[cfg(test)]
+mod testing;
 pub mod threads;
 
 use super::{Backend, Buffer, Input, Kernel, Output};
@@ -42,7 +45,10 @@ impl Backend for Cpu {
         dtype == DType::F32
     }
 
-    fn run(&self, kernel: &Kernel, _inputs: &[Input], _outputs: &[Output]) -> Result<()> {
-        bail!("the CPU has no kernel for {kernel:?}")
+    fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+        match *kernel {
+            Kernel::Matmul { accumulate } => matmul::run(accumulate, inputs, outputs),
+            _ => bail!("the CPU has no kernel for {kernel:?}"),
+        }
     }
 }

@@ -1,0 +1,123 @@
+//! Copies blocks of a matrix into the order in which a tile reads them.
+
+use super::Matrix;
+use super::tile::TILE_ROWS;
+use crate::backend::cpu::simd;
+use std::cell::RefCell;
+
+/// Floats of `b` that are packed at a time. They stay in the L2 cache while every row of `a` passes over them.
+pub const PACKED_B: usize = 128 << 10;
+pub const PACKED_A: usize = 32 << 10;
+/// Floats in a cache line.
+pub const LINE: usize = 16;
+
+/// Lends this thread's room for packed blocks of `a` and `b`, aligned to cache lines.
+#[inline]
+pub fn with_packing_room(work: impl FnOnce(*mut f32, *mut f32)) {
+    thread_local!(static ROOM: RefCell<Vec<f32>> = RefCell::new(vec![0.0; PACKED_A + PACKED_B + 2 * LINE]));
+    ROOM.with_borrow_mut(|room| {
+        let b = room.as_mut_ptr().map_addr(|address| address.next_multiple_of(LINE * size_of::<f32>()));
+        work(b.wrapping_add(PACKED_B), b);
+    });
+}
+
+/// Copies `from` to rows of `width` adjacent values, filling each up with zeros.
+///
+/// # Safety
+/// `from` must be valid, and `to` must have room for its rows.
+pub unsafe fn pack_rows(from: Matrix, to: *mut f32, width: usize) {
+    // SAFETY: every access is inside `from`, or inside its rows at `to`.
+    unsafe {
+        if from.columns < width {
+            to.write_bytes(0, from.rows * width);
+        }
+        copy(from, Matrix::row_major(to, from.rows, from.columns, width));
+    }
+}
+
+/// Copies between matrices of one shape, quickly where `to` has adjacent columns and `from` has either adjacent.
+///
+/// # Safety
+/// Both must be valid and apart, and no other thread may touch `to`.
+pub unsafe fn copy(from: Matrix, to: Matrix) {
+    // SAFETY: every access is inside one of the two.
+    unsafe {
+        match (from.row_step, from.column_step, to.column_step) {
+            (_, 1, 1) => simd::vectorized(
+                #[inline(always)]
+                || copy_rows(from, to),
+            ),
+            #[cfg(target_arch = "x86_64")]
+            (1, _, 1) if simd::level() != simd::Level::Portable && from.rows.min(from.columns) >= 8 => {
+                x86::transpose(from, to)
+            }
+            _ => (0..from.columns).for_each(|j| (0..from.rows).for_each(|i| *to.at(i, j) = *from.at(i, j))),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn copy_rows(from: Matrix, to: Matrix) {
+    for i in 0..from.rows {
+        let (source, target) = (from.at(i, 0), to.at(i, 0));
+        // SAFETY: both rows have `columns` values.
+        unsafe {
+            // Copies of a known length are a few instructions, where any other is a call.
+            match from.columns {
+                64 => target.copy_from_nonoverlapping(source, 64),
+                32 => target.copy_from_nonoverlapping(source, 32),
+                16 => target.copy_from_nonoverlapping(source, 16),
+                columns => target.copy_from_nonoverlapping(source, columns),
+            }
+        }
+    }
+}
+
+/// Packs a block of `a` as one strip per tile, with the tile's elements of each column side by side.
+///
+/// # Safety
+/// `from` must be valid, and `to` must have room for its rows, rounded up to whole tiles.
+pub unsafe fn pack_strips(from: Matrix, to: *mut f32) {
+    let whole = if from.row_step == 1 { from.rows / TILE_ROWS } else { 0 };
+    let place = |strip: usize, column: usize| to.wrapping_add((strip * from.columns + column) * TILE_ROWS);
+    for column in 0..from.columns {
+        let source = from.at(0, column);
+        // SAFETY: every access is inside `from`, or inside its strips at `to`.
+        unsafe {
+            for strip in 0..whole {
+                place(strip, column).copy_from_nonoverlapping(source.add(strip * TILE_ROWS), TILE_ROWS);
+            }
+            for row in whole * TILE_ROWS..from.rows {
+                *place(row / TILE_ROWS, column).add(row % TILE_ROWS) = *from.at(row, column);
+            }
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use super::Matrix;
+    use std::arch::x86_64::*;
+
+    /// Copies from adjacent rows to adjacent columns, in blocks of 4 by 8. The last blocks overlap those before.
+    #[target_feature(enable = "avx")]
+    pub unsafe fn transpose(from: Matrix, to: Matrix) {
+        for j in (0..from.columns).step_by(8).map(|j| j.min(from.columns - 8)) {
+            for i in (0..from.rows).step_by(4).map(|i| i.min(from.rows - 4)) {
+                let source = |column: isize| from.at(0, j).wrapping_add(i).wrapping_offset(column * from.column_step);
+                // SAFETY: the block lies inside both matrices, which are at least 8 by 8.
+                unsafe {
+                    let pair = |column| _mm256_loadu2_m128(source(column + 4), source(column));
+                    let (a, b, c, d) = (pair(0), pair(1), pair(2), pair(3));
+                    let (low_ab, high_ab) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                    let (low_cd, high_cd) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                    let target = |row: usize| to.at(i + row, 0).add(j);
+                    _mm256_storeu_ps(target(0), _mm256_shuffle_ps::<0x44>(low_ab, low_cd));
+                    _mm256_storeu_ps(target(1), _mm256_shuffle_ps::<0xEE>(low_ab, low_cd));
+                    _mm256_storeu_ps(target(2), _mm256_shuffle_ps::<0x44>(high_ab, high_cd));
+                    _mm256_storeu_ps(target(3), _mm256_shuffle_ps::<0xEE>(high_ab, high_cd));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! One float32 matrix product on one thread: the loops that feed the micro-kernels from the caches.
+
+use super::matrix::{Matrix, blocks, even_size};
+use super::pack::{self, PACKED_A, PACKED_B};
+use super::tile::{Base, DOT_COLUMNS, DOT_ROWS, Dots, MicroKernels, Run, TILE_ROWS, Tile};
+use std::array::from_fn;
+use std::ops::Range;
+
+/// Steps that a tile takes before it is stored. Six rows of `a` this long stay in the L1 cache.
+const DEPTH: usize = 512;
+/// With so few rows, each element of `b` is used too seldom to repay packing it.
+const FEW_ROWS: usize = 2 * TILE_ROWS;
+/// Rows of a wide, unpacked `b` that are read together: about as many streams as a prefetcher follows.
+const STREAMS: usize = 8;
+/// Dot products are summed in pieces this long, which keeps `a` in the L1 cache and rounding errors small.
+const DOT_DEPTH: usize = 4096;
+/// A matrix that spans no more floats than this is as easy on the caches as a packed one.
+const COMPACT: usize = 16 << 10;
+
+/// `c = base + a b`, where `c` has adjacent columns and `a` has at least one.
+#[derive(Clone, Copy)]
+pub struct Product {
+    pub a: Matrix,
+    pub b: Matrix,
+    pub c: Matrix,
+    pub base: Base,
+}
+
+impl Product {
+    /// # Safety
+    /// The operands must be valid, and nothing else may touch `c`.
+    #[inline]
+    pub unsafe fn compute(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.compute_part(0..self.c.rows, 0..self.c.columns) }
+    }
+
+    /// The whole shape chooses the order of each sum, so results do not depend on how `c` is cut into parts.
+    ///
+    /// # Safety
+    /// The operands must be valid, and nothing else may touch this part of `c`.
+    pub unsafe fn compute_part(&self, rows: Range<usize>, columns: Range<usize>) {
+        let Product { a, b, c, base } = *self;
+        let few_rows = c.rows <= FEW_ROWS;
+        let part = Product {
+            a: a.with_rows(&rows),
+            b: b.part(&(0..b.rows), &columns),
+            c: c.part(&rows, &columns),
+            base: base.skip_columns(columns.start),
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if few_rows && a.column_step == 1 && b.row_step == 1 && a.columns >= 16 * c.rows {
+                part.by_dots();
+            } else if few_rows && b.column_step == 1 && b.columns >= 256 {
+                part.by_tiles(STREAMS, true);
+            } else {
+                let depth = even_size(a.columns, DEPTH);
+                part.by_tiles(depth, b.column_step == 1 && (few_rows || is_compact(b, depth)));
+            }
+        }
+    }
+
+    /// For rows of `a` and columns of `b` that both lie along memory, as when decoding one token.
+    unsafe fn by_dots(&self) {
+        let (Product { a, b, c, .. }, kernels) = (*self, MicroKernels::current());
+        for steps in blocks(0..a.columns, DOT_DEPTH) {
+            let base = if steps.start == 0 { self.base } else { Base::Output };
+            for columns in blocks(0..c.columns, DOT_COLUMNS) {
+                let b = from_fn(|j| b.at(steps.start, (columns.start + j).min(columns.end - 1)).cast_const());
+                for rows in blocks(0..c.rows, DOT_ROWS) {
+                    let a = from_fn(|i| a.at(rows.start + i, steps.start).cast_const());
+                    // SAFETY: the rows and columns in use lie inside the operands.
+                    unsafe {
+                        let sums = kernels.dot(&Dots { rows: rows.len(), depth: steps.len(), a, b });
+                        for (i, sums) in rows.zip(sums) {
+                            for (j, sum) in columns.clone().zip(sums) {
+                                *c.at(i, j) = match base {
+                                    Base::Zero => sum,
+                                    Base::Bias(row) => sum + *row.at(j as isize),
+                                    Base::Output => sum + *c.at(i, j),
+                                };
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn by_tiles(&self, depth: usize, b_in_place: bool) {
+        let (Product { a, b, c, base }, kernels) = (*self, MicroKernels::current());
+        let block_width = even_size(c.columns, PACKED_B / depth / kernels.width() * kernels.width());
+        let a_in_place = a.column_step == 1 || c.rows <= TILE_ROWS || is_compact(a.transposed(), depth);
+        let block_height = if a_in_place { c.rows } else { PACKED_A / depth / TILE_ROWS * TILE_ROWS };
+        pack::with_packing_room(|a_room, b_room| {
+            for columns in blocks(0..c.columns, block_width.next_multiple_of(kernels.width())) {
+                for steps in blocks(0..a.columns, depth) {
+                    let base = if steps.start == 0 { base.skip_columns(columns.start) } else { Base::Output };
+                    // SAFETY: the blocks lie inside the operands, and their sizes were chosen to fit the room.
+                    unsafe {
+                        let panels = Panels::new(kernels, b.part(&steps, &columns), b_in_place, b_room);
+                        for rows in blocks(0..c.rows, block_height) {
+                            let (a, c) = (a.part(&rows, &steps), c.part(&rows, &columns));
+                            panels.multiply(a, (!a_in_place).then_some(a_room), c, base);
+                        }
+                    }
+                }
+            }
+        });
+    }
+}
+
+fn is_compact(matrix: Matrix, rows: usize) -> bool {
+    matrix.row_step.unsigned_abs() * rows <= COMPACT
+}
+
+/// A block of `b`, cut into panels as wide as a tile. Those from column `packed_from` on are copies in `room`.
+struct Panels {
+    kernels: &'static MicroKernels,
+    b: Matrix,
+    packed_from: usize,
+    room: *mut f32,
+}
+
+impl Panels {
+    /// Even `in_place`, a last panel that ends inside a vector is packed, since tiles read whole vectors.
+    #[inline(always)]
+    unsafe fn new(kernels: &'static MicroKernels, b: Matrix, in_place: bool, room: *mut f32) -> Panels {
+        let packed_from = match in_place {
+            false => 0,
+            true if kernels.padded(b.columns) == b.columns => b.columns,
+            true => b.columns - b.columns % kernels.width(),
+        };
+        // A wide matrix is read fastest a few whole rows at a time.
+        for steps in blocks(0..b.rows, if b.column_step == 1 { STREAMS } else { b.rows }) {
+            for columns in blocks(packed_from..b.columns, kernels.width()) {
+                let width = kernels.padded(columns.len());
+                let to = room.wrapping_add(columns.start * b.rows + steps.start * width);
+                // SAFETY: the caller gives room for the whole block.
+                unsafe { pack::pack_rows(b.part(&steps, &columns), to, width) };
+            }
+        }
+        Panels { kernels, b, packed_from, room }
+    }
+
+    /// `c = base + a b`, packing `a` first if there is room for it.
+    #[inline(always)]
+    unsafe fn multiply(&self, a: Matrix, a_room: Option<*mut f32>, c: Matrix, base: Base) {
+        let (depth, runs) = (a.columns, &[Run::default()]);
+        if let Some(room) = a_room {
+            // SAFETY: the caller gives room for the whole block.
+            unsafe { pack::pack_strips(a, room) };
+        }
+        for rows in blocks(0..c.rows, TILE_ROWS) {
+            let strip = a_room.map_or(a.with_rows(&rows), |room| {
+                Matrix::row_major(room.wrapping_add(rows.start * depth), depth, TILE_ROWS, TILE_ROWS).transposed()
+            });
+            let (a, a_step) = (from_fn(|i| strip.at(i, 0).cast_const()), strip.column_step);
+            for columns in blocks(0..c.columns, self.kernels.width()) {
+                let (b, b_step) = if columns.start < self.packed_from {
+                    (self.b.at(0, columns.start), self.b.row_step)
+                } else {
+                    (self.room.wrapping_add(columns.start * depth), self.kernels.padded(columns.len()) as isize)
+                };
+                let (c, base) = (from_fn(|i| c.at(rows.start + i, columns.start)), base.skip_columns(columns.start));
+                let (rows, width) = (rows.len(), columns.len());
+                // SAFETY: the tile lies inside the operands, and its panel has whole vectors.
+                unsafe { self.kernels.multiply(&Tile { rows, width, runs, depth, a, a_step, b, b_step, c, base }) };
+            }
+        }
+    }
+}
