@@ -3,7 +3,11 @@
 pub mod math;
 mod matmul;
 mod memory;
+mod norm;
+mod pooling;
+mod rows;
 pub mod simd;
+mod softmax;
 #[cfg(test)]
 mod testing;
 pub mod threads;
@@ -48,6 +52,20 @@ impl Backend for Cpu {
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
         match *kernel {
             Kernel::Matmul { accumulate } => matmul::run(accumulate, inputs, outputs),
+            Kernel::Softmax { log } => softmax::forward(log, inputs, outputs),
+            Kernel::SoftmaxBackward { log } => softmax::backward(log, inputs, outputs),
+            Kernel::CrossEntropy { ignore_index } => softmax::cross_entropy(ignore_index, inputs, outputs),
+            Kernel::CrossEntropyBackward { ignore_index } => {
+                softmax::cross_entropy_backward(ignore_index, inputs, outputs)
+            }
+            Kernel::Norm { norm, eps } => norm::forward(norm, eps, inputs, outputs),
+            Kernel::NormBackward { norm } => norm::backward(norm, inputs, outputs),
+            Kernel::MaxPool { window } => pooling::max(&window, inputs, outputs),
+            Kernel::MaxPoolBackward { window } => pooling::max_backward(&window, inputs, outputs),
+            Kernel::AvgPool { window, count_padding } => pooling::average(&window, count_padding, inputs, outputs),
+            Kernel::AvgPoolBackward { window, count_padding } => {
+                pooling::average_backward(&window, count_padding, inputs, outputs)
+            }
             _ => bail!("the CPU has no kernel for {kernel:?}"),
         }
     }
