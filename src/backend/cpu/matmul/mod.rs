@@ -21,7 +21,7 @@ use std::ops::Range;
 use tile::Base;
 
 /// Multiply-adds that are worth handing to another thread: a few microseconds' worth.
-pub(super) const TASK_WORK: usize = 1 << 18;
+const TASK_WORK: usize = 1 << 18;
 
 pub fn run(accumulate: bool, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let (a, b, bias) = (inputs[0].array(), inputs[1].array(), inputs.get(2).and_then(Input::as_array));
@@ -140,6 +140,11 @@ unsafe fn add_integer_product<T: Element>(a: Matrix<T>, b: Matrix<T>, c: Matrix<
     }
 }
 
+/// Runs `count` tasks that do about `work` multiply-adds between them: on the caller, if that is little.
+pub(super) fn for_tasks(count: usize, work: usize, task: &(dyn Fn(usize) + Sync)) {
+    if work < 2 * TASK_WORK { (0..count).for_each(task) } else { threads::for_each(count, task) }
+}
+
 /// Cuts the output into parts for the threads, and calls `task` with each one's matrix, rows and columns.
 fn for_parts(c: &Batch<f32>, depth: usize, task: impl Fn(usize, Range<usize>, Range<usize>) + Sync) {
     /// Every part packs its own operands, so spare ones, which even out the threads' loads, must be this large.
@@ -156,7 +161,10 @@ fn for_parts(c: &Batch<f32>, depth: usize, task: impl Fn(usize, Range<usize>, Ra
     }
     let parts = (threads * (m * n / LARGE_PART / threads).clamp(1, 4)).min(work / TASK_WORK);
     let divisors = (1..=parts).filter(|down| parts.is_multiple_of(*down));
-    let down = divisors.rev().min_by_key(|down| m / down + n * down / parts).unwrap_or(1);
+    // A cut between rows packs `b` again. One between columns reads `a` again, and sets two cores' prefetchers
+    // fighting over every row of the output, which matters most where there is little else to do.
+    let row_cost = 2 * (512 / depth).max(1);
+    let down = divisors.min_by_key(|down| down * n + parts / down * m * row_cost).unwrap_or(1);
     let across = parts / down;
     threads::for_each(count * parts, &|i| {
         let (rows, columns) = (share(m, 1, i % parts / across, down), share(n, pack::LINE, i % across, across));

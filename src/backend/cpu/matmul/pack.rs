@@ -1,13 +1,14 @@
 //! Copies blocks of a matrix into the order in which a tile reads them.
 
 use super::Matrix;
-use super::tile::TILE_ROWS;
+use super::product::{DEPTH, PACKED_ROWS};
+use super::vector::prefetch;
 use crate::backend::cpu::simd;
 use std::cell::RefCell;
 
 /// Floats of `b` that are packed at a time. They stay in the L2 cache while every row of `a` passes over them.
 pub const PACKED_B: usize = 128 << 10;
-pub const PACKED_A: usize = 32 << 10;
+const PACKED_A: usize = PACKED_ROWS * DEPTH;
 /// Floats in a cache line.
 pub const LINE: usize = 16;
 
@@ -48,7 +49,7 @@ pub unsafe fn copy(from: Matrix, to: Matrix) {
                 || copy_rows(from, to),
             ),
             #[cfg(target_arch = "x86_64")]
-            (1, _, 1) if simd::level() != simd::Level::Portable && from.rows.min(from.columns) >= 8 => {
+            (1, _, 1) if simd::level() != simd::Level::Portable && from.rows >= 4 && from.columns >= 8 => {
                 x86::transpose(from, to)
             }
             _ => (0..from.columns).for_each(|j| (0..from.rows).for_each(|i| *to.at(i, j) = *from.at(i, j))),
@@ -58,37 +59,20 @@ pub unsafe fn copy(from: Matrix, to: Matrix) {
 
 #[inline(always)]
 unsafe fn copy_rows(from: Matrix, to: Matrix) {
+    const AHEAD: usize = 8;
     for i in 0..from.rows {
         let (source, target) = (from.at(i, 0), to.at(i, 0));
+        // The processor's own prefetcher does not follow short rows that lie far apart.
+        (0..from.columns.min(4 * LINE).div_ceil(LINE)).for_each(|line| prefetch(from.at(i + AHEAD, line * LINE)));
         // SAFETY: both rows have `columns` values.
         unsafe {
             // Copies of a known length are a few instructions, where any other is a call.
             match from.columns {
                 64 => target.copy_from_nonoverlapping(source, 64),
+                48 => target.copy_from_nonoverlapping(source, 48),
                 32 => target.copy_from_nonoverlapping(source, 32),
                 16 => target.copy_from_nonoverlapping(source, 16),
                 columns => target.copy_from_nonoverlapping(source, columns),
-            }
-        }
-    }
-}
-
-/// Packs a block of `a` as one strip per tile, with the tile's elements of each column side by side.
-///
-/// # Safety
-/// `from` must be valid, and `to` must have room for its rows, rounded up to whole tiles.
-pub unsafe fn pack_strips(from: Matrix, to: *mut f32) {
-    let whole = if from.row_step == 1 { from.rows / TILE_ROWS } else { 0 };
-    let place = |strip: usize, column: usize| to.wrapping_add((strip * from.columns + column) * TILE_ROWS);
-    for column in 0..from.columns {
-        let source = from.at(0, column);
-        // SAFETY: every access is inside `from`, or inside its strips at `to`.
-        unsafe {
-            for strip in 0..whole {
-                place(strip, column).copy_from_nonoverlapping(source.add(strip * TILE_ROWS), TILE_ROWS);
-            }
-            for row in whole * TILE_ROWS..from.rows {
-                *place(row / TILE_ROWS, column).add(row % TILE_ROWS) = *from.at(row, column);
             }
         }
     }
@@ -105,7 +89,7 @@ mod x86 {
         for j in (0..from.columns).step_by(8).map(|j| j.min(from.columns - 8)) {
             for i in (0..from.rows).step_by(4).map(|i| i.min(from.rows - 4)) {
                 let source = |column: isize| from.at(0, j).wrapping_add(i).wrapping_offset(column * from.column_step);
-                // SAFETY: the block lies inside both matrices, which are at least 8 by 8.
+                // SAFETY: the block lies inside both matrices, which are at least 4 by 8.
                 unsafe {
                     let pair = |column| _mm256_loadu2_m128(source(column + 4), source(column));
                     let (a, b, c, d) = (pair(0), pair(1), pair(2), pair(3));

@@ -1,13 +1,15 @@
 //! One float32 matrix product on one thread: the loops that feed the micro-kernels from the caches.
 
 use super::matrix::{Matrix, blocks, even_size};
-use super::pack::{self, PACKED_A, PACKED_B};
+use super::pack::{self, PACKED_B};
 use super::tile::{Base, DOT_COLUMNS, DOT_ROWS, Dots, MicroKernels, Run, TILE_ROWS, Tile};
 use std::array::from_fn;
 use std::ops::Range;
 
 /// Steps that a tile takes before it is stored. Six rows of `a` this long stay in the L1 cache.
-const DEPTH: usize = 512;
+pub const DEPTH: usize = 512;
+/// Rows of a transposed `a` that are packed at a time: whole tiles, and whole cache lines.
+pub const PACKED_ROWS: usize = 48;
 /// With so few rows, each element of `b` is used too seldom to repay packing it.
 const FEW_ROWS: usize = 2 * TILE_ROWS;
 /// Rows of a wide, unpacked `b` that are read together: about as many streams as a prefetcher follows.
@@ -53,7 +55,7 @@ impl Product {
             if few_rows && a.column_step == 1 && b.row_step == 1 && a.columns >= 16 * c.rows {
                 part.by_dots();
             } else if few_rows && b.column_step == 1 && b.columns >= 256 {
-                part.by_tiles(STREAMS, true);
+                part.by_tiles(STREAMS * c.rows.div_ceil(2).min(4), true);
             } else {
                 let depth = even_size(a.columns, DEPTH);
                 part.by_tiles(depth, b.column_step == 1 && (few_rows || is_compact(b, depth)));
@@ -64,10 +66,13 @@ impl Product {
     /// For rows of `a` and columns of `b` that both lie along memory, as when decoding one token.
     unsafe fn by_dots(&self) {
         let (Product { a, b, c, .. }, kernels) = (*self, MicroKernels::current());
+        // Columns that are taken together lie far apart, so that each is part of one long stream from memory.
+        let apart = c.columns.div_ceil(DOT_COLUMNS);
         for steps in blocks(0..a.columns, DOT_DEPTH) {
             let base = if steps.start == 0 { self.base } else { Base::Output };
-            for columns in blocks(0..c.columns, DOT_COLUMNS) {
-                let b = from_fn(|j| b.at(steps.start, (columns.start + j).min(columns.end - 1)).cast_const());
+            for first in 0..apart {
+                let columns = (0..DOT_COLUMNS).map(|j| first + j * apart).take_while(|&column| column < c.columns);
+                let b = from_fn(|j| b.at(steps.start, (first + j * apart).min(c.columns - 1)).cast_const());
                 for rows in blocks(0..c.rows, DOT_ROWS) {
                     let a = from_fn(|i| a.at(rows.start + i, steps.start).cast_const());
                     // SAFETY: the rows and columns in use lie inside the operands.
@@ -92,7 +97,7 @@ impl Product {
         let (Product { a, b, c, base }, kernels) = (*self, MicroKernels::current());
         let block_width = even_size(c.columns, PACKED_B / depth / kernels.width() * kernels.width());
         let a_in_place = a.column_step == 1 || c.rows <= TILE_ROWS || is_compact(a.transposed(), depth);
-        let block_height = if a_in_place { c.rows } else { PACKED_A / depth / TILE_ROWS * TILE_ROWS };
+        let block_height = if a_in_place { c.rows } else { PACKED_ROWS };
         pack::with_packing_room(|a_room, b_room| {
             for columns in blocks(0..c.columns, block_width.next_multiple_of(kernels.width())) {
                 for steps in blocks(0..a.columns, depth) {
@@ -101,8 +106,13 @@ impl Product {
                     unsafe {
                         let panels = Panels::new(kernels, b.part(&steps, &columns), b_in_place, b_room);
                         for rows in blocks(0..c.rows, block_height) {
-                            let (a, c) = (a.part(&rows, &steps), c.part(&rows, &columns));
-                            panels.multiply(a, (!a_in_place).then_some(a_room), c, base);
+                            let mut a = a.part(&rows, &steps);
+                            if !a_in_place {
+                                let packed = Matrix::row_major(a_room, a.columns, a.rows, PACKED_ROWS);
+                                pack::copy(a.transposed(), packed);
+                                a = packed.transposed();
+                            }
+                            panels.multiply(a, c.part(&rows, &columns), base);
                         }
                     }
                 }
@@ -144,19 +154,12 @@ impl Panels {
         Panels { kernels, b, packed_from, room }
     }
 
-    /// `c = base + a b`, packing `a` first if there is room for it.
+    /// `c = base + a b`.
     #[inline(always)]
-    unsafe fn multiply(&self, a: Matrix, a_room: Option<*mut f32>, c: Matrix, base: Base) {
+    unsafe fn multiply(&self, a: Matrix, c: Matrix, base: Base) {
         let (depth, runs) = (a.columns, &[Run::default()]);
-        if let Some(room) = a_room {
-            // SAFETY: the caller gives room for the whole block.
-            unsafe { pack::pack_strips(a, room) };
-        }
         for rows in blocks(0..c.rows, TILE_ROWS) {
-            let strip = a_room.map_or(a.with_rows(&rows), |room| {
-                Matrix::row_major(room.wrapping_add(rows.start * depth), depth, TILE_ROWS, TILE_ROWS).transposed()
-            });
-            let (a, a_step) = (from_fn(|i| strip.at(i, 0).cast_const()), strip.column_step);
+            let (a, a_step) = (from_fn(|i| a.at(rows.start + i, 0).cast_const()), a.column_step);
             for columns in blocks(0..c.columns, self.kernels.width()) {
                 let (b, b_step) = if columns.start < self.packed_from {
                     (self.b.at(0, columns.start), self.b.row_step)
@@ -165,8 +168,9 @@ impl Panels {
                 };
                 let (c, base) = (from_fn(|i| c.at(rows.start + i, columns.start)), base.skip_columns(columns.start));
                 let (rows, width) = (rows.len(), columns.len());
+                let tile = Tile { rows, width, runs, depth, a, a_step, b, b_step, c, base, lanewise: false };
                 // SAFETY: the tile lies inside the operands, and its panel has whole vectors.
-                unsafe { self.kernels.multiply(&Tile { rows, width, runs, depth, a, a_step, b, b_step, c, base }) };
+                unsafe { self.kernels.multiply(&tile) };
             }
         }
     }

@@ -4,7 +4,7 @@
 //! every row of sums, times that row's element of `a`: 24 multiply-adds for 10 loads with AVX-512.
 //! Rows are given as pointers and steps as runs, so a convolution's windows need not be copied into a matrix.
 
-use super::vector::{Portable, Vector};
+use super::vector::{Portable, Vector, prefetch};
 use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::simd::{self, Level};
 
@@ -48,6 +48,8 @@ pub struct Tile<'a> {
     pub b_step: isize,
     pub c: [*mut f32; TILE_ROWS],
     pub base: Base,
+    /// Column `j` takes its factor from `j` places further on in `a`: the channels of a depthwise convolution.
+    pub lanewise: bool,
 }
 
 /// The dot product of each of the first `rows` of `a` with each of `b`, all of `depth` adjacent values.
@@ -58,33 +60,39 @@ pub struct Dots {
     pub b: [*const f32; DOT_COLUMNS],
 }
 
+type TilesByRows = [unsafe fn(&Tile); TILE_ROWS];
 type DotSums = [[f32; DOT_COLUMNS]; DOT_ROWS];
 
 /// One instruction set's micro-kernels, compiled for each number of vectors and of rows.
 pub struct MicroKernels {
     pub lanes: usize,
-    tiles: &'static [[unsafe fn(&Tile); TILE_ROWS]],
+    tiles: &'static [TilesByRows],
+    lanewise_tiles: &'static [TilesByRows],
     dots: [unsafe fn(&Dots) -> DotSums; DOT_ROWS],
 }
 
 macro_rules! micro_kernels {
     ($vector:ty, $features:meta, $($vectors:literal)+) => {{
         #[$features]
-        unsafe fn tile<const ROWS: usize, const N: usize>(tile: &Tile) {
+        unsafe fn tile<const ROWS: usize, const N: usize, const LANEWISE: bool>(tile: &Tile) {
             // SAFETY: the promise made to `MicroKernels::multiply`.
-            unsafe { multiply::<$vector, ROWS, N>(tile) }
+            unsafe { multiply::<$vector, ROWS, N, LANEWISE>(tile) }
         }
         #[$features]
         unsafe fn dots<const ROWS: usize>(dots: &Dots) -> DotSums {
             // SAFETY: the promise made to `MicroKernels::dot`.
             unsafe { dot::<$vector, ROWS>(dots) }
         }
-        const fn by_rows<const N: usize>() -> [unsafe fn(&Tile); TILE_ROWS] {
-            [tile::<1, N>, tile::<2, N>, tile::<3, N>, tile::<4, N>, tile::<5, N>, tile::<6, N>]
+        const fn by_rows<const N: usize, const L: bool>() -> TilesByRows {
+            [tile::<1, N, L>, tile::<2, N, L>, tile::<3, N, L>, tile::<4, N, L>, tile::<5, N, L>, tile::<6, N, L>]
         }
         &const {
-            let dots = [dots::<1>, dots::<2>, dots::<3>];
-            MicroKernels { lanes: <$vector>::LANES, tiles: &const { [$(by_rows::<$vectors>()),+] }, dots }
+            MicroKernels {
+                lanes: <$vector>::LANES,
+                tiles: &const { [$(by_rows::<$vectors, false>()),+] },
+                lanewise_tiles: &const { [$(by_rows::<$vectors, true>()),+] },
+                dots: [dots::<1>, dots::<2>, dots::<3>],
+            }
         }
     }};
 }
@@ -120,8 +128,9 @@ impl MicroKernels {
     /// Every place that the tile names must be valid, and no other thread may touch its part of `c`.
     #[inline(always)]
     pub unsafe fn multiply(&self, tile: &Tile) {
+        let tiles = if tile.lanewise { self.lanewise_tiles } else { self.tiles };
         // SAFETY: the caller's promise, and `current` only gives kernels that the processor can run.
-        unsafe { self.tiles[(tile.width - 1) >> self.lanes.trailing_zeros()][tile.rows - 1](tile) }
+        unsafe { tiles[(tile.width - 1) >> self.lanes.trailing_zeros()][tile.rows - 1](tile) }
     }
 
     /// # Safety
@@ -135,10 +144,14 @@ impl MicroKernels {
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop)] // Constant bounds unroll, which is what keeps the sums in registers.
-unsafe fn multiply<V: Vector, const ROWS: usize, const N: usize>(tile: &Tile) {
+unsafe fn multiply<V: Vector, const ROWS: usize, const N: usize, const LANEWISE: bool>(tile: &Tile) {
+    let last = tile.width - (N - 1) * V::LANES;
     // SAFETY: every access is one that `Tile` describes, which the caller vouches for.
     unsafe {
         let mut sums = [[V::splat(0.0); N]; ROWS];
+        for i in 0..ROWS {
+            (0..N).for_each(|j| prefetch(tile.c[i].wrapping_add(j * V::LANES)));
+        }
         for run in tile.runs {
             let (mut at, mut b) = (run.a, tile.b.wrapping_offset(run.b));
             for _ in 0..tile.depth {
@@ -147,8 +160,9 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const N: usize>(tile: &Tile) {
                     row[j] = V::load(b.add(j * V::LANES));
                 }
                 for i in 0..ROWS {
-                    let factor = V::splat(*tile.a[i].wrapping_offset(at));
+                    let a = tile.a[i].wrapping_offset(at);
                     for j in 0..N {
+                        let factor = if LANEWISE { load_vector::<V, N>(a, j, last) } else { V::splat(*a) };
                         sums[i][j] = sums[i][j].add_product(factor, row[j]);
                     }
                 }
@@ -156,7 +170,7 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const N: usize>(tile: &Tile) {
                 b = b.wrapping_offset(tile.b_step);
             }
         }
-        let (last, base) = (tile.width - (N - 1) * V::LANES, tile.base);
+        let base = tile.base;
         for i in 0..ROWS {
             let addend = match base {
                 Base::Zero => None,
@@ -168,21 +182,27 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const N: usize>(tile: &Tile) {
     }
 }
 
-/// Stores `sums`, plus the values at `addend`. Only `last` lanes of the last vector count.
+/// Vector `j` of a row of `N`, the last of which has only `last` lanes.
+#[inline(always)]
+unsafe fn load_vector<V: Vector, const N: usize>(row: *const f32, j: usize, last: usize) -> V {
+    let from = row.wrapping_add(j * V::LANES);
+    // SAFETY: the caller gives a row of this width.
+    unsafe { if j + 1 < N || last == V::LANES { V::load(from) } else { V::load_first(from, last) } }
+}
+
+/// Stores `sums`, plus the values at `addend`, in such a row.
 #[inline(always)]
 unsafe fn store_row<V: Vector, const N: usize>(mut sums: [V; N], addend: Option<*mut f32>, to: *mut f32, last: usize) {
-    let is_whole = |j| j + 1 < N || last == V::LANES;
     // SAFETY: the caller gives rows of this width.
     unsafe {
         if let Some(addend) = addend {
             for (j, sum) in sums.iter_mut().enumerate() {
-                let from = addend.add(j * V::LANES);
-                *sum = sum.add(if is_whole(j) { V::load(from) } else { V::load_first(from, last) });
+                *sum = sum.add(load_vector::<V, N>(addend, j, last));
             }
         }
         for (j, sum) in sums.iter().enumerate() {
             let to = to.add(j * V::LANES);
-            if is_whole(j) { sum.store(to) } else { sum.store_first(to, last) }
+            if j + 1 < N || last == V::LANES { sum.store(to) } else { sum.store_first(to, last) }
         }
     }
 }

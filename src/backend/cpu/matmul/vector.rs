@@ -17,6 +17,16 @@ pub trait Vector: Copy {
     unsafe fn sum(self) -> f32;
 }
 
+/// Starts to load a cache line. Any address will do, valid or not.
+#[inline(always)]
+pub fn prefetch(_address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
 macro_rules! vector {
     ($type:ty, $lanes:literal, $(fn $name:ident($($parameters:tt)*) $(-> $result:ty)? $body:block)+) => {
         impl Vector for $type {
