@@ -1,5 +1,7 @@
 //! The CPU back end: one file per kernel family, over shared memory, thread and SIMD helpers.
 
+mod attention;
+mod conv;
 pub mod math;
 mod matmul;
 mod memory;
@@ -60,6 +62,11 @@ impl Backend for Cpu {
             }
             Kernel::Norm { norm, eps } => norm::forward(norm, eps, inputs, outputs),
             Kernel::NormBackward { norm } => norm::backward(norm, inputs, outputs),
+            Kernel::Conv { window, groups } => conv::forward(&window, groups, inputs, outputs),
+            Kernel::ConvBackwardInput { window, groups } => conv::backward_input(&window, groups, inputs, outputs),
+            Kernel::ConvBackwardWeight { window, groups } => conv::backward_weight(&window, groups, inputs, outputs),
+            Kernel::Attention(options) => attention::forward(&options, inputs, outputs),
+            Kernel::AttentionBackward(options) => attention::backward(&options, inputs, outputs),
             Kernel::MaxPool { window } => pooling::max(&window, inputs, outputs),
             Kernel::MaxPoolBackward { window } => pooling::max_backward(&window, inputs, outputs),
             Kernel::AvgPool { window, count_padding } => pooling::average(&window, count_padding, inputs, outputs),

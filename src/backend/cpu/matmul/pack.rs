@@ -17,9 +17,14 @@ pub const LINE: usize = 16;
 pub fn with_packing_room(work: impl FnOnce(*mut f32, *mut f32)) {
     thread_local!(static ROOM: RefCell<Vec<f32>> = RefCell::new(vec![0.0; PACKED_A + PACKED_B + 2 * LINE]));
     ROOM.with_borrow_mut(|room| {
-        let b = room.as_mut_ptr().map_addr(|address| address.next_multiple_of(LINE * size_of::<f32>()));
+        let b = aligned(room);
         work(b.wrapping_add(PACKED_B), b);
     });
+}
+
+/// The first cache line that begins inside `room`.
+pub fn aligned(room: &mut [f32]) -> *mut f32 {
+    room.as_mut_ptr().map_addr(|address| address.next_multiple_of(size_of::<[f32; LINE]>()))
 }
 
 /// Copies `from` to rows of `width` adjacent values, filling each up with zeros.

@@ -1,0 +1,88 @@
+//! Attention a block of scores at a time, so that memory grows only with the sequence (Dao et al., 2022).
+//!
+//! Forward keeps each query's running maximum and sum, and rescales what it has so far when the maximum rises.
+//! Backward computes each block of weights again from the saved log-sum-exp.
+
+mod backward;
+mod scores;
+#[cfg(test)]
+mod tests;
+
+pub use backward::backward;
+
+use super::math::exp_flushed;
+use super::matmul::matrix::Matrix;
+use super::matmul::product::Product;
+use super::matmul::tile::Base;
+use super::matmul::{Batch, for_tasks};
+use super::memory::Pointer;
+use super::simd::{self, FlushDenormals};
+use crate::backend::{Attention, Input, Output};
+use crate::error::Result;
+use scores::{Head, Heads, MAX_QUERIES, exponentiate, maximum, row, with_score_room};
+use std::ops::Range;
+
+pub fn forward(options: &Attention, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+    let _flush = FlushDenormals::begin();
+    let heads = Heads::new(options, inputs);
+    let y = Batch::of(outputs[0].expect("attention has an output"));
+    let log_sums = outputs.get(1).copied().flatten().map(Pointer::<f32>::of);
+    let (length, strips) = (y.first.rows, y.first.rows.div_ceil(heads.strip));
+    for_tasks(y.count() * strips, heads.work(), &|task| {
+        let (index, first) = (task / strips, task % strips * heads.strip);
+        let queries = first..length.min(first + heads.strip);
+        // SAFETY: each task has its own queries' rows of both outputs.
+        unsafe {
+            let log_sums = log_sums.map(|all| all.slice_mut(index * length + first, queries.len()));
+            let (head, y) = (heads.head(index), y.matrix(index).with_rows(&queries));
+            with_score_room(|room, _| {
+                simd::vectorized(
+                    #[inline(always)]
+                    || attend(&head, &queries, y, log_sums, room),
+                )
+            });
+        }
+    });
+    Ok(())
+}
+
+#[inline(always)]
+unsafe fn attend(head: &Head, queries: &Range<usize>, y: Matrix, log_sums: Option<&mut [f32]>, room: *mut f32) {
+    let (mut maxima, mut sums) = ([f32::NEG_INFINITY; MAX_QUERIES], [0.0; MAX_QUERIES]);
+    // SAFETY: the blocks lie inside the head's operands, and the caller lends `y` and the room.
+    unsafe {
+        for keys in head.key_blocks(queries, 0..head.k.rows) {
+            let weights = head.scores(queries, &keys, room);
+            let mut before = maxima;
+            // Two loops, so that the processor can overlap the rows.
+            for (i, highest) in maxima[..queries.len()].iter_mut().enumerate() {
+                *highest = maximum(weights.lines(i), *highest);
+            }
+            for (factor, highest) in before.iter_mut().zip(maxima).take(queries.len()) {
+                *factor = exp_flushed(*factor - shift(highest));
+            }
+            for (i, query) in queries.clone().enumerate() {
+                sums[i] = sums[i] * before[i] + exponentiate(weights.lines(i), shift(maxima[i]));
+                head.drop_out(query, keys.start, [weights.lines(i)]);
+                if keys.start > 0 {
+                    row(y, i).iter_mut().for_each(|value| *value *= before[i]);
+                }
+            }
+            let base = if keys.start == 0 { Base::Zero } else { Base::Output };
+            Product { a: weights.matrix, b: head.v.with_rows(&keys), c: y, base }.compute();
+        }
+        for (i, &sum) in sums[..queries.len()].iter().enumerate() {
+            let factor = 1.0 / sum;
+            row(y, i).iter_mut().for_each(|value| *value = if sum == 0.0 { 0.0 } else { *value * factor });
+        }
+    }
+    for ((log_sum, highest), sum) in log_sums.unwrap_or_default().iter_mut().zip(maxima).zip(sums) {
+        *log_sum = highest + super::math::log(sum);
+    }
+}
+
+/// What to subtract from scores before `exp`. A row with nothing to attend to must give zeros, not `∞ - ∞`.
+#[inline(always)]
+fn shift(highest: f32) -> f32 {
+    if highest == f32::NEG_INFINITY { 0.0 } else { highest }
+}
