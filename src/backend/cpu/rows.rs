@@ -158,7 +158,7 @@ pub fn maximum(row: &[f32]) -> f32 {
 }
 
 #[inline(always)]
-fn fold_lanes<T: Copy>(lanes: &[T; LANES], combine: impl Fn(T, T) -> T) -> T {
+pub fn fold_lanes<T: Copy>(lanes: &[T; LANES], combine: impl Fn(T, T) -> T) -> T {
     // Seeing this tree, the compiler would cut the loop that filled the lanes into narrow vectors to match it.
     let lanes = std::hint::black_box(*lanes);
     let eight: [T; 8] = std::array::from_fn(|i| combine(lanes[i], lanes[i + 8]));

@@ -2,15 +2,17 @@
 //! `dv = pᵀ dy`, `ds = p (dy vᵀ - Σ dy y)`, `dq = ds k` and `dk = dsᵀ q`.
 
 use super::scores::{
-    Block, Head, Heads, KEYS, MAX_QUERIES, exponentiate, fold_lanes, one_line_at_a_time, row, with_score_room,
+    Block, Head, Heads, KEYS, MAX_QUERIES, exponentiate, one_line_at_a_time, row, total, with_score_room,
 };
 use super::shift;
+use crate::backend::cpu::math::exp_flushed;
 use crate::backend::cpu::matmul::matrix::{Matrix, blocks, share};
 use crate::backend::cpu::matmul::pack::LINE;
 use crate::backend::cpu::matmul::product::Product;
 use crate::backend::cpu::matmul::tile::Base;
 use crate::backend::cpu::matmul::{Batch, for_tasks};
 use crate::backend::cpu::memory::Pointer;
+use crate::backend::cpu::rows::sums;
 use crate::backend::cpu::simd::{self, FlushDenormals};
 use crate::backend::{Attention, Input, Output};
 use crate::error::Result;
@@ -88,34 +90,37 @@ impl Gradients<'_> {
         if key_blocks.peek().is_none() {
             return;
         }
-        let (dy, q, dq) = (self.dy.with_rows(queries), head.q.with_rows(queries), self.dq.with_rows(queries));
+        let [dy, y, q, dq] = [self.dy, self.y, head.q, self.dq].map(|matrix| matrix.with_rows(queries));
+        [dy, y, q].into_iter().for_each(Matrix::prefetch);
         let (log_sums, scale) = (&self.log_sums[queries.clone()], head.options.scale as f32);
         // SAFETY: the blocks lie inside the operands, and the caller lends these rows of the gradients and the room.
         unsafe {
             let corrections = self.corrections(queries);
             let mut mean_slopes = [0.0; MAX_QUERIES];
-            for (mean, query) in mean_slopes.iter_mut().zip(queries.clone()) {
-                *mean = dot(self.dy.with_rows(&(query..query + 1)), self.y.with_rows(&(query..query + 1)));
+            for (i, mean) in mean_slopes[..queries.len()].iter_mut().enumerate() {
+                let rows = [dy, y].map(|matrix| Pointer(matrix.at(i, 0)).slice(0, matrix.columns));
+                *mean = sums(rows, |[dy, y]| [f64::from(dy * y)])[0] as f32;
             }
+            let mut kept = [[1.0; LINE]; KEYS / LINE];
             for keys in key_blocks {
                 let weights = head.scores(queries, &keys, self.room[0]);
                 let slopes = Block::of_products(dy, head.v.with_rows(&keys), self.room[1]);
                 for (i, query) in queries.clone().enumerate() {
                     let (weights, slopes) = (weights.lines(i), slopes.lines(i));
-                    exponentiate(weights, shift(log_sums[i]));
-                    let mut kept = head.options.dropout.map(|_| [[1.0; LINE]; KEYS / LINE]);
-                    if let Some(kept) = &mut kept {
-                        head.drop_out(query, keys.start, [&mut kept[..weights.len()]]);
+                    let (shift, correction, mean) = (shift(log_sums[i]), corrections[i], mean_slopes[i]);
+                    let kept = &mut kept[..weights.len()];
+                    if head.options.dropout.is_some() {
+                        kept.fill([1.0; LINE]);
+                        head.drop_out(query, keys.start, kept);
                     }
-                    for (n, (weights, slopes)) in weights.iter_mut().zip(slopes).enumerate() {
-                        let kept = kept.as_ref().map_or([1.0; LINE], |kept| kept[n]);
-                        let (mut new_weights, mut new_slopes) = (*weights, *slopes);
+                    for ((weights, slopes), kept) in weights.iter_mut().zip(slopes).zip(kept) {
+                        let (mut p, mut ds, kept) = (*weights, *slopes, *kept);
                         for lane in 0..LINE {
-                            let weight = new_weights[lane] * corrections[i];
-                            new_slopes[lane] = weight * (new_slopes[lane] * kept[lane] - mean_slopes[i]) * scale;
-                            new_weights[lane] = weight * kept[lane];
+                            let weight = exp_flushed(p[lane] - shift) * correction;
+                            ds[lane] = weight * (ds[lane] * kept[lane] - mean) * scale;
+                            p[lane] = weight * kept[lane];
                         }
-                        (*weights, *slopes) = (new_weights, new_slopes);
+                        (*weights, *slopes) = (p, ds);
                         one_line_at_a_time();
                     }
                 }
@@ -131,33 +136,19 @@ impl Gradients<'_> {
     #[inline(always)]
     unsafe fn corrections(&self, queries: &Range<usize>) -> [f32; MAX_QUERIES] {
         let log_sums = &self.log_sums[queries.clone()];
-        let mut sums = [0.0; MAX_QUERIES];
-        if log_sums.iter().any(|&log_sum| shift(log_sum).abs() > COARSE_LOG_SUM) {
-            for keys in self.head.key_blocks(queries, 0..self.head.k.rows) {
-                // SAFETY: as in `add`.
-                unsafe {
-                    let scores = self.head.scores(queries, &keys, self.room[0]);
-                    for (i, &log_sum) in log_sums.iter().enumerate() {
-                        sums[i] += exponentiate(scores.lines(i), shift(log_sum));
-                    }
+        if !log_sums.iter().any(|&log_sum| shift(log_sum).abs() > COARSE_LOG_SUM) {
+            return [1.0; MAX_QUERIES];
+        }
+        let mut sums = [[0.0; LINE]; MAX_QUERIES];
+        for keys in self.head.key_blocks(queries, 0..self.head.k.rows) {
+            // SAFETY: as in `add`.
+            unsafe {
+                let scores = self.head.scores(queries, &keys, self.room[0]);
+                for (i, &log_sum) in log_sums.iter().enumerate() {
+                    exponentiate(scores.lines(i), shift(log_sum), &mut sums[i]);
                 }
             }
         }
-        sums.iter_mut().for_each(|sum| *sum = if *sum == 0.0 { 1.0 } else { 1.0 / *sum });
-        sums
+        sums.map(|sums| total(&sums)).map(|sum| if sum == 0.0 { 1.0 } else { 1.0 / sum })
     }
-}
-
-/// Of two single rows.
-#[inline(always)]
-unsafe fn dot(a: Matrix, b: Matrix) -> f32 {
-    // SAFETY: the caller gives valid rows of inputs, which have adjacent columns.
-    let (a, b) =
-        unsafe { (a.start.slice(0, a.columns).as_chunks::<LINE>(), b.start.slice(0, b.columns).as_chunks::<LINE>()) };
-    let mut sums = [0.0; LINE];
-    for (a, b) in a.0.iter().zip(b.0) {
-        (0..LINE).for_each(|lane| sums[lane] += a[lane] * b[lane]);
-        one_line_at_a_time();
-    }
-    a.1.iter().zip(b.1).fold(fold_lanes(sums, |a, b| a + b), |sum, (a, b)| sum + a * b)
 }

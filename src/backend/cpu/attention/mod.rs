@@ -10,16 +10,18 @@ mod tests;
 
 pub use backward::backward;
 
-use super::math::exp_flushed;
+use super::math::{exp_flushed, log};
 use super::matmul::matrix::Matrix;
+use super::matmul::pack::LINE;
 use super::matmul::product::Product;
 use super::matmul::tile::Base;
 use super::matmul::{Batch, for_tasks};
 use super::memory::Pointer;
+use super::rows::maximum;
 use super::simd::{self, FlushDenormals};
 use crate::backend::{Attention, Input, Output};
 use crate::error::Result;
-use scores::{Head, Heads, MAX_QUERIES, exponentiate, maximum, row, with_score_room};
+use scores::{Head, Heads, MAX_QUERIES, exponentiate, row, total, with_score_room};
 use std::ops::Range;
 
 pub fn forward(options: &Attention, inputs: &[Input], outputs: &[Output]) -> Result<()> {
@@ -48,36 +50,37 @@ pub fn forward(options: &Attention, inputs: &[Input], outputs: &[Output]) -> Res
 
 #[inline(always)]
 unsafe fn attend(head: &Head, queries: &Range<usize>, y: Matrix, log_sums: Option<&mut [f32]>, room: *mut f32) {
-    let (mut maxima, mut sums) = ([f32::NEG_INFINITY; MAX_QUERIES], [0.0; MAX_QUERIES]);
+    let (mut maxima, mut sums) = ([f32::NEG_INFINITY; MAX_QUERIES], [[0.0; LINE]; MAX_QUERIES]);
+    head.q.with_rows(queries).prefetch();
     // SAFETY: the blocks lie inside the head's operands, and the caller lends `y` and the room.
     unsafe {
         for keys in head.key_blocks(queries, 0..head.k.rows) {
             let weights = head.scores(queries, &keys, room);
-            let mut before = maxima;
-            // Two loops, so that the processor can overlap the rows.
+            // A loop of its own lets the processor overlap the rows. A NaN is skipped here, but reaches the sum.
             for (i, highest) in maxima[..queries.len()].iter_mut().enumerate() {
-                *highest = maximum(weights.lines(i), *highest);
-            }
-            for (factor, highest) in before.iter_mut().zip(maxima).take(queries.len()) {
-                *factor = exp_flushed(*factor - shift(highest));
+                let before = *highest;
+                *highest = before.max(maximum(weights.lines(i).as_flattened()));
+                if keys.start > 0 && *highest > before {
+                    let factor = exp_flushed(before - *highest);
+                    sums[i].iter_mut().chain(row(y, i)).for_each(|value| *value *= factor);
+                }
             }
             for (i, query) in queries.clone().enumerate() {
-                sums[i] = sums[i] * before[i] + exponentiate(weights.lines(i), shift(maxima[i]));
-                head.drop_out(query, keys.start, [weights.lines(i)]);
-                if keys.start > 0 {
-                    row(y, i).iter_mut().for_each(|value| *value *= before[i]);
-                }
+                exponentiate(weights.lines(i), shift(maxima[i]), &mut sums[i]);
+                head.drop_out(query, keys.start, weights.lines(i));
             }
             let base = if keys.start == 0 { Base::Zero } else { Base::Output };
             Product { a: weights.matrix, b: head.v.with_rows(&keys), c: y, base }.compute();
         }
-        for (i, &sum) in sums[..queries.len()].iter().enumerate() {
-            let factor = 1.0 / sum;
-            row(y, i).iter_mut().for_each(|value| *value = if sum == 0.0 { 0.0 } else { *value * factor });
+        let mut totals = [0.0; MAX_QUERIES];
+        for (i, sum) in totals[..queries.len()].iter_mut().enumerate() {
+            *sum = total(&sums[i]);
+            let factor = 1.0 / *sum;
+            if *sum == 0.0 { row(y, i).fill(0.0) } else { row(y, i).iter_mut().for_each(|value| *value *= factor) }
         }
-    }
-    for ((log_sum, highest), sum) in log_sums.unwrap_or_default().iter_mut().zip(maxima).zip(sums) {
-        *log_sum = highest + super::math::log(sum);
+        for ((log_sum, highest), &sum) in log_sums.unwrap_or_default().iter_mut().zip(&maxima).zip(&totals) {
+            *log_sum = highest + log(sum);
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use crate::backend::cpu::matmul::matrix::{Matrix, blocks};
 use crate::backend::cpu::matmul::pack::{LINE, aligned};
 use crate::backend::cpu::matmul::product::Product;
 use crate::backend::cpu::matmul::tile::Base;
+use crate::backend::cpu::rows::fold_lanes;
 use crate::backend::{Attention, Input};
 use crate::expr::random::uniform_f32;
 use crate::tensor::{Bool, DType};
@@ -136,10 +137,14 @@ impl Head {
                 let end = if self.options.causal { keys.end.min(query + 1) } else { keys.end };
                 let visible = end.saturating_sub(keys.start);
                 for (n, line) in block.lines(i).iter_mut().enumerate() {
-                    let left = visible as i32 - (n * LINE) as i32;
-                    for (lane, score) in line.iter_mut().enumerate() {
-                        *score = if (lane as i32) < left { *score * scale } else { f32::NEG_INFINITY };
+                    let (mut scores, left) = (*line, visible as i32 - (n * LINE) as i32);
+                    for (lane, score) in scores.iter_mut().enumerate() {
+                        // All ones in a visible lane. An `if` would compile to sixteen branches.
+                        let keep = ((lane as i32 - left) >> 31) as u32;
+                        *score =
+                            f32::from_bits((*score * scale).to_bits() & keep | f32::NEG_INFINITY.to_bits() & !keep);
                     }
+                    *line = scores;
                     one_line_at_a_time();
                 }
                 let scores = &mut row(block.matrix, i)[..visible];
@@ -155,17 +160,14 @@ impl Head {
         }
     }
 
-    /// Applies one query's dropout, from key `first` on, to each of `rows`.
+    /// Applies one query's dropout to its `lines`, which begin at key `first`.
     #[inline(always)]
-    pub fn drop_out<const N: usize>(&self, query: usize, first: usize, mut rows: [&mut [Line]; N]) {
+    pub fn drop_out(&self, query: usize, first: usize, lines: &mut [Line]) {
         let Some((rate, stream)) = self.options.dropout else { return };
         let position = ((self.index * self.q.rows + query) * self.k.rows + first) as u64;
-        let (mut factors, kept) = ([0.0; KEYS], (1.0 / (1.0 - rate)) as f32);
-        for (j, factor) in factors[..rows[0].len() * LINE].iter_mut().enumerate() {
-            *factor = if uniform_f32(stream, position + j as u64) >= rate as f32 { kept } else { 0.0 };
-        }
-        for row in &mut rows {
-            row.as_flattened_mut().iter_mut().zip(&factors).for_each(|(value, factor)| *value *= factor);
+        let kept = (1.0 / (1.0 - rate)) as f32;
+        for (j, value) in lines.as_flattened_mut().iter_mut().enumerate() {
+            *value *= if uniform_f32(stream, position + j as u64) >= rate as f32 { kept } else { 0.0 };
         }
     }
 }
@@ -188,39 +190,23 @@ unsafe fn apply_mask<T: Copy>(scores: &mut [f32], mask: *const T, step: isize, a
     }
 }
 
-/// Combines the lanes of a line in a fixed order.
+/// Replaces each score with `exp(score - shift)`, and adds it to its lane of `sums`.
 #[inline(always)]
-pub fn fold_lanes(mut line: Line, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            line[lane] = combine(line[lane], line[lane + half]);
-        }
-    }
-    line[0]
-}
-
-/// Skips NaN, which reaches the result through [`exponentiate`] instead.
-#[inline(always)]
-pub fn maximum(lines: &[Line], at_least: f32) -> f32 {
-    let higher = |a: f32, b: f32| if b > a { b } else { a };
-    let mut highest = [at_least; LINE];
+pub fn exponentiate(lines: &mut [Line], shift: f32, sums: &mut Line) {
+    let mut totals = *sums;
     for line in lines {
-        highest.iter_mut().zip(line).for_each(|(highest, &score)| *highest = higher(*highest, score));
+        let mut values = *line;
+        for (value, total) in values.iter_mut().zip(&mut totals) {
+            *value = exp_flushed(*value - shift);
+            *total += *value;
+        }
+        *line = values;
         one_line_at_a_time();
     }
-    fold_lanes(highest, higher)
+    *sums = totals;
 }
 
-/// Replaces each score with `exp(score - shift)`, and returns the sum.
 #[inline(always)]
-pub fn exponentiate(lines: &mut [Line], shift: f32) -> f32 {
-    let mut sums = [0.0; LINE];
-    for line in lines {
-        for (score, sum) in line.iter_mut().zip(&mut sums) {
-            *score = exp_flushed(*score - shift);
-            *sum += *score;
-        }
-        one_line_at_a_time();
-    }
+pub fn total(sums: &Line) -> f32 {
     fold_lanes(sums, |a, b| a + b)
 }

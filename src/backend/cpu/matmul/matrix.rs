@@ -1,5 +1,7 @@
 //! A strided matrix that threads can share, and the cutting of ranges into blocks.
 
+use super::pack::LINE;
+use super::vector::prefetch;
 use crate::backend::cpu::memory::Pointer;
 use crate::tensor::{Array, Element};
 use std::ops::Range;
@@ -56,6 +58,16 @@ impl<T: Element> Matrix<T> {
     pub fn transposed(self) -> Self {
         let Matrix { start, rows, columns, row_step, column_step } = self;
         Matrix { start, rows: columns, columns: rows, row_step: column_step, column_step: row_step }
+    }
+}
+
+impl Matrix {
+    /// Starts to load the first lines of each row. Processors do not foresee short rows that lie far apart.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        for row in 0..self.rows {
+            (0..self.columns.div_ceil(LINE).min(4)).for_each(|line| prefetch(self.at(row, line * LINE)));
+        }
     }
 }
 

@@ -2,13 +2,14 @@
 
 use super::Matrix;
 use super::product::{DEPTH, PACKED_ROWS};
-use super::vector::prefetch;
 use crate::backend::cpu::simd;
 use std::cell::RefCell;
 
 /// Floats of `b` that are packed at a time. They stay in the L2 cache while every row of `a` passes over them.
 pub const PACKED_B: usize = 128 << 10;
 const PACKED_A: usize = PACKED_ROWS * DEPTH;
+/// Rows between the one that is being copied and the one that is being prefetched.
+const AHEAD: usize = 8;
 /// Floats in a cache line.
 pub const LINE: usize = 16;
 
@@ -64,11 +65,9 @@ pub unsafe fn copy(from: Matrix, to: Matrix) {
 
 #[inline(always)]
 unsafe fn copy_rows(from: Matrix, to: Matrix) {
-    const AHEAD: usize = 8;
     for i in 0..from.rows {
         let (source, target) = (from.at(i, 0), to.at(i, 0));
-        // The processor's own prefetcher does not follow short rows that lie far apart.
-        (0..from.columns.min(4 * LINE).div_ceil(LINE)).for_each(|line| prefetch(from.at(i + AHEAD, line * LINE)));
+        from.with_rows(&(i + AHEAD..i + AHEAD + 1)).prefetch();
         // SAFETY: both rows have `columns` values.
         unsafe {
             // Copies of a known length are a few instructions, where any other is a call.
@@ -85,13 +84,14 @@ unsafe fn copy_rows(from: Matrix, to: Matrix) {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use super::Matrix;
+    use super::{AHEAD, Matrix};
     use std::arch::x86_64::*;
 
     /// Copies from adjacent rows to adjacent columns, in blocks of 4 by 8. The last blocks overlap those before.
     #[target_feature(enable = "avx")]
     pub unsafe fn transpose(from: Matrix, to: Matrix) {
         for j in (0..from.columns).step_by(8).map(|j| j.min(from.columns - 8)) {
+            from.transposed().with_rows(&(j + AHEAD..j + AHEAD + 8)).prefetch();
             for i in (0..from.rows).step_by(4).map(|i| i.min(from.rows - 4)) {
                 let source = |column: isize| from.at(0, j).wrapping_add(i).wrapping_offset(column * from.column_step);
                 // SAFETY: the block lies inside both matrices, which are at least 4 by 8.
