@@ -80,9 +80,9 @@ impl Filters {
         (0..self.groups).flat_map(of_group).collect()
     }
 
-    /// The input channels of a group, in the blocks that are used at a time.
-    pub fn input_blocks(&self) -> impl Iterator<Item = Range<usize>> + Clone {
-        let limit = (PANEL_BLOCK / self.kernels.width() / self.taps).max(pack::LINE);
+    /// The input channels of a group, in the blocks that are used at a time with so many `taps`.
+    pub fn input_blocks(&self, taps: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+        let limit = (PANEL_BLOCK / self.kernels.width() / taps.max(1)).max(pack::LINE);
         blocks(0..self.inputs, even_size(self.inputs, limit))
     }
 

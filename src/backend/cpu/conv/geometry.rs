@@ -106,6 +106,11 @@ impl Geometry {
         Geometry { axes, window_width: window.size[1] as isize }
     }
 
+    /// The most taps that any one pixel meets.
+    pub fn most_taps(&self) -> usize {
+        self.axes.iter().map(|spans| spans.iter().map(|span| span.taps.count).max().unwrap_or(0)).product()
+    }
+
     /// Covers a region with patches.
     pub fn patches<'a>(&'a self, region: &'a Region) -> impl Iterator<Item = Patch> + 'a {
         let spans = move |axis: usize, range: &'a Range<usize>| {

@@ -69,7 +69,7 @@ impl Convolution {
     unsafe fn gather(&self, region: &Region, panel: &Panel, weights: Pointer<f32>) {
         let Convolution { source, target, filters, .. } = *self;
         let mut runs = Vec::new();
-        for inputs in filters.input_blocks() {
+        for inputs in filters.input_blocks(self.geometry.most_taps()) {
             let from = Pointer(source.start.at((filters.first_input(panel) + inputs.start) as isize));
             let to = Pointer(target.start.at(panel.channels.start as isize));
             let bias = Base::Bias(Pointer(weights.at(filters.bias_row(panel))));

@@ -30,7 +30,8 @@ pub fn backward_weight(window: &Window, groups: usize, inputs: &[Input], outputs
     let convolution = Convolution { source: x, target: dy, geometry, filters };
 
     let (panels, regions, size) = (filters.panels(), dy.regions(REGION_PIXELS), filters.packed_size());
-    let blocks: Vec<_> = filters.input_blocks().take(if dweight.is_some() { usize::MAX } else { 1 }).collect();
+    let blocks: Vec<_> =
+        filters.input_blocks(filters.taps).take(if dweight.is_some() { usize::MAX } else { 1 }).collect();
     let parts = panels.len() * blocks.len();
     let shares = 1 << (TASKS_WANTED / parts).min(dy.pixels() / SHARE_PIXELS).max(1).ilog2();
     let scratch = Array::empty(&[shares, size], DType::F32, inputs[0].array().device())?;
