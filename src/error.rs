@@ -6,6 +6,8 @@ pub enum Error {
     Invalid(String),
     #[error("out of memory on {device}: needs {needed} bytes, with {live} in use by other tensors")]
     OutOfMemory { device: String, needed: usize, live: usize },
+    #[error("indices must be at least 0 and below the dim's size {size}, got {index}, which is out of range")]
+    OutOfRange { index: i64, size: usize },
     /// A user's callback threw. Its exception is pending in the host and reaches the caller as it is.
     #[error("a callback threw")]
     Callback,

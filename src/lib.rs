@@ -2,6 +2,9 @@
 
 #[macro_use]
 pub mod error;
+pub mod autograd;
 pub mod backend;
 pub mod expr;
+mod node;
+pub mod ops;
 pub mod tensor;

@@ -59,16 +59,18 @@ impl Device {
     }
 
     /// Finds `cpu`, `cuda:1` and the like. Index 0 may be left out.
-    pub fn named(name: &str) -> Result<Device> {
-        let devices = Self::all();
-        let found = devices.iter().find(|device| device.name() == name.strip_suffix(":0").unwrap_or(name));
-        found.cloned().ok_or_else(|| {
-            let names: Vec<_> = devices.iter().map(Device::name).collect();
-            invalid!(
-                "device '{name}' is not available: this build has no back end for it. It has: {}",
-                names.join(", ")
-            )
-        })
+    pub fn named(name: &str) -> Option<Device> {
+        let name = name.strip_suffix(":0").unwrap_or(name);
+        DEVICES.with(|devices| devices.iter().find(|device| device.name() == name).cloned())
+    }
+
+    pub fn names() -> Vec<String> {
+        Self::all().iter().map(Device::to_string).collect()
+    }
+
+    /// Its place in [`Device::all`].
+    pub fn number(&self) -> usize {
+        DEVICES.with(|devices| devices.iter().position(|device| device == self).unwrap_or_default())
     }
 
     /// Where new tensors go.

@@ -52,13 +52,14 @@ pub enum Kernel {
     /// One dtype throughout, and not bool. Batch dims are equal: a broadcast one has stride 0.
     /// With `accumulate`, the product is added to what the output holds.
     Matmul { accumulate: bool },
-    /// source, index → `out[i, j] = source[index[i, j], j]` for dim 0. An index out of range is an error.
+    /// source, int64 index → `out[i, j] = source[index[i, j], j]` for dim 0. An index out of range is an error.
     Gather { dim: usize },
-    /// index, source of its shape → updates `out[index[i, j], j]` with `source[i, j]` for dim 0.
+    /// int64 index, source of its shape → updates `out[index[i, j], j]` with `source[i, j]` for dim 0.
     Scatter { dim: usize, add: bool },
     /// x → running sums or products along the last dim. Both contiguous and of a compute dtype.
     Scan { op: ReduceOp },
     /// x, contiguous and of a compute dtype → the int64 positions that sort its last dim. Stable; NaN is largest.
+    /// An output with a shorter last dim gets the first of them.
     Sort { descending: bool },
 
     // Fused kernels are optional. Unless stated, operands are contiguous, not empty, and of one float dtype.

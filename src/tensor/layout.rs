@@ -92,6 +92,9 @@ impl Layout {
     /// The dims from the outermost in memory to the innermost. Broadcast dims keep their places.
     pub fn memory_order(&self) -> Shape {
         let mut order: Shape = (0..self.shape.len()).collect();
+        if self.strides.is_sorted_by(|outer, inner| outer.abs() >= inner.abs()) {
+            return order;
+        }
         let places: Shape = order.iter().copied().filter(|&d| self.shape[d] > 1 && self.strides[d] != 0).collect();
         let mut sorted = places.clone();
         sorted.sort_by_key(|&dim| -self.strides[dim].abs());

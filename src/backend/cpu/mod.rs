@@ -2,17 +2,24 @@
 
 mod attention;
 mod conv;
+mod indexing;
+mod lane;
+mod map;
 pub mod math;
 mod matmul;
 mod memory;
 mod norm;
+mod order;
 mod pooling;
+mod reduce;
 mod rows;
 pub mod simd;
 mod softmax;
 #[cfg(test)]
 mod testing;
 pub mod threads;
+mod tiles;
+mod walk;
 
 use super::{Backend, Buffer, Input, Kernel, Output};
 use crate::error::Result;
@@ -52,7 +59,15 @@ impl Backend for Cpu {
     }
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+        let input = |index: usize| inputs[index].array();
+        let output = || outputs[0].expect("the kernel's only output is wanted");
         match *kernel {
+            Kernel::Map(map) => map::run(map, inputs, outputs),
+            Kernel::Reduce { map, op, dims } => reduce::run(map, op, dims, inputs, output()),
+            Kernel::Gather { dim } => indexing::gather(dim, input(0), input(1), output()),
+            Kernel::Scatter { dim, add } => indexing::scatter(dim, add, input(0), input(1), output()),
+            Kernel::Scan { op } => order::scan(op, input(0), output()),
+            Kernel::Sort { descending } => order::sort(descending, input(0), output()),
             Kernel::Matmul { accumulate } => matmul::run(accumulate, inputs, outputs),
             Kernel::Softmax { log } => softmax::forward(log, inputs, outputs),
             Kernel::SoftmaxBackward { log } => softmax::backward(log, inputs, outputs),
@@ -73,7 +88,6 @@ impl Backend for Cpu {
             Kernel::AvgPoolBackward { window, count_padding } => {
                 pooling::average_backward(&window, count_padding, inputs, outputs)
             }
-            _ => bail!("the CPU has no kernel for {kernel:?}"),
         }
     }
 }

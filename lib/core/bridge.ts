@@ -1,0 +1,194 @@
+// Calls native ops. Arguments cross in one shared Float64Array, which src/node/mailbox.rs reads.
+
+import { totalmem } from 'node:os';
+import { collectGarbage } from './collector.js';
+import { native } from './native.js';
+import { describeValue } from './options.js';
+import type { Tensor } from './tensor.js';
+
+/** @internal */
+export let handleOf: (tensor: TensorHandle) => number;
+let setHandle: (tensor: TensorHandle, handle: number) => void;
+let isTensor: (value: object) => value is TensorHandle;
+
+/** The part of a tensor that names its slot in the native store. Being private, the handle cannot be copied. */
+export class TensorHandle {
+  #handle = 0;
+
+  static {
+    handleOf = (tensor) => tensor.#handle;
+    setHandle = (tensor, handle) => void (tensor.#handle = handle);
+    isTensor = (value): value is TensorHandle => #handle in value;
+  }
+}
+
+const enum Tag {
+  Absent,
+  Tensor,
+  Number,
+  Boolean,
+  Text,
+  Other,
+  List,
+  BigInt,
+  Function,
+}
+const enum Returned {
+  Nothing = 0,
+  FirstArgument = -1,
+  Number = -2,
+  Tensors = -3,
+}
+const enum Request {
+  MinorCollection = -1,
+  MajorCollection = -2,
+}
+
+/** Deeper arrays are no op's argument, and may be cycles. */
+const DEEPEST_LIST = 3;
+const IDLE_CHECK_MS = 2000;
+
+/** @internal */
+export let mailbox = new Float64Array(1024);
+let calls = 0;
+
+/** Users' functions that the tape holds, by number. */
+const functions = new Map<number, (...tensors: Tensor[]) => unknown>();
+let functionsAdded = 0;
+
+/** Set by tensor.ts, which needs this module first. `made` lists the new tensors while a `scope` is open. */
+export const tensors = {
+  blank: (): Tensor => new TensorHandle() as Tensor,
+  made: undefined as Tensor[] | undefined,
+};
+
+function reserve(cells: number): void {
+  if (cells <= mailbox.length) return;
+  const larger = new Float64Array(2 * cells);
+  larger.set(mailbox);
+  native.attachMailbox((mailbox = larger));
+}
+
+function put(at: number, tag: Tag, payload: number): number {
+  if (at + 3 > mailbox.length) reserve(at + 3);
+  mailbox[at] = tag;
+  mailbox[at + 1] = payload;
+  return at + 2;
+}
+
+function putText(at: number, tag: Tag, text: string): number {
+  reserve(at + 2 + text.length);
+  at = put(at, tag, text.length);
+  for (let i = 0; i < text.length; i++) mailbox[at++] = text.charCodeAt(i);
+  return at;
+}
+
+/** Writes a value at cell `at`, and returns the next free cell. */
+function write(at: number, value: unknown, depth: number): number {
+  if (value === undefined || value === null) return put(at, Tag.Absent, 0);
+  if (typeof value === 'object' && isTensor(value)) return put(at, Tag.Tensor, handleOf(value));
+  if (typeof value === 'number') return put(at, Tag.Number, value);
+  if (typeof value === 'boolean') return put(at, Tag.Boolean, value ? 1 : 0);
+  return writeCompound(at, value, depth);
+}
+
+function writeCompound(at: number, value: unknown, depth: number): number {
+  if (typeof value === 'string') return putText(at, Tag.Text, value);
+  if (Array.isArray(value) && depth < DEEPEST_LIST) {
+    at = put(at, Tag.List, value.length);
+    for (let i = 0; i < value.length; i++) at = write(at, value[i], depth + 1);
+    return at;
+  }
+  if (typeof value === 'bigint' && BigInt.asIntN(64, value) === value) {
+    at = put(at, Tag.BigInt, Number(value >> 32n));
+    mailbox[at] = Number(value & 0xffffffffn);
+    return at + 1;
+  }
+  if (typeof value !== 'function') return putText(at, Tag.Other, describeValue(value));
+  forgetReleasedFunctions();
+  functionsAdded = (functionsAdded + 1) >>> 0;
+  functions.set(functionsAdded, value as () => unknown);
+  return put(at, Tag.Function, functionsAdded);
+}
+
+/** @internal */
+export function writeArguments(values: readonly unknown[]): void {
+  let at = 1;
+  for (let i = 0; i < values.length; i++) at = write(at, values[i], 0);
+  mailbox[0] = values.length;
+  calls++;
+}
+
+/** @internal */
+export function attach<T extends Tensor>(tensor: T, handle: number): T {
+  setHandle(tensor, handle);
+  tensors.made?.push(tensor);
+  return tensor;
+}
+
+/** @internal */
+export function release(tensor: Tensor): void {
+  native.free(handleOf(tensor));
+  setHandle(tensor, 0);
+}
+
+/** @internal Makes objects for the tensors that the last native call left waiting. */
+export function adoptResults(): (Tensor | null)[] {
+  return Array.from({ length: mailbox[0] }, () => {
+    const tensor = tensors.blank();
+    const handle = native.adopt(tensor);
+    return handle === 0 ? null : attach(tensor, handle);
+  });
+}
+
+/** `result` exists before the op runs, so that one native call can both compute it and start watching it. */
+function invoke(op: number, values: readonly unknown[], result: Tensor): unknown {
+  writeArguments(values);
+  const code: number = native.call(op, result);
+  if (code > 0) return attach(result, code);
+  if (code === Returned.FirstArgument) return values[0];
+  if (code === Returned.Number) return mailbox[0];
+  return code === Returned.Tensors ? adoptResults() : null;
+}
+
+type NativeOp<Result> = (...values: unknown[]) => Result;
+
+const names = native.opNames();
+
+/** @internal Every native op by name. The few that return no single tensor are typed by `nativeOp`. */
+export const ops: Readonly<Record<string, NativeOp<Tensor>>> = Object.fromEntries(
+  names.map((name, op) => [name, (...values: unknown[]) => invoke(op, values, tensors.blank()) as Tensor]),
+);
+
+/** @internal */
+export function nativeOp<Result = Tensor>(name: string): NativeOp<Result> {
+  if (!Object.hasOwn(ops, name)) throw new Error(`Weft's addon has no op '${name}'. Rebuild it: npm run build`);
+  return ops[name] as NativeOp<unknown> as NativeOp<Result>;
+}
+
+/** @internal */
+export const nativeEffect = nativeOp<void>;
+
+/** @internal Runs an op that makes a new tensor, and has `tensor` stand for it. */
+export function construct(tensor: Tensor, name: string, values: unknown[]): void {
+  invoke(names.indexOf(name), values, tensor);
+}
+
+function forgetReleasedFunctions(): void {
+  if (functions.size > 0) for (const number of native.releasedFunctions()) functions.delete(number);
+}
+
+function serve(request: number): void {
+  if (request >= 0) return writeArguments([functions.get(request)?.(...(adoptResults() as Tensor[]))]);
+  forgetReleasedFunctions();
+  collectGarbage(request === Request.MajorCollection);
+}
+
+native.connect(serve, Math.min(totalmem(), process.constrainedMemory() || Infinity));
+native.attachMailbox(mailbox);
+
+let callsAtLastCheck = 0;
+setInterval(() => {
+  if (calls === callsAtLastCheck) native.tidy();
+  callsAtLastCheck = calls;
+}, IDLE_CHECK_MS).unref();

@@ -1,0 +1,58 @@
+import { ops } from '../bridge.js';
+import type { Dims } from '../methods/reduction.js';
+import { checkOptions } from '../options.js';
+import type { Tensor } from '../tensor.js';
+
+export interface GroupNormFunctionOptions {
+  weight?: Tensor | null;
+  bias?: Tensor | null;
+  eps?: number;
+}
+
+export interface BatchNormFunctionOptions extends GroupNormFunctionOptions {
+  /** Uses the batch's own statistics, and moves the running ones towards them. */
+  training?: boolean;
+  momentum?: number;
+}
+
+/** Normalises as many trailing dims as `weight` has, or the last. */
+export function layerNorm(input: Tensor, weight?: Tensor | null, bias?: Tensor | null, eps = 1e-5): Tensor {
+  return ops.layerNorm(input, weight, bias, eps);
+}
+
+/** Divides by the root mean square of as many trailing dims as `weight` has, or of the last. */
+export function rmsNorm(input: Tensor, weight?: Tensor | null, eps?: number | null): Tensor {
+  return ops.rmsNorm(input, weight, eps);
+}
+
+/** Normalises each group of channels of `[batch, channels, ...]`. */
+export function groupNorm(input: Tensor, numGroups: number, options?: GroupNormFunctionOptions): Tensor {
+  checkOptions('groupNorm', options, ['weight', 'bias', 'eps']);
+  const { weight, bias, eps = 1e-5 } = options ?? {};
+  return ops.groupNorm(input, numGroups, weight, bias, eps);
+}
+
+/** Normalises each channel of `[batch, channels, ...]`. */
+export function batchNorm(
+  input: Tensor,
+  runningMean?: Tensor | null,
+  runningVar?: Tensor | null,
+  options?: BatchNormFunctionOptions,
+): Tensor {
+  checkOptions('batchNorm', options, ['weight', 'bias', 'training', 'momentum', 'eps']);
+  const { weight, bias, training = false, momentum = 0.1, eps = 1e-5 } = options ?? {};
+  return ops.batchNorm(input, runningMean, runningVar, weight, bias, training, momentum, eps);
+}
+
+/** Scales to unit length along a dim. */
+export function normalize(input: Tensor, options?: { p?: number; dim?: Dims; eps?: number }): Tensor {
+  checkOptions('normalize', options, ['p', 'dim', 'eps']);
+  const { p = 2, dim = 1, eps = 1e-12 } = options ?? {};
+  return ops.normalize(input, p, dim, eps);
+}
+
+export function cosineSimilarity(x1: Tensor, x2: Tensor, options?: { dim?: number; eps?: number }): Tensor {
+  checkOptions('cosineSimilarity', options, ['dim', 'eps']);
+  const { dim = 1, eps = 1e-8 } = options ?? {};
+  return ops.cosineSimilarity(x1, x2, dim, eps);
+}

@@ -1,0 +1,66 @@
+import { ops } from '../bridge.js';
+import { asIndex } from '../host-data.js';
+import type { Index } from '../methods/indexing.js';
+import { checkOptions } from '../options.js';
+import type { Tensor } from '../tensor.js';
+
+export interface AttentionOptions {
+  /** Broadcasts to `[..., queries, keys]`. A bool mask says where to attend; a float one is added to the scores. */
+  attnMask?: Tensor | null;
+  dropoutP?: number;
+  /** Query `i` attends to keys 0 to `i`. */
+  isCausal?: boolean;
+  /** By default 1 / sqrt(features). */
+  scale?: number;
+  /** Lets groups of query heads share a key and value head. */
+  enableGqa?: boolean;
+}
+
+export interface RotaryOptions {
+  /** The position of the first step. */
+  offset?: number;
+  base?: number;
+  /** Pairs neighbouring features, rather than the first half with the second as Llama does. */
+  interleaved?: boolean;
+}
+
+/** The matrix product. Leading dims are a batch, and broadcast. */
+export function matmul(input: Tensor, other: Tensor): Tensor {
+  return ops.matmul(input, other);
+}
+
+/** `input` times the transpose of `weight` `[out, in]`, plus `bias`. */
+export function linear(input: Tensor, weight: Tensor, bias?: Tensor | null): Tensor {
+  return ops.linear(input, weight, bias);
+}
+
+/** Einstein summation, such as `einsum('bij,bjk->bik', a, b)`. It contracts from left to right. */
+export function einsum(equation: string, ...operands: Tensor[] | [readonly Tensor[]]): Tensor {
+  return ops.einsum(equation, operands.flat());
+}
+
+/** The rows of `weight` that `input` names. The row at `paddingIdx` gets no gradient. */
+export function embedding(input: Index, weight: Tensor, options?: { paddingIdx?: number | null }): Tensor {
+  checkOptions('embedding', options, ['paddingIdx']);
+  const { paddingIdx } = options ?? {};
+  return ops.embedding(asIndex('embedding', input, weight), weight, paddingIdx);
+}
+
+/** softmax(query keyᵀ · scale) value, on `[..., heads, time, features]`, without storing all the scores. */
+export function scaledDotProductAttention(
+  query: Tensor,
+  key: Tensor,
+  value: Tensor,
+  options?: AttentionOptions,
+): Tensor {
+  checkOptions('scaledDotProductAttention', options, ['attnMask', 'dropoutP', 'isCausal', 'scale', 'enableGqa']);
+  const { attnMask, dropoutP = 0, isCausal = false, scale, enableGqa = false } = options ?? {};
+  return ops.scaledDotProductAttention(query, key, value, attnMask, dropoutP, isCausal, scale, enableGqa);
+}
+
+/** Rotary position embedding of `[..., time, features]`. */
+export function rotaryEmbedding(input: Tensor, options?: RotaryOptions): Tensor {
+  checkOptions('rotaryEmbedding', options, ['offset', 'base', 'interleaved']);
+  const { offset = 0, base = 10000, interleaved = false } = options ?? {};
+  return ops.rotaryEmbedding(input, offset, base, interleaved);
+}

@@ -1,0 +1,43 @@
+import { ops } from '../bridge.js';
+import { asIndex } from '../host-data.js';
+import type { Operand } from '../methods/elementwise.js';
+import type { Index } from '../methods/indexing.js';
+import { checkOptions } from '../options.js';
+import type { Tensor } from '../tensor.js';
+
+export interface PadOptions {
+  mode?: 'constant' | 'reflect' | 'replicate' | 'circular';
+  value?: number;
+}
+
+/** Joins tensors along an existing dim. */
+export function cat(tensors: readonly Tensor[], dim = 0): Tensor {
+  return ops.cat(tensors, dim);
+}
+
+/** Joins tensors along a new dim. */
+export function stack(tensors: readonly Tensor[], dim = 0): Tensor {
+  return ops.stack(tensors, dim);
+}
+
+/** Repeats the whole tensor along each dim. */
+export function tile(input: Tensor, dims: readonly number[]): Tensor {
+  return ops.tile(input, dims);
+}
+
+/** `amounts` holds a before and an after for each dim, starting from the last. A negative one crops. */
+export function pad(input: Tensor, amounts: readonly number[], options?: PadOptions): Tensor {
+  checkOptions('pad', options, ['mode', 'value']);
+  const { mode = 'constant', value } = options ?? {};
+  return ops.pad(input, amounts, mode, value);
+}
+
+/** `input` where `condition` is true, else `other`. */
+export function where(condition: Tensor, input: Operand, other: Operand): Tensor {
+  return ops.where(input, condition, other);
+}
+
+/** int64 rows with a 1 at each label. By default there are as many classes as the largest label needs. */
+export function oneHot(input: Index, numClasses = -1): Tensor {
+  return ops.oneHot(asIndex('oneHot', input), numClasses);
+}

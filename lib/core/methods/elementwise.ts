@@ -1,0 +1,242 @@
+import { ops } from '../bridge.js';
+import { checkOptions } from '../options.js';
+import type { Tensor } from '../tensor.js';
+
+/** A tensor, which is broadcast, or a plain value. */
+export type Operand = Tensor | number | boolean | bigint;
+
+export abstract class ElementwiseMethods {
+  add(this: Tensor, other: Operand): Tensor {
+    return ops.add(this, other);
+  }
+
+  sub(this: Tensor, other: Operand): Tensor {
+    return ops.sub(this, other);
+  }
+
+  mul(this: Tensor, other: Operand): Tensor {
+    return ops.mul(this, other);
+  }
+
+  /** True division: integers give float32. */
+  div(this: Tensor, other: Operand): Tensor {
+    return ops.div(this, other);
+  }
+
+  /** Rounds the quotient down. */
+  floorDivide(this: Tensor, other: Operand): Tensor {
+    return ops.floorDivide(this, other);
+  }
+
+  /** Has the sign of the divisor, unlike `%`. */
+  remainder(this: Tensor, other: Operand): Tensor {
+    return ops.remainder(this, other);
+  }
+
+  atan2(this: Tensor, other: Operand): Tensor {
+    return ops.atan2(this, other);
+  }
+
+  maximum(this: Tensor, other: Operand): Tensor {
+    return ops.maximum(this, other);
+  }
+
+  minimum(this: Tensor, other: Operand): Tensor {
+    return ops.minimum(this, other);
+  }
+
+  eq(this: Tensor, other: Operand): Tensor {
+    return ops.eq(this, other);
+  }
+
+  ne(this: Tensor, other: Operand): Tensor {
+    return ops.ne(this, other);
+  }
+
+  lt(this: Tensor, other: Operand): Tensor {
+    return ops.lt(this, other);
+  }
+
+  le(this: Tensor, other: Operand): Tensor {
+    return ops.le(this, other);
+  }
+
+  gt(this: Tensor, other: Operand): Tensor {
+    return ops.gt(this, other);
+  }
+
+  ge(this: Tensor, other: Operand): Tensor {
+    return ops.ge(this, other);
+  }
+
+  logicalAnd(this: Tensor, other: Operand): Tensor {
+    return ops.logicalAnd(this, other);
+  }
+
+  logicalOr(this: Tensor, other: Operand): Tensor {
+    return ops.logicalOr(this, other);
+  }
+
+  pow(this: Tensor, exponent: Operand): Tensor {
+    return ops.pow(this, exponent);
+  }
+
+  abs(this: Tensor): Tensor {
+    return ops.abs(this);
+  }
+
+  neg(this: Tensor): Tensor {
+    return ops.neg(this);
+  }
+
+  sign(this: Tensor): Tensor {
+    return ops.sign(this);
+  }
+
+  square(this: Tensor): Tensor {
+    return ops.square(this);
+  }
+
+  reciprocal(this: Tensor): Tensor {
+    return ops.reciprocal(this);
+  }
+
+  sqrt(this: Tensor): Tensor {
+    return ops.sqrt(this);
+  }
+
+  /** 1 / sqrt(x). */
+  rsqrt(this: Tensor): Tensor {
+    return ops.rsqrt(this);
+  }
+
+  exp(this: Tensor): Tensor {
+    return ops.exp(this);
+  }
+
+  /** exp(x) - 1, accurate near 0. */
+  expm1(this: Tensor): Tensor {
+    return ops.expm1(this);
+  }
+
+  log(this: Tensor): Tensor {
+    return ops.log(this);
+  }
+
+  /** log(1 + x), accurate near 0. */
+  log1p(this: Tensor): Tensor {
+    return ops.log1p(this);
+  }
+
+  log2(this: Tensor): Tensor {
+    return ops.log2(this);
+  }
+
+  log10(this: Tensor): Tensor {
+    return ops.log10(this);
+  }
+
+  sin(this: Tensor): Tensor {
+    return ops.sin(this);
+  }
+
+  cos(this: Tensor): Tensor {
+    return ops.cos(this);
+  }
+
+  tan(this: Tensor): Tensor {
+    return ops.tan(this);
+  }
+
+  asin(this: Tensor): Tensor {
+    return ops.asin(this);
+  }
+
+  acos(this: Tensor): Tensor {
+    return ops.acos(this);
+  }
+
+  atan(this: Tensor): Tensor {
+    return ops.atan(this);
+  }
+
+  sinh(this: Tensor): Tensor {
+    return ops.sinh(this);
+  }
+
+  cosh(this: Tensor): Tensor {
+    return ops.cosh(this);
+  }
+
+  erf(this: Tensor): Tensor {
+    return ops.erf(this);
+  }
+
+  floor(this: Tensor): Tensor {
+    return ops.floor(this);
+  }
+
+  ceil(this: Tensor): Tensor {
+    return ops.ceil(this);
+  }
+
+  /** Halves go to the even neighbour. */
+  round(this: Tensor): Tensor {
+    return ops.round(this);
+  }
+
+  trunc(this: Tensor): Tensor {
+    return ops.trunc(this);
+  }
+
+  isNaN(this: Tensor): Tensor {
+    return ops.isNaN(this);
+  }
+
+  isInf(this: Tensor): Tensor {
+    return ops.isInf(this);
+  }
+
+  isFinite(this: Tensor): Tensor {
+    return ops.isFinite(this);
+  }
+
+  logicalNot(this: Tensor): Tensor {
+    return ops.logicalNot(this);
+  }
+
+  clamp(this: Tensor, min?: Operand | null, max?: Operand | null): Tensor {
+    return ops.clamp(this, min, max);
+  }
+
+  /** `this + weight * (end - this)`. */
+  lerp(this: Tensor, end: Operand, weight: Operand): Tensor {
+    return ops.lerp(this, end, weight);
+  }
+
+  /** This where `condition` is true, else `other`. */
+  where(this: Tensor, condition: Tensor, other: Operand): Tensor {
+    return ops.where(this, condition, other);
+  }
+
+  /** `value` where `mask` is true, else this. */
+  maskedFill(this: Tensor, mask: Tensor, value: Operand): Tensor {
+    return ops.maskedFill(this, mask, value);
+  }
+
+  /** Whether each element is within `atol + rtol * |other|` of `other`. */
+  isClose(this: Tensor, other: Operand, atol = 1e-8, rtol = 1e-5): Tensor {
+    return ops.isClose(this, other, atol, rtol);
+  }
+
+  /** Replaces NaN, by default with 0, and infinities, by default with the dtype's extremes. */
+  nanToNum(this: Tensor, options?: { nan?: number; posinf?: number; neginf?: number }): Tensor {
+    checkOptions('nanToNum', options, ['nan', 'posinf', 'neginf']);
+    return ops.nanToNum(this, options?.nan ?? 0, options?.posinf, options?.neginf);
+  }
+
+  /** 1 with the probability that each element gives, else 0. */
+  bernoulli(this: Tensor): Tensor {
+    return ops.bernoulli(this);
+  }
+}

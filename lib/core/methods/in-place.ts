@@ -1,0 +1,62 @@
+// Each of these changes the tensor and returns it. src/ops/in_place.rs has the rules for gradients.
+
+import { ops } from '../bridge.js';
+import type { Tensor } from '../tensor.js';
+import type { Operand } from './elementwise.js';
+import type { SliceIndex } from './indexing.js';
+
+export abstract class InPlaceMethods {
+  /** Writes to what `slice(...index)` reads. `x.set([0, [1, 3]], v)` is `x[0, 1:3] = v`. */
+  set<T extends Tensor>(this: T, index: number | readonly SliceIndex[], value: Operand): T {
+    return ops.set(this, index, value) as T;
+  }
+
+  add_<T extends Tensor>(this: T, other: Operand): T {
+    return ops.add_(this, other) as T;
+  }
+
+  sub_<T extends Tensor>(this: T, other: Operand): T {
+    return ops.sub_(this, other) as T;
+  }
+
+  mul_<T extends Tensor>(this: T, other: Operand): T {
+    return ops.mul_(this, other) as T;
+  }
+
+  div_<T extends Tensor>(this: T, other: Operand): T {
+    return ops.div_(this, other) as T;
+  }
+
+  clamp_<T extends Tensor>(this: T, min?: Operand | null, max?: Operand | null): T {
+    return ops.clamp_(this, min, max) as T;
+  }
+
+  /** Copies `src` in, broadcast and converted. */
+  copy_<T extends Tensor>(this: T, src: Tensor): T {
+    return ops.copy_(this, src) as T;
+  }
+
+  fill_<T extends Tensor>(this: T, value: Operand): T {
+    return ops.fill_(this, value) as T;
+  }
+
+  zero_<T extends Tensor>(this: T): T {
+    return ops.fill_(this, 0) as T;
+  }
+
+  relu_<T extends Tensor>(this: T): T {
+    return ops.relu_(this) as T;
+  }
+
+  leakyRelu_<T extends Tensor>(this: T, negativeSlope = 0.01): T {
+    return ops.leakyRelu_(this, negativeSlope) as T;
+  }
+
+  uniform_<T extends Tensor>(this: T, low = 0, high = 1): T {
+    return ops.uniform_(this, low, high) as T;
+  }
+
+  normal_<T extends Tensor>(this: T, mean = 0, std = 1): T {
+    return ops.normal_(this, mean, std) as T;
+  }
+}

@@ -1,0 +1,52 @@
+import { ops } from '../bridge.js';
+import { asIndex, type HostData } from '../host-data.js';
+import type { Tensor } from '../tensor.js';
+import type { Operand } from './elementwise.js';
+
+/** An int32 or int64 tensor, or (nested) arrays of whole numbers. */
+export type Index = Tensor | HostData;
+
+/** For one dim: an index, `[start, end, step]`, or null for all of it. Negative numbers count from the end. */
+export type SliceIndex = number | readonly (number | null | undefined)[] | null;
+
+export abstract class IndexingMethods {
+  /** A view: for each dim an index, `[start, end, step]` or null. `x.slice(0, [1, -1])` is `x[0, 1:-1]`. */
+  slice(this: Tensor, ...index: SliceIndex[]): Tensor {
+    return ops.slice(this, index);
+  }
+
+  /** The slices along `dim` that a list of indices names. */
+  indexSelect(this: Tensor, dim: number, index: Index): Tensor {
+    return ops.indexSelect(this, dim, asIndex('indexSelect', index, this));
+  }
+
+  /** A copy with the slices of `source` added at `index`. */
+  indexAdd(this: Tensor, dim: number, index: Index, source: Tensor): Tensor {
+    return ops.indexAdd(this, dim, asIndex('indexAdd', index, this), source);
+  }
+
+  /** `out[i][j] = this[index[i][j]][j]`, for dim 0. */
+  gather(this: Tensor, dim: number, index: Index): Tensor {
+    return ops.gather(this, dim, asIndex('gather', index, this));
+  }
+
+  /** A copy with `out[index[i][j]][j] = src[i][j]`, for dim 0. */
+  scatter(this: Tensor, dim: number, index: Index, src: Operand): Tensor {
+    return ops.scatter(this, dim, asIndex('scatter', index, this), src);
+  }
+
+  /** Like `scatter`, adding. */
+  scatterAdd(this: Tensor, dim: number, index: Index, src: Operand): Tensor {
+    return ops.scatterAdd(this, dim, asIndex('scatterAdd', index, this), src);
+  }
+
+  /** The elements where `mask` is true, in one dim. */
+  maskedSelect(this: Tensor, mask: Tensor): Tensor {
+    return ops.maskedSelect(this, mask);
+  }
+
+  /** The coordinates of the elements that are not 0, as `[count, dims]`. */
+  nonzero(this: Tensor): Tensor {
+    return ops.nonzero(this);
+  }
+}

@@ -1,0 +1,116 @@
+import { nativeOp, ops } from '../bridge.js';
+import { asIndex } from '../host-data.js';
+import type { Tensor } from '../tensor.js';
+
+/** A list, given as one array or spread. */
+type Sizes = number[] | [readonly number[]];
+
+const listed = (sizes: Sizes): unknown => (sizes.length === 1 ? sizes[0] : sizes);
+const [split, chunk, unbind] = ['split', 'chunk', 'unbind'].map(nativeOp<Tensor[]>);
+
+export abstract class ShapeMethods {
+  /** The same elements in another shape; one size may be -1. A view where strides allow, else a copy. */
+  reshape(this: Tensor, ...shape: Sizes): Tensor {
+    return ops.reshape(this, listed(shape));
+  }
+
+  /** The same as `reshape`. */
+  view(this: Tensor, ...shape: Sizes): Tensor {
+    return ops.reshape(this, listed(shape));
+  }
+
+  permute(this: Tensor, ...dims: Sizes): Tensor {
+    return ops.permute(this, listed(dims));
+  }
+
+  /** Repeats dims of size 1 without copying. -1 keeps a size. */
+  expand(this: Tensor, ...size: Sizes): Tensor {
+    return ops.expand(this, listed(size));
+  }
+
+  transpose(this: Tensor, dim0 = 0, dim1 = 1): Tensor {
+    return ops.transpose(this, dim0, dim1);
+  }
+
+  /** Drops dims of size 1: the named ones, or all. */
+  squeeze(this: Tensor, dim?: number | readonly number[]): Tensor {
+    return ops.squeeze(this, dim);
+  }
+
+  unsqueeze(this: Tensor, dim: number): Tensor {
+    return ops.unsqueeze(this, dim);
+  }
+
+  flatten(this: Tensor, startDim = 0, endDim = -1): Tensor {
+    return ops.flatten(this, startDim, endDim);
+  }
+
+  unflatten(this: Tensor, dim: number, sizes: readonly number[]): Tensor {
+    return ops.unflatten(this, dim, sizes);
+  }
+
+  /** This tensor if it lies in row-major order, else such a copy. */
+  contiguous(this: Tensor): Tensor {
+    return ops.contiguous(this);
+  }
+
+  narrow(this: Tensor, dim: number, start: number | Tensor, length: number): Tensor {
+    return ops.narrow(this, dim, start, length);
+  }
+
+  select(this: Tensor, dim: number, index: number): Tensor {
+    return ops.select(this, dim, index);
+  }
+
+  diagonal(this: Tensor, offset = 0, dim1 = 0, dim2 = 1): Tensor {
+    return ops.diagonal(this, offset, dim1, dim2);
+  }
+
+  /** Zeros above the diagonal. */
+  tril(this: Tensor, diagonal = 0): Tensor {
+    return ops.tril(this, diagonal);
+  }
+
+  /** Zeros below the diagonal. */
+  triu(this: Tensor, diagonal = 0): Tensor {
+    return ops.triu(this, diagonal);
+  }
+
+  /** A reversed copy. */
+  flip(this: Tensor, ...dims: Sizes): Tensor {
+    return ops.flip(this, listed(dims));
+  }
+
+  roll(this: Tensor, shifts: number | readonly number[], dims?: number | readonly number[]): Tensor {
+    return ops.roll(this, shifts, dims);
+  }
+
+  /** Repeats the whole tensor along each dim. */
+  tile(this: Tensor, ...dims: Sizes): Tensor {
+    return ops.tile(this, listed(dims));
+  }
+
+  /** Repeats each element. */
+  repeatInterleave(this: Tensor, repeats: number | Tensor | readonly number[], dim?: number): Tensor {
+    return ops.repeatInterleave(
+      this,
+      typeof repeats === 'number' ? repeats : asIndex('repeatInterleave', repeats, this),
+      dim,
+    );
+  }
+
+  /** Views of the given size, or sizes. */
+  split(this: Tensor, splitSize: number | readonly number[], dim = 0): Tensor[] {
+    return Array.isArray(splitSize) ? split(this, undefined, splitSize, dim) : split(this, splitSize, undefined, dim);
+  }
+
+  /** At most `chunks` views of equal size, but for the last. */
+  chunk(this: Tensor, chunks: number, dim = 0): Tensor[] {
+    return chunk(this, chunks, dim);
+  }
+
+  /** A view of each slice along a dim. */
+  unbind(this: Tensor, dim = 0): Tensor[] {
+    return unbind(this, dim);
+  }
+}

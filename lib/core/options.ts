@@ -1,0 +1,51 @@
+// Checks on arguments that the native side never sees as they were given.
+
+/** A value as an error message shows it after "got". */
+export function describeValue(value: unknown): string {
+  if (typeof value === 'string') return `'${value.length > 60 ? `${value.slice(0, 60)}...` : value}'`;
+  if (typeof value === 'function') return 'a function';
+  if (Array.isArray(value)) return `an array of ${value.length}`;
+  if (typeof value !== 'object' || value === null) return String(value);
+  const kind = (Object.getPrototypeOf(value) as object | null)?.constructor?.name;
+  return kind && kind !== 'Object' ? `${/^[AEIO]/.test(kind) ? 'an' : 'a'} ${kind}` : 'an object';
+}
+
+function editDistance(a: string, b: string): number {
+  let row = Array.from({ length: b.length + 1 }, (_, j) => j);
+  for (let i = 1; i <= a.length; i++) {
+    const next = [i];
+    for (let j = 1; j <= b.length; j++) {
+      next[j] = Math.min(row[j] + 1, next[j - 1] + 1, row[j - 1] + (a[i - 1] === b[j - 1] ? 0 : 1));
+    }
+    row = next;
+  }
+  return row[b.length];
+}
+
+/** Throws unless `options` is absent, or a plain object with only the `known` keys. */
+export function checkOptions(op: string, options: unknown, known: readonly string[]): void {
+  if (options === undefined) return;
+  const prototype: unknown =
+    typeof options === 'object' && options !== null ? Object.getPrototypeOf(options) : Array.prototype;
+  // Comparing with Object.prototype would refuse objects from another realm, such as a test runner's.
+  if (prototype !== null && Object.getPrototypeOf(prototype) !== null) {
+    throw new Error(`${op}: needs an options object { ${known.join(', ')} }, got ${describeValue(options)}`);
+  }
+  for (const key of Object.keys(options as object)) {
+    if (known.includes(key)) continue;
+    const distance = (name: string): number => editDistance(key.slice(0, 64).toLowerCase(), name.toLowerCase());
+    const [nearest] = [...known].sort((a, b) => distance(a) - distance(b));
+    const hint = nearest === undefined ? 'It takes none' : `Did you mean '${nearest}'? It takes: ${known.join(', ')}`;
+    throw new Error(`${op}: unknown option ${describeValue(key)}. ${hint}`);
+  }
+}
+
+/** Calls `fn`, which must finish before it returns: a mode that is switched around it would not last through an await. */
+export function callSynchronous<T>(op: string, fn: () => T): T {
+  if (typeof fn !== 'function') throw new Error(`${op}: needs a function, got ${describeValue(fn)}`);
+  const refusal = (): Error => new Error(`${op}: needs a synchronous function, got an async one. Await outside it`);
+  if ((fn as { [Symbol.toStringTag]?: string })[Symbol.toStringTag] === 'AsyncFunction') throw refusal();
+  const result = fn();
+  if (typeof (result as { then?: unknown } | null | undefined)?.then === 'function') throw refusal();
+  return result;
+}

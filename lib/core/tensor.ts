@@ -1,0 +1,277 @@
+// The Tensor class: making one, reading it, and its place in memory and on the tape. Its ops are in methods/.
+
+import { construct, handleOf, mailbox, nativeEffect, nativeOp, ops, release, TensorHandle, tensors } from './bridge.js';
+import { empty, full, ones, rand, randn, zeros } from './create.js';
+import { type Device, type DeviceLike, deviceName, deviceNumbered } from './device.js';
+import { type DType, DTYPES, isDType } from './dtype.js';
+import { formatTensor } from './format.js';
+import { cat, stack } from './functional/shape.js';
+import { download, type HostData, type NestedArray, toNestedArray, type TypedArray, upload } from './host-data.js';
+import { keep } from './memory.js';
+import { ElementwiseMethods } from './methods/elementwise.js';
+import { InPlaceMethods } from './methods/in-place.js';
+import { IndexingMethods } from './methods/indexing.js';
+import { NetworkMethods } from './methods/network.js';
+import { ReductionMethods } from './methods/reduction.js';
+import { ShapeMethods } from './methods/shape.js';
+import { noGrad } from './modes.js';
+import { native } from './native.js';
+import { checkOptions, describeValue } from './options.js';
+
+/** What a tensor can be made from. */
+export type TensorData = HostData | Tensor;
+
+export interface TensorOptions {
+  /** By default float32, or the type of the data where that has one. */
+  dtype?: DType;
+  device?: DeviceLike;
+  requiresGrad?: boolean;
+  /** A label for printing and pictures. */
+  name?: string;
+}
+
+export interface TensorDataOptions extends TensorOptions {
+  /** Gives the values this shape instead of their own. */
+  shape?: readonly number[];
+}
+
+/** A device, a dtype, or both. */
+export type MoveTarget = DeviceLike | DType | { device?: DeviceLike; dtype?: DType; nonBlocking?: boolean };
+
+/** Where `native.describe` leaves each fact in the mailbox. */
+const enum Fact {
+  DType,
+  Device,
+  RequiresGrad,
+  IsLeaf,
+  Size,
+  Dims,
+  Shape,
+}
+
+const BLANK = Symbol('blank');
+const item = nativeOp<number>('item');
+const get = nativeOp<number>('get');
+const getGrad = nativeOp<Tensor | null>('getGrad');
+const [backward, setGrad, setRequiresGrad, retainGrad] = ['backward', 'setGrad', 'setRequiresGrad', 'retainGrad'].map(
+  nativeEffect,
+);
+
+function describe(tensor: Tensor, op: string): Float64Array {
+  if (!native.describe(handleOf(tensor))) throw new Error(`${op}: needs a live tensor, got one that was freed`);
+  return mailbox;
+}
+
+function parseTarget(op: string, target: MoveTarget): [string | undefined, DType | undefined] {
+  if (isDType(target)) return [undefined, target];
+  const name = deviceName(target as DeviceLike);
+  if (typeof name === 'string') {
+    if (/^(b?float|u?int|half|double|long)\d*$/.test(name)) return [undefined, name as DType];
+    return [name, undefined];
+  }
+  checkOptions(op, target ?? null, ['device', 'dtype', 'nonBlocking']);
+  const { device, dtype } = target as { device?: DeviceLike; dtype?: DType };
+  return [deviceName(device), dtype];
+}
+
+/** @internal Applies the options that every way of making a tensor shares. */
+export function finish(op: string, tensor: Tensor, options: TensorOptions | undefined): Tensor {
+  if (options?.requiresGrad !== undefined) setRequiresGrad(tensor, options.requiresGrad);
+  if (options?.name === undefined) return tensor;
+  if (typeof options.name !== 'string')
+    throw new Error(`${op}: name must be a string, got ${describeValue(options.name)}`);
+  tensor.name = options.name;
+  return tensor;
+}
+
+/* eslint-disable @typescript-eslint/no-unsafe-declaration-merging -- the end of this file copies these methods in */
+export interface Tensor
+  extends
+    ElementwiseMethods,
+    ReductionMethods,
+    ShapeMethods,
+    IndexingMethods,
+    InPlaceMethods,
+    NetworkMethods,
+    Disposable {}
+
+/** An n-dimensional array that can record how it was computed. Its memory is freed automatically. */
+export class Tensor extends TensorHandle {
+  declare name: string | undefined;
+
+  /** Copies `data`. */
+  constructor(data: TensorData, options?: TensorDataOptions) {
+    super();
+    if ((data as unknown) !== BLANK) this.initialise(data, options);
+  }
+
+  private initialise(data: TensorData, options?: TensorDataOptions): void {
+    checkOptions('tensor', options, ['shape', 'dtype', 'device', 'requiresGrad', 'name']);
+    const [shape, dtype, device] = [options?.shape, options?.dtype, deviceName(options?.device)];
+    if (data instanceof Tensor) construct(this, 'copyOf', [shape ? data.reshape(shape) : data, device, dtype]);
+    else upload('tensor', this, data, { shape, dtype, device });
+    finish('tensor', this, options);
+    // A Parameter outlives the scope that it was made in.
+    if (this.constructor !== Tensor) keep(this);
+  }
+
+  static readonly zeros = (...values: Parameters<typeof zeros>): Tensor => zeros(...values);
+  static readonly ones = (...values: Parameters<typeof ones>): Tensor => ones(...values);
+  static readonly empty = (...values: Parameters<typeof empty>): Tensor => empty(...values);
+  static readonly full = (...values: Parameters<typeof full>): Tensor => full(...values);
+  static readonly rand = (...values: Parameters<typeof rand>): Tensor => rand(...values);
+  static readonly randn = (...values: Parameters<typeof randn>): Tensor => randn(...values);
+  static readonly stack = (...values: Parameters<typeof stack>): Tensor => stack(...values);
+  static readonly cat = (...values: Parameters<typeof cat>): Tensor => cat(...values);
+  static readonly noGrad = <T>(fn: () => T): T => noGrad(fn);
+
+  static fromFloat32(data: Float32Array | readonly number[], shape?: readonly number[]): Tensor {
+    return new Tensor(data, { shape, dtype: 'float32' });
+  }
+
+  get shape(): number[] {
+    const facts = describe(this, 'shape');
+    const shape: number[] = [];
+    for (let dim = 0; dim < facts[Fact.Dims]; dim++) shape.push(facts[Fact.Shape + dim]);
+    return shape;
+  }
+
+  /** The number of elements. */
+  get size(): number {
+    return describe(this, 'size')[Fact.Size];
+  }
+
+  /** The number of dims. */
+  get dims(): number {
+    return describe(this, 'dims')[Fact.Dims];
+  }
+
+  get dtype(): DType {
+    return DTYPES[describe(this, 'dtype')[Fact.DType]];
+  }
+
+  get device(): Device {
+    return deviceNumbered(describe(this, 'device')[Fact.Device]);
+  }
+
+  /** The value of a tensor of one element. A bool reads as 1 or 0. */
+  item(): number {
+    return item(this);
+  }
+
+  /** The value at one position. */
+  get(index: number | readonly number[]): number {
+    return get(this, index);
+  }
+
+  /** Nested arrays of numbers, or of booleans. */
+  toArray(): NestedArray {
+    describe(this, 'toArray');
+    return toNestedArray(this, this.shape, this.dtype);
+  }
+
+  /** A flat copy in row-major order. int64 gives a `BigInt64Array`, bool a `Uint8Array`, 16-bit floats a `Float32Array`. */
+  toTypedArray(): TypedArray {
+    const size = describe(this, 'toTypedArray')[Fact.Size];
+    return download('toTypedArray', this, this.dtype, size);
+  }
+
+  toFloat32(): Float32Array {
+    return download('toFloat32', this, 'float32', describe(this, 'toFloat32')[Fact.Size]) as Float32Array;
+  }
+
+  override toString(): string {
+    return handleOf(this) === 0 ? 'Tensor(freed)' : formatTensor(this);
+  }
+
+  /** @internal */
+  [Symbol.for('nodejs.util.inspect.custom')](): string {
+    return this.toString();
+  }
+
+  /** This tensor on another device or with another dtype; itself if nothing changes. */
+  to(target: MoveTarget): Tensor {
+    return ops.to(this, ...parseTarget('to', target));
+  }
+
+  /** Moves this very tensor, keeping its identity and its gradient. */
+  hotSwapDevice(device: DeviceLike): this {
+    return this.convertInPlace({ device });
+  }
+
+  /** @internal */
+  convertInPlace(target: MoveTarget): this {
+    ops.hotSwapDevice(this, ...parseTarget('hotSwapDevice', target));
+    return this;
+  }
+
+  /** A copy that passes gradients back. */
+  clone(): Tensor {
+    return ops.clone(this);
+  }
+
+  /** The same memory, off the tape. */
+  detach(): Tensor {
+    return ops.detach(this);
+  }
+
+  get requiresGrad(): boolean {
+    return describe(this, 'requiresGrad')[Fact.RequiresGrad] === 1;
+  }
+
+  set requiresGrad(required: boolean) {
+    setRequiresGrad(this, required);
+  }
+
+  setRequiresGrad(required = true): this {
+    setRequiresGrad(this, required);
+    return this;
+  }
+
+  /** Whether no recorded op made it. */
+  get isLeaf(): boolean {
+    return describe(this, 'isLeaf')[Fact.IsLeaf] === 1;
+  }
+
+  /** The gradient that `backward` has accumulated, for a leaf or after `retainGrad`. */
+  get grad(): Tensor | null {
+    return getGrad(this);
+  }
+
+  set grad(gradient: Tensor | null) {
+    setGrad(this, gradient);
+  }
+
+  /** Has `backward` fill this tensor's `grad`, although it is not a leaf. */
+  retainGrad(): this {
+    retainGrad(this);
+    return this;
+  }
+
+  /** Adds this tensor's gradient to the `grad` of each leaf that it depends on. One that is not a scalar needs `gradient`. */
+  backward(options?: { gradient?: Tensor; retainGraph?: boolean }): void {
+    checkOptions('backward', options, ['gradient', 'retainGraph']);
+    backward(this, options?.gradient, options?.retainGraph ?? false);
+  }
+
+  /** Lets go of the memory now rather than at the next collection. Using the tensor afterwards throws. */
+  free(): void {
+    release(this);
+  }
+}
+
+for (const family of [
+  ElementwiseMethods,
+  ReductionMethods,
+  ShapeMethods,
+  IndexingMethods,
+  InPlaceMethods,
+  NetworkMethods,
+]) {
+  const methods: PropertyDescriptorMap = Object.getOwnPropertyDescriptors(family.prototype);
+  Reflect.deleteProperty(methods, 'constructor');
+  Object.defineProperties(Tensor.prototype, methods);
+}
+// Node has had Symbol.dispose since 20.4.
+Tensor.prototype[Symbol.dispose] = Tensor.prototype.free;
+tensors.blank = () => new Tensor(BLANK as never);

@@ -1,0 +1,211 @@
+//! A node of the tape: one op's gradient rule, the values that it saved, and the edges to its inputs.
+
+use super::Tensor;
+use super::checkpoint::{self, Deferred};
+use super::tensor::GradSlot;
+use crate::backend::Device;
+use crate::error::Result;
+use crate::tensor::{Array, DType, Shape};
+use smallvec::SmallVec;
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+
+/// A gradient for each input; `None` stands for zero. One may still have the broadcast shape, or another dtype.
+pub type Gradients = SmallVec<[Option<Tensor>; 3]>;
+pub(super) type Rule = Box<dyn Fn(&Backward) -> Result<Gradients>>;
+
+/// One output of a node.
+#[derive(Clone)]
+pub(super) struct Edge {
+    pub node: Rc<Node>,
+    pub output: usize,
+}
+
+/// What a gradient that arrives at an output must look like, and who wants a copy.
+pub(super) struct Port {
+    pub shape: Shape,
+    pub dtype: DType,
+    pub device: Device,
+    slot: RefCell<Weak<GradSlot>>,
+}
+
+pub(super) struct Node {
+    pub name: &'static str,
+    /// Larger than that of every node it depends on.
+    pub sequence: u64,
+    pub inputs: SmallVec<[Option<Edge>; 3]>,
+    pub ports: SmallVec<[Port; 1]>,
+    /// Absent in a leaf, and once backward has released what was saved.
+    body: RefCell<Option<Body>>,
+}
+
+pub(super) struct Body {
+    pub rule: Rule,
+    pub saved: Vec<Saved>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Input(usize),
+    Output,
+    /// A by-product, such as a mean, that is a constant to the tape.
+    Statistic(usize),
+}
+
+pub(super) struct Saved {
+    role: Role,
+    version: u64,
+    value: SavedValue,
+}
+
+enum SavedValue {
+    /// An array rather than a tensor: a saved output would otherwise keep its own node alive.
+    Held(Array),
+    Deferred(Deferred),
+}
+
+impl Saved {
+    pub fn new(role: Role, array: &Array) -> Saved {
+        let value = checkpoint::defer(array).map_or_else(|| SavedValue::Held(array.clone()), SavedValue::Deferred);
+        Saved { role, version: array.storage().version(), value }
+    }
+}
+
+impl Edge {
+    pub fn port(&self) -> &Port {
+        &self.node.ports[self.output]
+    }
+}
+
+impl Port {
+    pub fn of(array: &Array) -> Port {
+        let (shape, device) = (Shape::from_slice(array.shape()), array.device().clone());
+        Port { shape, dtype: array.dtype(), device, slot: RefCell::default() }
+    }
+
+    pub fn deliver_to(&self, slot: &Rc<GradSlot>) {
+        self.slot.replace(Rc::downgrade(slot));
+    }
+
+    pub fn slot(&self) -> Option<Rc<GradSlot>> {
+        self.slot.borrow().upgrade()
+    }
+}
+
+impl Node {
+    pub fn new(inputs: SmallVec<[Option<Edge>; 3]>, ports: SmallVec<[Port; 1]>, body: Option<Body>) -> Rc<Node> {
+        thread_local!(static NODES_MADE: Cell<u64> = const { Cell::new(0) });
+        let sequence = NODES_MADE.replace(NODES_MADE.get() + 1);
+        Rc::new(Node { name: super::mode::get().op, sequence, inputs, ports, body: RefCell::new(body) })
+    }
+
+    pub fn leaf(array: &Array) -> Edge {
+        Edge { node: Node::new(SmallVec::new(), [Port::of(array)].into(), None), output: 0 }
+    }
+
+    pub fn is_leaf(&self) -> bool {
+        self.inputs.is_empty()
+    }
+
+    /// Runs the rule on the gradients of the outputs.
+    pub fn apply(self: &Rc<Node>, gradients: &[Option<Tensor>], needed: &[bool]) -> Result<Gradients> {
+        let Some(body) = &*self.body.borrow() else {
+            bail!(
+                "needs the values that {} saved, but an earlier backward pass freed them. \
+                 Pass {{ retainGraph: true }} to that pass, or detach() what is carried from one step to the next",
+                self.name
+            );
+        };
+        (body.rule)(&Backward { node: self, saved: &body.saved, gradients, needed })
+    }
+
+    /// Frees what was saved. A node that saved nothing can run again.
+    pub fn release(&self) {
+        if let Ok(mut body) = self.body.try_borrow_mut() {
+            body.take_if(|body| !body.saved.is_empty());
+        }
+    }
+}
+
+impl Drop for Node {
+    /// Unlinks ancestors in a loop: dropping a long chain recursively would overflow the stack.
+    fn drop(&mut self) {
+        let mut edges: SmallVec<[Edge; 8]> = self.inputs.drain(..).flatten().collect();
+        while let Some(edge) = edges.pop() {
+            if let Some(mut node) = Rc::into_inner(edge.node) {
+                edges.extend(node.inputs.drain(..).flatten());
+            }
+        }
+    }
+}
+
+/// What a gradient rule can see.
+pub struct Backward<'a> {
+    node: &'a Rc<Node>,
+    saved: &'a [Saved],
+    gradients: &'a [Option<Tensor>],
+    needed: &'a [bool],
+}
+
+impl Backward<'_> {
+    /// The gradient of the only output.
+    pub fn grad(&self) -> &Tensor {
+        self.gradients[0].as_ref().expect("a node runs only when a gradient has reached it")
+    }
+
+    /// The gradient of each output, where one arrived.
+    pub fn grads(&self) -> &[Option<Tensor>] {
+        self.gradients
+    }
+
+    /// Which inputs need a gradient.
+    pub fn needed(&self) -> &[bool] {
+        self.needed
+    }
+
+    /// The shape of an input that needs a gradient.
+    pub fn input_shape(&self, index: usize) -> &[usize] {
+        &self.node.inputs[index].as_ref().expect("this input requires a gradient").port().shape
+    }
+
+    pub fn output_shape(&self, index: usize) -> &[usize] {
+        &self.node.ports[index].shape
+    }
+
+    /// A saved input, back at its place on the tape so that the rule's own ops can be differentiated.
+    pub fn input(&self, index: usize) -> Result<Tensor> {
+        Ok(Tensor::with_edge(self.unpack(Role::Input(index))?, self.node.inputs[index].clone()))
+    }
+
+    /// Every input, or `None` for one that was absent or not saved.
+    pub fn inputs(&self) -> Result<Vec<Option<Tensor>>> {
+        let is_saved = |index| self.saved.iter().any(|saved| saved.role == Role::Input(index));
+        (0..self.needed.len()).map(|index| is_saved(index).then(|| self.input(index)).transpose()).collect()
+    }
+
+    pub fn output(&self) -> Result<Tensor> {
+        Ok(Tensor::with_edge(self.unpack(Role::Output)?, Some(Edge { node: self.node.clone(), output: 0 })))
+    }
+
+    pub fn statistic(&self, index: usize) -> Result<Array> {
+        self.unpack(Role::Statistic(index))
+    }
+
+    fn unpack(&self, role: Role) -> Result<Array> {
+        let saved = self.saved.iter().find(|saved| saved.role == role).expect("a rule reads only what its op saved");
+        let array = match &saved.value {
+            SavedValue::Held(array) => array.clone(),
+            SavedValue::Deferred(ticket) => ticket.recompute()?,
+        };
+        ensure!(
+            array.storage().version() == saved.version,
+            "the gradient of {} needs its {} {} {:?} as it was, but it has been modified in place since. \
+             Write to a clone(), or do the in-place write after backward",
+            self.node.name,
+            array.dtype(),
+            if role == Role::Output { "output" } else { "input" },
+            array.shape()
+        );
+        Ok(array)
+    }
+}

@@ -1,0 +1,79 @@
+//! How an op puts itself on the tape: name the inputs, save what the rule reads, and give the rule.
+
+use super::node::{Backward, Body, Edge, Gradients, Node, Port, Role, Rule, Saved};
+use super::{Tensor, mode};
+use crate::error::Result;
+use crate::tensor::Array;
+use std::rc::Rc;
+
+/// A node in the making. When no gradient is wanted, every step does nothing.
+pub struct Record<'a> {
+    inputs: &'a [Option<&'a Tensor>],
+    active: bool,
+    saved: Vec<Saved>,
+}
+
+impl<'a> Record<'a> {
+    /// `None` stands for an input that is absent or is not a tensor.
+    #[inline]
+    pub fn new(inputs: &'a [Option<&'a Tensor>]) -> Self {
+        let active = inputs.iter().flatten().any(|input| input.requires_grad()) && mode::get().grad_enabled;
+        Record { inputs, active, saved: Vec::new() }
+    }
+
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.active
+    }
+
+    pub fn save_inputs(self, which: impl IntoIterator<Item = usize>) -> Self {
+        which.into_iter().fold(self, |record, index| match record.inputs[index] {
+            Some(input) => record.save(Role::Input(index), input),
+            None => record,
+        })
+    }
+
+    pub fn save_output(self, output: &Array) -> Self {
+        self.save(Role::Output, output)
+    }
+
+    pub fn save_statistics(self, statistics: &[Array]) -> Self {
+        statistics.iter().enumerate().fold(self, |record, (index, array)| record.save(Role::Statistic(index), array))
+    }
+
+    fn save(mut self, role: Role, array: &Array) -> Self {
+        if self.active {
+            self.saved.push(Saved::new(role, array));
+        }
+        self
+    }
+
+    /// Ends with a rule that is called for each input that needs a gradient, with that input's number.
+    #[inline]
+    pub fn rule(self, output: Array, rule: impl Fn(&Backward, usize) -> Result<Tensor> + 'static) -> Tensor {
+        self.joint_rule(output, move |pass| {
+            let gradient = |(index, &needed): (usize, &bool)| needed.then(|| rule(pass, index)).transpose();
+            pass.needed().iter().enumerate().map(gradient).collect()
+        })
+    }
+
+    /// Ends with a rule that gives all the gradients at once.
+    #[inline]
+    pub fn joint_rule(self, output: Array, rule: impl Fn(&Backward) -> Result<Gradients> + 'static) -> Tensor {
+        let records = self.active && output.dtype().is_float();
+        let edge = records.then(|| Edge { node: self.node(std::slice::from_ref(&output), Box::new(rule)), output: 0 });
+        Tensor::with_edge(output, edge)
+    }
+
+    /// Like [`Record::joint_rule`], for an op with several outputs.
+    pub fn many(self, outputs: Vec<Array>, rule: impl Fn(&Backward) -> Result<Gradients> + 'static) -> Vec<Tensor> {
+        let node = self.active.then(|| self.node(&outputs, Box::new(rule)));
+        let edge = |output| node.clone().map(|node| Edge { node, output });
+        outputs.into_iter().enumerate().map(|(output, array)| Tensor::with_edge(array, edge(output))).collect()
+    }
+
+    fn node(self, outputs: &[Array], rule: Rule) -> Rc<Node> {
+        let edges = self.inputs.iter().map(|input| input.and_then(Tensor::edge).cloned()).collect();
+        Node::new(edges, outputs.iter().map(Port::of).collect(), Some(Body { rule, saved: self.saved }))
+    }
+}

@@ -1,0 +1,122 @@
+//! The exports that move tensors between JS and the store. Their arguments wait in the mailbox.
+
+use super::host::Host;
+use super::mailbox::{self, Arguments};
+use super::store::{self, Handle};
+use super::{collector, guarded};
+use crate::autograd::Tensor;
+use crate::backend::Device;
+use crate::error::Result;
+use crate::ops::argument::{Value, parse};
+use crate::ops::registry::{self, Returned, Written};
+use crate::ops::{contiguous, convert};
+use crate::tensor::{Array, DType};
+use napi::{JsValue, Unknown};
+use napi_derive::napi;
+
+/// What `call` returns other than a new tensor's handle. lib/core/bridge.ts numbers these the same.
+const NOTHING: i32 = 0;
+const FIRST_ARGUMENT: i32 = -1;
+const NUMBER: i32 = -2;
+const TENSORS: i32 = -3;
+
+#[inline]
+fn bind(tensor: Tensor, object: &Unknown) -> Result<Handle> {
+    let weak = Host::current()?.watch(object.raw())?;
+    let (handle, young) = store::with(|store| (store.insert(tensor, weak), store.young_count()));
+    collector::after_insert(young)?;
+    Ok(handle)
+}
+
+/// The names of the ops, in the order of their numbers.
+#[napi]
+pub fn op_names() -> Vec<&'static str> {
+    registry::all().iter().map(|op| op.name).collect()
+}
+
+/// Runs an op. If it makes one tensor, `object` becomes that tensor and its handle is returned.
+#[napi]
+pub fn call(op: u32, object: Unknown) -> napi::Result<i32> {
+    let op = registry::all().get(op as usize).ok_or_else(|| napi::Error::from_reason("call: no such op"))?;
+    guarded(op.name, || {
+        let first_handle = mailbox::with(|cells| cells[2] as Handle);
+        let mut arguments = Arguments::new();
+        mailbox::read_arguments(&mut arguments)?;
+        Ok(match op.call(&mut arguments)? {
+            Returned::Nothing => NOTHING,
+            Returned::Tensor(result) => match arguments.first() {
+                Some(Value::Tensor(first)) if first.is(&result) => FIRST_ARGUMENT,
+                _ => bind(result, &object)? as i32,
+            },
+            Returned::Written(Written(result)) => {
+                store::with(|store| store.slot(first_handle).map(|slot| slot.replace(result)));
+                FIRST_ARGUMENT
+            }
+            Returned::Number(number) => {
+                mailbox::with(|cells| cells[0] = number);
+                NUMBER
+            }
+            Returned::Tensors(results) => {
+                mailbox::offer(results);
+                TENSORS
+            }
+        })
+    })
+}
+
+/// Makes `object` the next of the tensors that are waiting. Returns its handle, or 0 for a null.
+#[napi]
+pub fn adopt(object: Unknown) -> napi::Result<u32> {
+    guarded("adopt", || {
+        store::with(|store| store.waiting.pop()).flatten().map_or(Ok(0), |tensor| bind(tensor, &object))
+    })
+}
+
+/// Makes `object` a copy of a typed array. The mailbox holds its dtype, and the tensor's shape, dtype and device.
+#[napi]
+pub fn upload(object: Unknown, values: Unknown) -> napi::Result<u32> {
+    guarded("tensor", || {
+        let mut arguments = Arguments::new();
+        mailbox::read_arguments(&mut arguments)?;
+        let (given, shape): (DType, Vec<usize>) =
+            (parse(arguments.first(), "dtype")?, parse(arguments.get(1), "shape")?);
+        let (dtype, device): (DType, Device) = (parse(arguments.get(2), "dtype")?, parse(arguments.get(3), "device")?);
+        // SAFETY: the array is an argument of this call, and the only JS that can run meanwhile is the collector.
+        let bytes = unsafe { &*Host::current()?.memory_of(values.raw())? };
+        let array =
+            Array::from_bytes(bytes, &shape, given, &if given == dtype { device.clone() } else { Device::cpu() })?;
+        bind(convert(&array.into(), &device, dtype)?, &object)
+    })
+}
+
+/// Fills a typed array. The mailbox holds the tensor, and the array's dtype.
+#[napi]
+pub fn download(name: String, into: Unknown) -> napi::Result<()> {
+    guarded(&name, || {
+        let mut arguments = Arguments::new();
+        mailbox::read_arguments(&mut arguments)?;
+        let (tensor, dtype): (&Tensor, DType) = (parse(arguments.first(), "input")?, parse(arguments.get(1), "dtype")?);
+        let dense = contiguous(&convert(&tensor.detach(), tensor.device(), dtype)?)?;
+        // SAFETY: the array is an argument of this call, and no JS runs while it is filled.
+        dense.read_bytes(unsafe { &mut *Host::current()?.memory_of(into.raw())? })
+    })
+}
+
+/// Writes a tensor's dtype, device, requiresGrad, isLeaf, size, dims and shape to the mailbox. False if it was freed.
+#[napi]
+pub fn describe(handle: u32) -> bool {
+    let write = |x: &Tensor| {
+        let facts =
+            [x.dtype() as usize, x.device().number(), x.requires_grad().into(), x.is_leaf().into(), x.size(), x.dims()];
+        mailbox::with(|cells| {
+            cells.iter_mut().zip(facts.iter().chain(x.shape())).for_each(|(cell, &fact)| *cell = fact as f64)
+        });
+    };
+    store::with(|store| store.get(handle).map(write).is_ok())
+}
+
+/// Drops the store's reference at once. Views and the tape keep what they still need.
+#[napi]
+pub fn free(handle: u32) {
+    store::with(|store| store.slot(handle).map(Option::take));
+}

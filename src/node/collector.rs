@@ -1,0 +1,141 @@
+//! Decides when to make V8 collect garbage, so that tensors are freed even in a loop that never yields.
+//!
+//! V8 cannot see tensor memory, so it would not collect in time by itself. A minor collection costs some tens of
+//! microseconds, and finds nearly all dead tensors. A major one costs milliseconds, and runs only when it can pay.
+
+use super::host::{Host, Request};
+use super::store::{self, Promoted};
+use crate::backend::{Device, Pressure};
+use crate::error::Result;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+/// Garbage may take this much, or a fifth of the high-water mark if that is more.
+const LEAST_SLACK: usize = 8 << 20;
+/// Tensors handed to JS between two minor collections, however small they are.
+const MOST_YOUNG: usize = 2048;
+/// Tensors promoted between two major collections, beyond as many as outlived the last.
+const MOST_PROMOTED: usize = 50_000;
+/// Major collections may take a tenth of the time, and save up this much.
+const MOST_CREDIT: Duration = Duration::from_millis(300);
+
+#[derive(Clone, Copy)]
+struct State {
+    /// The most bytes that were live, or about to be, right after a collection.
+    high_water: usize,
+    high_water_at_major: usize,
+    promoted: Promoted,
+    survivors_of_major: usize,
+    young_limit: usize,
+    /// The moment from which major collections have earned time; spending moves it on.
+    earning_since: Instant,
+    is_tidy: bool,
+}
+
+thread_local! {
+    static STATE: Cell<State> = Cell::new(State {
+        high_water: 0,
+        high_water_at_major: 0,
+        promoted: Promoted::default(),
+        survivors_of_major: 0,
+        young_limit: MOST_YOUNG,
+        earning_since: Instant::now().checked_sub(10 * MOST_CREDIT).unwrap_or_else(Instant::now),
+        is_tidy: true,
+    });
+}
+
+impl State {
+    fn slack(&self) -> usize {
+        LEAST_SLACK.max(self.high_water / 5)
+    }
+
+    fn can_afford_major(&self) -> bool {
+        Instant::now() >= self.earning_since
+    }
+
+    /// `live` may hide garbage in the old generation: a promoted tensor can hold a whole graph.
+    fn wants_major(&self, live: usize) -> bool {
+        let suspect = self.promoted.bytes.max(live.saturating_sub(self.high_water_at_major));
+        let allowed = if self.can_afford_major() {
+            self.slack() * 3 / 5
+        } else {
+            (self.slack() * 2).max(self.high_water_at_major)
+        };
+        suspect > allowed || self.promoted.tensors > MOST_PROMOTED + self.survivors_of_major
+    }
+}
+
+fn sweep(request: Request) -> Result<()> {
+    let (host, began) = (Host::current()?, Instant::now());
+    let major = matches!(request, Request::MajorCollection);
+    host.request(request)?;
+    let (promoted, young) = host.scoped(|| store::with(|store| (store.sweep(host, major), store.young_count())))?;
+    let mut state = STATE.get();
+    state.young_limit = young + MOST_YOUNG;
+    if major {
+        (state.promoted, state.survivors_of_major) = (Promoted::default(), promoted.tensors);
+        let oldest_credit = began.checked_sub(10 * MOST_CREDIT).unwrap_or(state.earning_since);
+        state.earning_since = state.earning_since.max(oldest_credit) + 10 * began.elapsed();
+    } else {
+        state.promoted.tensors += promoted.tensors;
+        state.promoted.bytes += promoted.bytes;
+    }
+    STATE.set(state);
+    Ok(())
+}
+
+/// Collects, with a major collection too if `major` asks for one, and sets the next mark.
+fn collect(device: &Device, incoming: usize, major: impl FnOnce(&State, usize) -> bool) -> Result<()> {
+    let live = || device.stats().live_bytes + incoming;
+    sweep(Request::MinorCollection)?;
+    let is_major = major(&STATE.get(), live());
+    if is_major {
+        sweep(Request::MajorCollection)?;
+    }
+    let mut state = STATE.get();
+    state.high_water = state.high_water.max(live());
+    if is_major {
+        // What seemed live before may have been garbage, so the mark starts again from what is known to be.
+        (state.high_water, state.high_water_at_major) = (live(), live());
+    }
+    state.is_tidy = false;
+    STATE.set(state);
+    device.reclaim_above(state.high_water + state.slack());
+    Ok(())
+}
+
+/// What a device calls from inside an allocation. The running op holds its own references to its inputs.
+pub fn reclaim(device: &Device, pressure: Pressure) -> Result<()> {
+    match pressure {
+        Pressure::Growing(bytes) => collect(device, bytes, State::wants_major),
+        Pressure::Exhausted => collect(device, 0, |_, _| true),
+    }
+}
+
+pub fn start(device: &Device) {
+    device.reclaim_above(LEAST_SLACK);
+}
+
+#[inline]
+pub fn after_insert(young: usize) -> Result<()> {
+    if young >= MOST_YOUNG && young >= STATE.get().young_limit {
+        return collect(&Device::current(), 0, State::wants_major);
+    }
+    Ok(())
+}
+
+/// Collects as fully as the time allowance lets it, so that statistics count what is really in use.
+pub fn before_report() -> Result<()> {
+    collect(&Device::current(), 0, |state, live| state.can_afford_major() || state.wants_major(live))
+}
+
+/// Gives memory back once the program has stopped using tensors.
+pub fn when_idle() -> Result<()> {
+    if STATE.get().is_tidy && store::with(|store| store.young_count()) == 0 {
+        return Ok(());
+    }
+    collect(&Device::current(), 0, |_, _| true)?;
+    Device::all().iter().for_each(Device::empty_cache);
+    STATE.set(State { is_tidy: true, ..STATE.get() });
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! The binding to Node.js: the tensor store, and the few functions that TypeScript calls. Only this folder knows N-API.
+
+mod calls;
+mod collector;
+mod host;
+mod mailbox;
+mod runtime;
+mod store;
+
+use crate::error::{Error, Result};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Runs an export's body. An error becomes a JS `Error` that starts with `name`, and so does a panic.
+#[inline]
+fn guarded<R>(name: &str, body: impl FnOnce() -> Result<R>) -> napi::Result<R> {
+    let error = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(result)) => return Ok(result),
+        // N-API keeps the callback's own exception pending, and drops this one.
+        Ok(Err(Error::Callback)) => return Err(napi::Error::from_status(napi::Status::PendingException)),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => {
+            format!("internal error in Weft at {}. Please report it with the inputs' shapes", runtime::last_panic())
+        }
+    };
+    Err(napi::Error::from_reason(format!("{name}: {error}")))
+}

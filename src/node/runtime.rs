@@ -1,0 +1,134 @@
+//! The exports that set up an environment, and read or change its settings.
+
+use super::host::Host;
+use super::{collector, guarded, mailbox, store};
+use crate::autograd::mode;
+use crate::backend::{self, Device, cpu};
+use crate::ops::argument::{Value, parse};
+use crate::tensor::DType;
+use napi::{Env, JsValue, Unknown};
+use napi_derive::napi;
+use std::sync::{Mutex, PoisonError};
+
+static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
+
+/// Where the latest panic happened.
+pub fn last_panic() -> String {
+    LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+/// Connects this thread's store. `server` collects garbage and calls users' functions.
+#[napi]
+pub fn connect(env: Env, server: Unknown, host_memory: f64) -> napi::Result<()> {
+    // A panic reaches the user as an Error, so nothing is printed.
+    std::panic::set_hook(Box::new(|panic| {
+        *LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner) =
+            panic.location().map(ToString::to_string).unwrap_or_default();
+    }));
+    guarded("connect", || Host::connect(env.raw(), server.raw()))?;
+    backend::set_reclaimer(collector::reclaim);
+    Device::cpu().set_capacity(host_memory as usize);
+    Device::all().iter().for_each(collector::start);
+    let disconnect = |()| {
+        if let Ok(host) = Host::current() {
+            store::with(|store| store.clear(host));
+            Device::all().iter().for_each(Device::empty_cache);
+            host.disconnect();
+        }
+    };
+    env.add_env_cleanup_hook((), disconnect).map(drop)
+}
+
+/// Uses a Float64Array as the mailbox. The caller keeps it alive.
+#[napi]
+pub fn attach_mailbox(cells: Unknown) -> napi::Result<()> {
+    guarded("attachMailbox", || Host::current()?.memory_of(cells.raw()).map(mailbox::attach))
+}
+
+/// The numbers of the functions that the tape has let go of since the last call.
+#[napi]
+pub fn released_functions() -> Vec<u32> {
+    mailbox::take_released()
+}
+
+#[napi]
+pub fn tidy() -> napi::Result<()> {
+    guarded("tidy", collector::when_idle)
+}
+
+#[napi(object)]
+pub struct MemoryStats {
+    pub live_bytes: f64,
+    pub peak_bytes: f64,
+    pub cached_bytes: f64,
+    pub tensors: f64,
+}
+
+#[napi]
+pub fn memory_stats() -> napi::Result<MemoryStats> {
+    guarded("memoryStats", || {
+        collector::before_report()?;
+        let stats = Device::current().stats();
+        Ok(MemoryStats {
+            live_bytes: stats.live_bytes as f64,
+            peak_bytes: stats.peak_bytes as f64,
+            cached_bytes: stats.cached_bytes as f64,
+            tensors: store::with(|store| store.tensor_count()) as f64,
+        })
+    })
+}
+
+#[napi]
+pub fn is_grad_enabled() -> bool {
+    mode::get().grad_enabled
+}
+
+/// Returns the previous setting.
+#[napi]
+pub fn swap_detect_anomaly(on: bool) -> bool {
+    mode::change(|mode| mode.detect_anomaly = on).detect_anomaly
+}
+
+/// Takes a dtype's name, or null for off, and returns the previous setting.
+#[napi]
+pub fn swap_autocast(dtype: Option<String>) -> Option<&'static str> {
+    let dtype = DType::ALL.into_iter().find(|known| Some(known.name()) == dtype.as_deref());
+    mode::change(|mode| mode.autocast = dtype).autocast.map(DType::name)
+}
+
+/// The devices' names, in the order of their numbers.
+#[napi]
+pub fn device_names() -> Vec<String> {
+    Device::names()
+}
+
+#[napi]
+pub fn default_device() -> u32 {
+    Device::current().number() as u32
+}
+
+/// `name` says who asked, for the error message.
+#[napi]
+pub fn set_default_device(name: String, device: String) -> napi::Result<()> {
+    guarded(&name, || parse(Some(&Value::Text(device)), "device").map(|device: Device| device.make_current()))
+}
+
+#[napi]
+pub fn synchronize() -> napi::Result<()> {
+    guarded("synchronize", || Device::all().iter().try_for_each(|device| device.backend().synchronize()))
+}
+
+#[napi]
+pub fn thread_count() -> u32 {
+    cpu::threads::count() as u32
+}
+
+#[napi]
+pub fn set_thread_count(threads: u32) {
+    cpu::threads::set_count(threads as usize);
+}
+
+#[napi]
+pub fn force_simd(level: String) -> napi::Result<()> {
+    guarded("WEFT_SIMD", || cpu::simd::force(&level))
+}

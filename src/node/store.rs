@@ -1,0 +1,117 @@
+//! The tensors that JS holds. Each JS `Tensor` has a handle to a slot here, and the slot watches the JS object.
+//!
+//! The slots mirror V8's generations: a minor collection can only have freed the objects of young ones.
+
+use super::host::{Host, Weak};
+use crate::autograd::Tensor;
+use crate::error::Result;
+use std::cell::RefCell;
+
+/// A slot's number, from 1. A slot is reused only once its object is dead, and JS forgets a handle that it frees,
+/// so no stale handle exists.
+pub type Handle = u32;
+
+struct Entry {
+    handle: Handle,
+    object: Weak,
+    minors_survived: u8,
+}
+
+#[derive(Default)]
+pub struct Store {
+    slots: Vec<Option<Tensor>>,
+    vacant: Vec<Handle>,
+    young: Vec<Entry>,
+    old: Vec<Entry>,
+    /// Results that wait for JS to make their objects, the next one last.
+    pub waiting: Vec<Option<Tensor>>,
+}
+
+/// What has outlived the young generation, and so needs a major collection to be freed.
+#[derive(Clone, Copy, Default)]
+pub struct Promoted {
+    pub tensors: usize,
+    pub bytes: usize,
+}
+
+thread_local! {
+    static STORE: RefCell<Store> = RefCell::default();
+}
+
+/// `work` must not allocate a tensor or run JS.
+#[inline]
+pub fn with<R>(work: impl FnOnce(&mut Store) -> R) -> R {
+    STORE.with_borrow_mut(work)
+}
+
+impl Store {
+    #[inline]
+    pub fn insert(&mut self, tensor: Tensor, object: Weak) -> Handle {
+        let handle = self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() as Handle
+        });
+        self.slots[handle as usize - 1] = Some(tensor);
+        self.young.push(Entry { handle, object, minors_survived: 0 });
+        handle
+    }
+
+    #[inline]
+    pub fn slot(&mut self, handle: Handle) -> Option<&mut Option<Tensor>> {
+        self.slots.get_mut((handle as usize).wrapping_sub(1))
+    }
+
+    #[inline]
+    pub fn get(&mut self, handle: Handle) -> Result<&Tensor> {
+        self.slot(handle).and_then(|slot| slot.as_ref()).ok_or_else(|| {
+            invalid!("needs a live tensor, got one that was freed by free(), by `using`, or at the end of a scope()")
+        })
+    }
+
+    pub fn young_count(&self) -> usize {
+        self.young.len()
+    }
+
+    pub fn tensor_count(&self) -> usize {
+        self.slots.iter().flatten().count()
+    }
+
+    /// Drops the tensors whose objects a collection has freed.
+    pub fn sweep(&mut self, host: Host, major: bool) -> Promoted {
+        let mut entries = std::mem::take(&mut self.young);
+        if major {
+            entries.append(&mut self.old);
+        }
+        let mut promoted = Promoted::default();
+        let mut survivors = Vec::new();
+        // Newest first, so that the oldest buffers, which the next step asks for first, end up on top of the pool.
+        for mut entry in entries.drain(..).rev() {
+            let slot = &mut self.slots[entry.handle as usize - 1];
+            match slot {
+                Some(tensor) if host.is_alive(&entry.object) => {
+                    entry.minors_survived = entry.minors_survived.saturating_add(1);
+                    if major || entry.minors_survived >= 2 {
+                        promoted.tensors += 1;
+                        promoted.bytes += if tensor.is_view() { 0 } else { tensor.storage().buffer().bytes };
+                        self.old.push(entry);
+                    } else {
+                        survivors.push(entry);
+                    }
+                }
+                _ => {
+                    *slot = None;
+                    self.vacant.push(entry.handle);
+                    host.forget(entry.object);
+                }
+            }
+        }
+        entries.append(&mut survivors);
+        self.young = entries;
+        promoted
+    }
+
+    pub fn clear(&mut self, host: Host) {
+        let Store { young, old, .. } = std::mem::take(self);
+        young.into_iter().chain(old).for_each(|entry| host.forget(entry.object));
+    }
+}

@@ -1,0 +1,190 @@
+//! Arithmetic, comparisons and activations. Each is an expression, from which its gradients follow.
+//!
+//! A gradient is given by hand where the expression's own would be slower, or differ from PyTorch's at a kink.
+
+use super::argument::choice;
+use super::formula::promote;
+use super::prelude::*;
+use crate::tensor::Element;
+use crate::with_element;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+elementwise! {
+    add(input, other) -> Promoted = input + other;
+    sub(input, other) -> Numeric = input - other;
+    mul(input, other) -> Promoted = input * other;
+    div(input, other) -> Float = input / other;
+    floor_divide(input, other) -> Numeric = input.floor_div(other);
+    remainder(input, other) -> Numeric = input.remainder(other);
+    atan2(input, other) -> Float = input.atan2(other);
+    maximum(input, other) -> Promoted = input.max(other);
+    minimum(input, other) -> Promoted = input.min(other);
+    lerp(input, end, weight) -> FloatOnly =
+        select(weight.abs().lt(0.5), input + weight * (end - input), end - (end - input) * (1.0 - weight));
+
+    abs(x) -> Numeric = x.abs();
+    neg(x) -> Numeric = -x;
+    sign(x) -> Promoted = x.sign();
+    reciprocal(x) -> Float = 1.0 / x, gradient(y, g) = [-g * y.square()];
+    sqrt(x) -> Float = x.sqrt();
+    rsqrt(x) -> Float = 1.0 / x.sqrt(), gradient(y, g) = [-0.5 * g * (y.square() * y)];
+    exp(x) -> Float = x.exp();
+    expm1(x) -> Float = x.expm1();
+    log(x) -> Float = x.log();
+    log1p(x) -> Float = x.log1p();
+    log2(x) -> Float = x.log2();
+    log10(x) -> Float = x.log10();
+    sin(x) -> Float = x.sin();
+    cos(x) -> Float = x.cos();
+    tan(x) -> Float = x.tan();
+    asin(x) -> Float = x.asin();
+    acos(x) -> Float = x.acos();
+    atan(x) -> Float = x.atan();
+    sinh(x) -> Float = x.sinh();
+    cosh(x) -> Float = x.cosh();
+    erf(x) -> Float = x.erf();
+    floor(x) -> Numeric = x.floor();
+    ceil(x) -> Numeric = x.ceil();
+    round(x) -> Numeric = x.round();
+    trunc(x) -> Numeric = x.trunc();
+
+    is_nan(x) -> Predicate = x.is_nan();
+    is_inf(x) -> Predicate = (x * 0.0).is_nan() * x.eq(x);
+    is_finite(x) -> Predicate = (x * 0.0).eq(0.0);
+    logical_not(x) -> Predicate = x.eq(0.0);
+    logical_and(input, other) -> Predicate = input.ne(0.0) * other.ne(0.0);
+    logical_or(input, other) -> Predicate = input.ne(0.0) + other.ne(0.0);
+
+    tanh(x) -> Float = x.tanh();
+    sigmoid(x) -> Float = x.sigmoid();
+    relu(x) -> Numeric = x.max(0.0), gradient(y, g) = [select(y.le(0.0), 0.0, g)];
+    leaky_relu(x, negative_slope) -> FloatOnly = select(x.gt(0.0), x, x * negative_slope);
+    elu(x, alpha) -> FloatOnly = select(x.le(0.0), alpha * x.expm1(), x),
+        gradient(_, g) = [select(x.le(0.0), g * alpha * x.exp(), g)];
+    silu(x) -> FloatOnly = x * x.sigmoid();
+    softplus(x, beta, threshold) -> FloatOnly = select((x * beta).gt(threshold), x, (x * beta).exp().log1p() / beta),
+        gradient(_, g) = [select((x * beta).gt(threshold), g, g * (x * beta).sigmoid())];
+}
+
+choice!(Approximation { None = "none", Tanh = "tanh" });
+
+fn gelu(x: &Tensor, approximate: Approximation) -> Result<Tensor> {
+    // (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer steps and keeps its accuracy in the left tail.
+    const SLOPE: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    const CUBIC: f64 = SLOPE * 0.044715;
+    match approximate {
+        Approximation::None => compute!(Typing::FloatOnly, [x], |x| x * (0.5 + 0.5 * (x * FRAC_1_SQRT_2).erf())),
+        Approximation::Tanh => compute!(Typing::FloatOnly, [x], |x| x * (x * (SLOPE + CUBIC * x.square())).sigmoid()),
+    }
+}
+
+pub fn square(x: &Tensor) -> Result<Tensor> {
+    pow(x, 2.into())
+}
+
+pub fn pow(x: &Tensor, exponent: Operand) -> Result<Tensor> {
+    let (_, dtype) = Typing::Numeric.resolve(&[x.into(), exponent])?;
+    let typing = Typing::Exactly(dtype);
+    // Common powers have cheaper forms, which PyTorch uses too.
+    match exponent.scalar().map(Scalar::to::<f64>) {
+        Some(2.0) => compute!(typing, [x], |x| x.square(), gradient: |_, g| [g * (2.0 * x)]),
+        Some(3.0) => compute!(typing, [x], |x| x.square() * x, gradient: |_, g| [g * (3.0 * x.square())]),
+        Some(0.5) => compute!(typing, [x], |x| x.sqrt()),
+        Some(power) if power < 0.0 && !dtype.is_float() => {
+            bail!("integers need a power of 0 or more, got {power}. Convert them with to('float32')")
+        }
+        _ => compute!(typing, [x, exponent], |x, exponent| x.pow(exponent)),
+    }
+}
+
+pub fn clamp(x: &Tensor, min: Option<Operand>, max: Option<Operand>) -> Result<Tensor> {
+    let typing = Typing::Numeric;
+    match (min, max) {
+        (None, None) => bail!("needs a min or a max, got neither"),
+        (Some(min), None) => compute!(typing, [x, min], |x, min| x.max(min),
+            gradient: |_, g| [select(x.ge(min), g, 0.0), select(x.lt(min), g, 0.0)]),
+        (None, Some(max)) => compute!(typing, [x, max], |x, max| x.min(max),
+            gradient: |_, g| [select(x.le(max), g, 0.0), select(x.gt(max), g, 0.0)]),
+        (Some(min), Some(max)) => compute!(typing, [x, min, max], |x, min, max| x.max(min).min(max), gradient: |_, g| [
+            select(x.ge(min) * x.le(max), g, 0.0),
+            select(x.lt(min) * min.lt(max), g, 0.0),
+            select(x.gt(max) + max.lt(min), g, 0.0),
+        ]),
+    }
+}
+
+macro_rules! comparisons {
+    ($($name:ident),+) => {$(
+        pub fn $name<'a>(x: &'a Tensor, other: Operand<'a>) -> Result<Tensor> {
+            compute!(Typing::Predicate, [x, rounded_like(x, other)], |x, other| x.$name(other))
+        }
+    )+};
+}
+
+comparisons!(eq, ne, lt, le, gt, ge);
+
+/// A number as a 16-bit tensor would store it, so that a tensor made from 0.1 equals 0.1.
+fn rounded_like<'a>(x: &Tensor, other: Operand<'a>) -> Operand<'a> {
+    match other {
+        Operand::Scalar(value) if x.dtype().is_half() => {
+            with_element!(x.dtype(), T => value.to::<T>().cast::<f64>().into())
+        }
+        _ => other,
+    }
+}
+
+fn is_close(x: &Tensor, other: Operand, atol: f64, rtol: f64) -> Result<Tensor> {
+    ensure!(atol >= 0.0 && rtol >= 0.0, "tolerances must be 0 or more, got atol {atol} and rtol {rtol}");
+    let x = cast(x, if x.dtype().is_float() { x.dtype() } else { DType::F64 })?;
+    compute!(Typing::Predicate, [&x, other, atol, rtol], |x, other, atol, rtol| {
+        let gap = (x - other).abs();
+        x.eq(other) + gap.le(atol + rtol * other.abs()) * gap.lt(f64::INFINITY)
+    })
+}
+
+pub fn r#where<'a>(x: Operand<'a>, condition: &'a Tensor, other: Operand<'a>) -> Result<Tensor> {
+    needs_bool("condition", condition)?;
+    let typing = Typing::Exactly(promote(&[x, other]));
+    compute!(typing, [x, condition, other], |x, condition, other| select(condition, x, other))
+}
+
+pub fn masked_fill<'a>(x: &'a Tensor, mask: &'a Tensor, value: Operand<'a>) -> Result<Tensor> {
+    needs_bool("mask", mask)?;
+    match value {
+        Operand::Tensor(value) => has_shape("a tensor value", value, &[])?,
+        Operand::Scalar(value) => fits(value, x.dtype())?,
+    }
+    let value = if x.dtype() == DType::Bool {
+        value.scalar().map_or(value, |v| i64::from(v.to::<f64>() != 0.0).into())
+    } else {
+        value
+    };
+    compute!(Typing::Exactly(x.dtype()), [x, mask, value], |x, mask, value| select(mask, value, x))
+}
+
+fn nan_to_num(x: &Tensor, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Result<Tensor> {
+    if !x.dtype().is_float() {
+        return super::clone(x);
+    }
+    let (lowest, highest) = x.dtype().range();
+    compute!(Typing::FloatOnly, [x, nan, posinf.unwrap_or(highest), neginf.unwrap_or(lowest)], |x, nan, high, low| {
+        select(x.is_nan(), nan, select(x.eq(f64::INFINITY), high, select(x.eq(f64::NEG_INFINITY), low, x)))
+    })
+}
+
+pub const OPS: &[Op] = ops![
+    gelu(input, approximate),
+    square(input),
+    pow(input, exponent),
+    clamp(input, min, max),
+    eq(input, other),
+    ne(input, other),
+    lt(input, other),
+    le(input, other),
+    gt(input, other),
+    ge(input, other),
+    is_close(input, other, atol, rtol),
+    r#where(input, condition, other),
+    masked_fill(input, mask, value),
+    nan_to_num(input, nan, posinf, neginf),
+];

@@ -1,0 +1,103 @@
+//! Fused ops: a kernel that a back end may have, and a decomposition into ops that every back end has.
+//!
+//! The decomposition also gives the higher-order gradients. A kernel's saved statistics are constants to the tape,
+//! so differentiating its backward would be silently wrong.
+
+use super::prelude::*;
+use super::transfer::passing_gradient;
+use crate::autograd::{self, Backward, Gradients, Walk, mode};
+
+/// An op's inputs; `None` is an optional one that is absent.
+pub type Inputs = [Option<Tensor>];
+
+pub trait Fused: 'static {
+    fn kernel(&self) -> Kernel;
+
+    fn decompose(&self, inputs: &Inputs) -> Result<Tensor>;
+
+    /// Runs the kernel. Gives the output, and the statistics that `backward` reads.
+    fn forward(&self, inputs: &Inputs) -> Result<(Array, Vec<Array>)>;
+
+    fn backward(&self, pass: &Backward, inputs: &Inputs, grad: &Array) -> Result<Vec<Option<Array>>>;
+
+    /// Puts an input, or the output's gradient, in a layout that the kernels take.
+    fn arrange(&self, x: &Tensor) -> Result<Tensor> {
+        contiguous(x)
+    }
+
+    /// Whether the kernel can serve these inputs at all.
+    fn suits(&self, _inputs: &Inputs) -> bool {
+        true
+    }
+
+    /// Whether `backward` reads the output.
+    const SAVES_OUTPUT: bool = false;
+}
+
+/// An input that the op requires.
+pub fn given(inputs: &Inputs, index: usize) -> &Tensor {
+    inputs[index].as_ref().expect("this input is required")
+}
+
+pub fn input(inputs: &Inputs, index: usize) -> Input<'_> {
+    inputs[index].as_ref().map(Tensor::array).into()
+}
+
+pub fn empty_like(x: &Array, shape: &[usize]) -> Result<Array> {
+    Array::empty(shape, x.dtype(), x.device())
+}
+
+/// An array for the gradient of an input, if that is needed.
+pub fn gradient_array(pass: &Backward, index: usize) -> Result<Option<Array>> {
+    pass.needed()[index].then(|| empty_like(pass.grad(), pass.input_shape(index))).transpose()
+}
+
+/// The dtype that `kernel` runs in for inputs of `dtype`, and whether the device has it.
+pub fn working_dtype(kernel: &Kernel, device: &Device, dtype: DType) -> (DType, bool) {
+    let supports = |dtype| device.backend().supports(kernel, dtype);
+    let dtype = if dtype.is_half() && !supports(dtype) { DType::F32 } else { dtype };
+    (dtype, dtype.is_float() && supports(dtype))
+}
+
+/// The result has the first input's dtype.
+pub fn run(op: impl Fused, inputs: &[Option<&Tensor>]) -> Result<Tensor> {
+    Ok(run_with_statistics(op, inputs)?.0)
+}
+
+/// The statistics are there only if the kernel ran.
+pub fn run_with_statistics<F: Fused>(op: F, inputs: &[Option<&Tensor>]) -> Result<(Tensor, Vec<Array>)> {
+    let first = inputs[0].expect("the first input is required");
+    let floats = inputs.iter().flatten().map(|x| x.dtype()).filter(|dtype| dtype.is_float());
+    let (dtype, supported) = working_dtype(&op.kernel(), first.device(), floats.fold(first.dtype(), DType::promote));
+    let convert = |x: &Tensor| if x.dtype().is_float() { cast(x, dtype) } else { Ok(x.clone()) };
+    let mut inputs = inputs.iter().map(|x| x.map(convert).transpose()).collect::<Result<Vec<_>>>()?;
+    if !supported || inputs.iter().flatten().any(|x| x.size() == 0) || !op.suits(&inputs) {
+        return Ok((cast(&op.decompose(&inputs)?, first.dtype())?, Vec::new()));
+    }
+    for x in inputs.iter_mut().flatten() {
+        *x = op.arrange(x)?;
+    }
+    let (output, statistics) = op.forward(&inputs)?;
+    let inputs: Vec<_> = inputs.iter().map(Option::as_ref).collect();
+    let record = Record::new(&inputs).save_inputs(0..inputs.len()).save_statistics(&statistics);
+    let record = if F::SAVES_OUTPUT { record.save_output(&output) } else { record };
+    let result = record.joint_rule(output, move |pass| {
+        if mode::get().grad_enabled {
+            return differentiate_decomposition(&op, pass);
+        }
+        let gradients = op.backward(pass, &pass.inputs()?, op.arrange(pass.grad())?.array())?;
+        Ok(gradients.into_iter().map(|gradient| gradient.map(Tensor::from)).collect())
+    });
+    Ok((cast(&result, first.dtype())?, statistics))
+}
+
+fn differentiate_decomposition(op: &impl Fused, pass: &Backward) -> Result<Gradients> {
+    // Each input gets a node of its own to stop at. Otherwise one that was made from another would be counted twice.
+    let own_node = |x: Option<Tensor>| x.map(|x| passing_gradient(&x, x.array().clone()));
+    let inputs: Vec<_> = pass.inputs()?.into_iter().map(own_node).collect();
+    let wanted = (0..inputs.len()).filter(|&index| pass.needed()[index]);
+    let targets: Vec<_> = wanted.map(|index| given(&inputs, index)).collect();
+    let roots = vec![(op.decompose(&inputs)?, pass.grad().clone())];
+    let mut found = autograd::gradients(roots, &targets, Walk { create_graph: true, retain_graph: true })?.into_iter();
+    Ok(pass.needed().iter().map(|&needed| if needed { found.next().flatten() } else { None }).collect())
+}

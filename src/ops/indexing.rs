@@ -1,0 +1,204 @@
+//! Reading and writing by a tensor of indices. Gather and scatter-add are each other's gradients.
+
+use super::create::{positions, zeros};
+use super::elementwise::{eq, masked_fill, mul};
+use super::join::stack;
+use super::ordering::cumsum;
+use super::prelude::*;
+use super::reduce::{max, min, sum};
+use super::transfer::{item, store};
+use super::view::{expanded, flatten, narrowed, regrouped, unsqueeze};
+use crate::error::Error;
+use crate::tensor::layout::broadcast_shapes;
+
+fn as_index(index: &Tensor) -> Result<Tensor> {
+    ensure!(
+        index.dtype().is_index(),
+        "indices must be int32 or int64, got {}. Convert them with to('int64')",
+        index.dtype()
+    );
+    cast(index, DType::I64)
+}
+
+/// Indexing treats a 0-d tensor as one of shape [1].
+fn with_a_dim(x: &Tensor) -> Result<Tensor> {
+    if x.dims() == 0 { reshaped(x, &[1]) } else { Ok(x.clone()) }
+}
+
+/// Checks that `index` has the dims of `x`, and is no larger in any but `except`.
+fn lies_within(index: &Array, name: &str, x: &Array, except: Option<usize>) -> Result<()> {
+    let fits = |dim| Some(dim) == except || index.shape()[dim] <= x.shape()[dim];
+    ensure!(
+        index.dims() == x.dims() && (0..x.dims()).all(fits),
+        "index must have as many dims as {name} and be no larger{}, got {:?} and {:?}",
+        except.map_or(String::new(), |dim| format!(" outside dim {dim}")),
+        index.shape(),
+        x.shape()
+    );
+    Ok(())
+}
+
+fn gathered(x: &Tensor, dim: usize, index: &Tensor) -> Result<Tensor> {
+    let output = Array::empty(index.shape(), x.dtype(), x.device())?;
+    dispatch(&Kernel::Gather { dim }, &[Input::Array(x), Input::Array(index)], &[Some(&output)])?;
+    Ok(Record::new(&[Some(x), Some(index)])
+        .save_inputs([1])
+        .rule(output, move |pass, _| scattered(pass.input_shape(0), 0.into(), dim, &pass.input(1)?, pass.grad(), true)))
+}
+
+/// `base`, broadcast to `shape`, with `source` written or added at `index`.
+fn scattered(shape: &[usize], base: Operand, dim: usize, index: &Tensor, source: &Tensor, add: bool) -> Result<Tensor> {
+    ensure!(shape[dim] > 0 || index.size() == 0, "needs a dim with room for the indices, got dim {dim} of {shape:?}");
+    let output = Array::empty(shape, source.dtype(), source.device())?;
+    store(base.input(), &output)?;
+    dispatch(&Kernel::Scatter { dim, add }, &[Input::Array(index), Input::Array(source)], &[Some(&output)])?;
+    Ok(Record::new(&[base.tensor(), Some(index), Some(source)]).save_inputs([1]).rule(output, move |pass, input| {
+        let (grad, index) = (pass.grad(), &pass.input(1)?);
+        match input {
+            0 if add => Ok(grad.clone()),
+            0 => scattered(grad.shape(), grad.into(), dim, index, &zeros(index.shape(), grad)?, false),
+            _ => gathered(grad, dim, index),
+        }
+    }))
+}
+
+pub fn gather(x: &Tensor, dim: i64, index: &Tensor) -> Result<Tensor> {
+    let (dim, x, places) = (axis(dim, x.dims())?, with_a_dim(x)?, with_a_dim(&as_index(index)?)?);
+    if index.size() > 0 {
+        lies_within(&places, "input", &x, Some(dim))?;
+    }
+    reshaped(&gathered(&x, dim, &places)?, index.shape())
+}
+
+fn scatter_any(x: &Tensor, dim: i64, index: &Tensor, source: Operand, add: bool) -> Result<Tensor> {
+    let (dim, base, index) = (axis(dim, x.dims())?, with_a_dim(x)?, with_a_dim(&as_index(index)?)?);
+    let source = match source {
+        Operand::Tensor(source) => with_a_dim(source)?,
+        Operand::Scalar(value) => {
+            expanded(&super::create::full(&[], value, x.dtype(), x.device().clone())?, index.shape())?
+        }
+    };
+    same_dtype(x, &source)?;
+    if index.size() == 0 {
+        return super::clone(x);
+    }
+    lies_within(&index, "input", &base, Some(dim))?;
+    lies_within(&index, "src", &source, None)?;
+    let larger = (0..index.dims()).filter(|&dim| source.shape()[dim] > index.shape()[dim]);
+    let source = larger.fold(source.clone(), |source, dim| narrowed(&source, dim, 0, index.shape()[dim]));
+    reshaped(&scattered(base.shape(), (&base).into(), dim, &index, &source, add)?, x.shape())
+}
+
+fn scatter(x: &Tensor, dim: i64, index: &Tensor, source: Operand) -> Result<Tensor> {
+    scatter_any(x, dim, index, source, false)
+}
+
+fn scatter_add(x: &Tensor, dim: i64, index: &Tensor, source: Operand) -> Result<Tensor> {
+    scatter_any(x, dim, index, source, true)
+}
+
+/// A list of indices, laid along `dim` and broadcast over the rest of `shape`.
+fn spread_index(index: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
+    ensure!(index.dims() <= 1, "index must have at most 1 dim, got shape {:?}", index.shape());
+    let line = reshaped(&as_index(index)?, &resized(&vec![1; shape.len()], dim, index.size()))?;
+    expanded(&line, &resized(shape, dim, index.size()))
+}
+
+/// The slices of `x` along `dim` that `index` names. That dim is replaced by those of `index`.
+pub fn select_along(x: &Tensor, dim: usize, index: &Tensor) -> Result<Tensor> {
+    let picked = gathered(x, dim, &spread_index(&flatten(index, 0, -1)?, dim, x.shape())?)?;
+    reshaped(&picked, &regrouped(x.shape(), dim..dim + 1, index.shape()))
+}
+
+fn index_select(x: &Tensor, dim: i64, index: &Tensor) -> Result<Tensor> {
+    let (dim, table) = (axis(dim, x.dims())?, with_a_dim(x)?);
+    ensure!(x.dims() > 0 || index.size() == 1, "a 0-d tensor takes one index, got {}", index.size());
+    let picked = gathered(&table, dim, &spread_index(index, dim, table.shape())?)?;
+    if x.dims() == 0 { reshaped(&picked, &[]) } else { Ok(picked) }
+}
+
+pub fn index_add(x: &Tensor, dim: i64, index: &Tensor, source: &Tensor) -> Result<Tensor> {
+    let (dim, base, source) = (axis(dim, x.dims())?, with_a_dim(x)?, with_a_dim(source)?);
+    let index = spread_index(index, dim, base.shape())?;
+    same_dtype(x, &source)?;
+    has_shape("source", &source, index.shape())?;
+    reshaped(&scattered(base.shape(), (&base).into(), dim, &index, &source, true)?, x.shape())
+}
+
+fn embedding(ids: &Tensor, weight: &Tensor, padding_idx: Option<i64>) -> Result<Tensor> {
+    ensure!(weight.dims() == 2, "weight must be [count, dim], got shape {:?}", weight.shape());
+    let rows = select_along(weight, 0, ids)?;
+    let Some(padding) = padding_idx else { return Ok(rows) };
+    let is_padding = eq(&unsqueeze(ids, -1)?, (position(padding, weight.shape()[0], 0)? as i64).into())?;
+    Ok(Record::new(&[Some(&rows)])
+        .rule(rows.array().clone(), move |pass, _| masked_fill(pass.grad(), &is_padding, 0.into())))
+}
+
+/// Words an index out of range as a label.
+pub fn as_label_error(error: Error) -> Error {
+    match error {
+        Error::OutOfRange { index, size } => {
+            invalid!("label {index} is out of range: with {size} classes, labels must be at least 0 and below {size}")
+        }
+        other => other,
+    }
+}
+
+fn one_hot(labels: &Tensor, classes: i64) -> Result<Tensor> {
+    let labels = &as_index(labels)?;
+    ensure!(classes >= -1, "numClasses must be 0 or more, or -1 to infer it, got {classes}");
+    ensure!(classes > 0 || labels.size() > 0, "needs numClasses, since it cannot be inferred from no labels");
+    let mut classes = classes;
+    if labels.size() > 0 {
+        let [lowest, highest] = [item(&min(labels, None, false)?)? as i64, item(&max(labels, None, false)?)? as i64];
+        classes = if classes == -1 { highest.saturating_add(1).max(1) } else { classes };
+        if let Some(index) = [lowest, highest].into_iter().find(|label| !(0..classes).contains(label)) {
+            return Err(as_label_error(Error::OutOfRange { index, size: classes as usize }));
+        }
+    }
+    let all = positions(&[classes as usize], labels.device())?;
+    compute!(Typing::Promoted, [&unsqueeze(labels, -1)?, &all], |label, class| label.eq(class))
+}
+
+/// The row-major positions where `mask` is true. Their number has to be read back from the device.
+fn true_positions(mask: &Tensor) -> Result<Tensor> {
+    let mask = &flatten(mask, 0, -1)?;
+    let count = item(&sum(mask, None, false)?)? as usize;
+    // The nth true element goes to place n, and all the false ones to place 0.
+    let places = mul(&cumsum(mask, 0)?, mask)?;
+    let packed = scattered(&[count + 1], 0.into(), 0, &places, &positions(mask.shape(), mask.device())?, false)?;
+    Ok(narrowed(&packed, 0, 1, count))
+}
+
+fn masked_select(x: &Tensor, mask: &Tensor) -> Result<Tensor> {
+    needs_bool("mask", mask)?;
+    let shape = broadcast_shapes(x.shape(), mask.shape())?;
+    gathered(&flatten(&expanded(x, &shape)?, 0, -1)?, 0, &true_positions(&expanded(mask, &shape)?)?)
+}
+
+fn nonzero(x: &Tensor) -> Result<Tensor> {
+    let found = &true_positions(&cast(x, DType::Bool)?)?;
+    if x.dims() == 0 {
+        return zeros(&[found.size(), 0], found);
+    }
+    let coordinate = |(&size, &stride): (&usize, &isize)| {
+        compute!(Typing::Promoted, [found, stride as i64, size as i64], |at, stride, size| at
+            .floor_div(stride)
+            .remainder(size))
+    };
+    let columns =
+        x.shape().iter().zip(&Layout::contiguous(x.shape()).strides).map(coordinate).collect::<Result<Vec<_>>>()?;
+    stack(&columns.iter().collect::<Vec<_>>(), 1)
+}
+
+pub const OPS: &[Op] = ops![
+    gather(input, dim, index),
+    scatter(input, dim, index, src),
+    scatter_add(input, dim, index, src),
+    index_select(input, dim, index),
+    index_add(input, dim, index, source),
+    embedding(input, weight, padding_idx),
+    one_hot(input, num_classes),
+    masked_select(input, mask),
+    nonzero(input),
+];

@@ -1,0 +1,202 @@
+//! Layer, RMS, group and batch normalisation: one kernel, told which elements share their statistics.
+
+use super::elementwise::{add, mul, square};
+use super::fused::{self, Fused, Inputs, empty_like, given, gradient_array, input};
+use super::in_place::copy_;
+use super::prelude::*;
+use super::reduce::Over;
+use super::statistics::variance;
+use super::view::{permuted, regrouped};
+use crate::autograd::{Backward, mode};
+use crate::backend::Norm;
+
+struct Normalise {
+    norm: Norm,
+    eps: f64,
+}
+
+impl Normalise {
+    /// The mean and the biased variance of `x`, as the kernel sees it, and `x` in the shape that they broadcast to.
+    fn moments(&self, x: &Tensor) -> Result<[Tensor; 3]> {
+        let (x, dims) = match (self.norm, x.shape()) {
+            (Norm::Group { groups }, &[n, positions, c]) => {
+                (reshaped(x, &[n, positions, groups, c / groups])?, vec![1, 3])
+            }
+            (Norm::Batch, _) => (x.clone(), vec![0]),
+            _ => (x.clone(), vec![1]),
+        };
+        let over = Over::new(&x, Some(dims), true)?;
+        Ok(match self.norm {
+            Norm::Rms => [super::create::zeros(&[], &x)?, over.mean(&square(&x)?)?, x],
+            _ => [over.mean(&x)?, variance(&x, over, 0.0)?, x],
+        })
+    }
+}
+
+impl Fused for Normalise {
+    fn kernel(&self) -> Kernel {
+        Kernel::Norm { norm: self.norm, eps: self.eps }
+    }
+
+    fn decompose(&self, inputs: &Inputs) -> Result<Tensor> {
+        let [mean, variance, x] = &self.moments(given(inputs, 0))?;
+        let y = compute!(Typing::FloatOnly, [x, mean, variance, self.eps], |x, mean, variance, eps| (x - mean)
+            / (variance + eps).sqrt())?;
+        let y = reshaped(&y, given(inputs, 0).shape())?;
+        let y = inputs[1].iter().try_fold(y, |y, weight| mul(&y, weight))?;
+        inputs[2].iter().try_fold(y, |y, bias| add(&y, bias))
+    }
+
+    fn forward(&self, inputs: &Inputs) -> Result<(Array, Vec<Array>)> {
+        let x = given(inputs, 0);
+        let (shape, count): (&[usize], _) = match self.norm {
+            Norm::Layer | Norm::Rms => (&x.shape()[..1], 2),
+            Norm::Group { groups } => (&[x.shape()[0], groups], 2),
+            Norm::Batch => (&x.shape()[1..], 3),
+        };
+        let y = empty_like(x, x.shape())?;
+        let statistics = (0..count).map(|_| empty_like(x, shape)).collect::<Result<Vec<_>>>()?;
+        let outputs: Vec<_> = [&y].into_iter().chain(&statistics).map(Some).collect();
+        dispatch(&self.kernel(), &[0, 1, 2].map(|index| input(inputs, index)), &outputs)?;
+        Ok((y, statistics))
+    }
+
+    fn backward(&self, pass: &Backward, inputs: &Inputs, grad: &Array) -> Result<Vec<Option<Array>>> {
+        let gradients = (0..3).map(|index| gradient_array(pass, index)).collect::<Result<Vec<_>>>()?;
+        let (mean, scale) = (pass.statistic(0)?, pass.statistic(1)?);
+        dispatch(
+            &Kernel::NormBackward { norm: self.norm },
+            &[grad.into(), input(inputs, 0), input(inputs, 1), (&mean).into(), (&scale).into()],
+            &[0, 1, 2].map(|index| gradients[index].as_ref()),
+        )?;
+        Ok(gradients)
+    }
+}
+
+/// Checks a weight or bias against `shape`, and flattens it.
+fn affine(name: &str, tensor: Option<&Tensor>, shape: &[usize]) -> Result<Option<Tensor>> {
+    let flat = |tensor: &Tensor| {
+        needs_float(tensor)?;
+        has_shape(name, tensor, shape)?;
+        reshaped(tensor, &[tensor.size()])
+    };
+    tensor.map(flat).transpose()
+}
+
+fn over_trailing_dims(op: Normalise, x: &Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
+    needs_float(x)?;
+    at_least_dims(x, 1)?;
+    let count = weight.or(bias).map_or(1, |given| given.dims()).clamp(1, x.dims());
+    let (outer, inner) = x.shape().split_at(x.dims() - count);
+    let (weight, bias) = (affine("weight", weight, inner)?, affine("bias", bias, inner)?);
+    let rows = reshaped(x, &[outer.iter().product(), inner.iter().product()])?;
+    reshaped(&fused::run(op, &[Some(&rows), weight.as_ref(), bias.as_ref()])?, x.shape())
+}
+
+fn layer_norm(x: &Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f64) -> Result<Tensor> {
+    over_trailing_dims(Normalise { norm: Norm::Layer, eps }, x, weight, bias)
+}
+
+fn rms_norm(x: &Tensor, weight: Option<&Tensor>, eps: Option<f64>) -> Result<Tensor> {
+    let eps = eps.unwrap_or(if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() });
+    over_trailing_dims(Normalise { norm: Norm::Rms, eps }, x, weight, None)
+}
+
+/// Runs `work` on `[n, c, ...]` seen as `[n, positions, c]`. After a convolution that is how it lies in memory.
+fn channels_last(x: &Tensor, work: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let (dims, shape) = (x.dims(), x.shape());
+    let moved = permuted(x, &[0].into_iter().chain(2..dims).chain([1]).collect::<Shape>());
+    let result = work(&reshaped(&moved, &[shape[0], shape[2..].iter().product(), shape[1]])?)?;
+    Ok(permuted(&reshaped(&result, moved.shape())?, &[0, dims - 1].into_iter().chain(1..dims - 1).collect::<Shape>()))
+}
+
+fn group_norm(x: &Tensor, groups: usize, weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f64) -> Result<Tensor> {
+    needs_float(x)?;
+    at_least_dims(x, 2)?;
+    let channels = x.shape()[1];
+    ensure!(
+        groups > 0 && channels.is_multiple_of(groups),
+        "numGroups must divide the {channels} channels of {:?}, got {groups}",
+        x.shape()
+    );
+    let (weight, bias) = (affine("weight", weight, &[channels])?, affine("bias", bias, &[channels])?);
+    channels_last(x, |x| {
+        fused::run(Normalise { norm: Norm::Group { groups }, eps }, &[Some(x), weight.as_ref(), bias.as_ref()])
+    })
+}
+
+#[expect(clippy::too_many_arguments, reason = "PyTorch's signature")]
+fn batch_norm(
+    x: &Tensor,
+    running_mean: Option<&Tensor>,
+    running_var: Option<&Tensor>,
+    weight: Option<&Tensor>,
+    bias: Option<&Tensor>,
+    training: bool,
+    momentum: f64,
+    eps: f64,
+) -> Result<Tensor> {
+    needs_float(x)?;
+    if x.size() == 0 && x.dims() < 2 {
+        return super::clone(x);
+    }
+    at_least_dims(x, 2)?;
+    let channels = &x.shape()[1..2];
+    let (weight, bias) = (affine("weight", weight, channels)?, affine("bias", bias, channels)?);
+    let running = match (affine("runningMean", running_mean, channels)?, affine("runningVar", running_var, channels)?) {
+        (Some(mean), Some(variance)) => Some([mean, variance]),
+        (None, None) if training => None,
+        _ => bail!("needs both runningMean and runningVar, or in training neither"),
+    };
+    if let (Some(running), false) = (&running, training) {
+        return with_fixed_statistics(x, running, weight, bias, eps);
+    }
+    let count = x.size() / channels[0].max(1);
+    ensure!(count != 1, "training needs more than 1 value for each channel, got shape {:?}", x.shape());
+    channels_last(x, |x| {
+        let (op, rows) = (|| Normalise { norm: Norm::Batch, eps }, reshaped(x, &[count, channels[0]])?);
+        let (y, statistics) = fused::run_with_statistics(op(), &[Some(&rows), weight.as_ref(), bias.as_ref()])?;
+        let Some(running) = running.filter(|_| count > 0) else { return Ok(y) };
+        mode::no_grad(|| {
+            let moments = match &statistics[..] {
+                [mean, _, variance] => [mean.clone().into(), variance.clone().into()],
+                _ => op().moments(&rows).map(|[mean, variance, _]| [mean, variance])?,
+            };
+            let unbiasing = [1.0, count as f64 / (count as f64 - 1.0)];
+            for ((running, moment), factor) in running.iter().zip(&moments).zip(unbiasing) {
+                let blended = compute!(
+                    Typing::FloatOnly,
+                    [running, &reshaped(moment, channels)?, 1.0 - momentum, momentum * factor],
+                    |running, moment, old, new| running * old + moment * new
+                )?;
+                copy_(running, &blended)?;
+            }
+            Ok(y)
+        })
+    })
+}
+
+fn with_fixed_statistics(
+    x: &Tensor,
+    running: &[Tensor; 2],
+    weight: Option<Tensor>,
+    bias: Option<Tensor>,
+    eps: f64,
+) -> Result<Tensor> {
+    let shape = regrouped(&vec![1; x.dims() - 1], 0..1, &x.shape()[1..2]);
+    let per_channel = |values: &Tensor| reshaped(&cast(values, values.dtype().compute())?, &shape);
+    let (weight, bias) = (weight.as_ref().map(per_channel).transpose()?, bias.as_ref().map(per_channel).transpose()?);
+    let [weight, bias] =
+        [(&weight, 1.0), (&bias, 0.0)].map(|(given, default)| given.as_ref().map_or(default.into(), Operand::Tensor));
+    let (mean, variance) = (per_channel(&running[0].detach())?, per_channel(&running[1].detach())?);
+    let scale = compute!(Typing::FloatOnly, [&variance, weight, eps], |variance, weight, eps| weight
+        / (variance + eps).sqrt())?;
+    compute!(Typing::Exactly(x.dtype()), [x, &mean, &scale, bias], |x, mean, scale, bias| (x - mean) * scale + bias)
+}
+
+pub const OPS: &[Op] = ops![
+    layer_norm(input, weight, bias, eps),
+    rms_norm(input, weight, eps),
+    group_norm(input, num_groups, weight, bias, eps),
+    batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps),
+];

@@ -1,0 +1,279 @@
+//! Optimizer steps and gradient clipping. Each update is one Map: one pass over a parameter and its state.
+#![expect(clippy::too_many_arguments, reason = "each step takes its optimizer's settings")]
+
+use super::in_place::{apart_from, mul_, needs_distinct_elements};
+use super::join::stack;
+use super::prelude::*;
+use super::reduce::Over;
+use super::statistics::norm;
+use crate::autograd::mode;
+use crate::backend::{Map, ReduceOp};
+use crate::expr::Program;
+use crate::program;
+use smallvec::SmallVec;
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+/// What an update rule reads and changes.
+struct Update<const STATES: usize> {
+    param: Expr,
+    grad: Expr,
+    /// The number of this step, from 1.
+    step: Expr,
+    states: [Expr; STATES],
+}
+
+/// Applies `rule` to each parameter that has a gradient. An empty list of states is one that the rule leaves out.
+/// `variant` must tell apart all the programs that `rule` can build, since they are cached by it.
+fn step<const STATES: usize, const SETTINGS: usize>(
+    variant: (&'static str, [bool; 4]),
+    params: &[&Tensor],
+    steps: &[&Tensor],
+    states: [&[&Tensor]; STATES],
+    settings: [f64; SETTINGS],
+    rule: impl FnOnce(&mut Update<STATES>, &[Expr; SETTINGS]),
+) -> Result<()> {
+    thread_local!(static PROGRAMS: RefCell<HashMap<(&'static str, [bool; 4]), &'static Program>> = RefCell::default());
+    let build = || {
+        let [param, grad, step] = std::array::from_fn(Expr::input);
+        let mut update = Update { param, grad, step, states: std::array::from_fn(|i| Expr::input(3 + i)) };
+        rule(&mut update, &std::array::from_fn(|i| Expr::input(3 + STATES + i)));
+        let used = update.states.into_iter().zip(states).filter(|(_, list)| !list.is_empty()).map(|(state, _)| state);
+        Program::intern(&used.chain([update.param]).collect::<Vec<_>>())
+    };
+    if params.is_empty() {
+        return Ok(());
+    }
+    let program = PROGRAMS.with_borrow_mut(|programs| *programs.entry(variant).or_insert_with(build));
+    let is_parallel =
+        steps.len() == params.len() && states.iter().all(|list| list.is_empty() || list.len() == params.len());
+    ensure!(is_parallel, "needs state for each of {} parameters, got lists of other lengths", params.len());
+
+    for (index, param) in params.iter().enumerate() {
+        let Some(grad) = param.grad() else { continue };
+        let grad = apart_from(param, &grad.into())?;
+        let own_states = states.map(|list| list.get(index).map(|state| state.array()));
+        let outputs: SmallVec<[_; 4]> = own_states.into_iter().flatten().chain([param.array()]).map(Some).collect();
+        for output in outputs.iter().flatten() {
+            has_shape("optimizer state", output, param.shape())?;
+            needs_distinct_elements(output)?;
+            output.storage().bump_version();
+        }
+        has_shape("a step count", steps[index], &[])?;
+        let count = Input::Array(steps[index]);
+        dispatch(&Kernel::Map(Map::new(program!(|count| [count + 1.0]), DType::I64)), &[count], &[Some(steps[index])])?;
+
+        let mut inputs: SmallVec<[Input; 16]> = [Input::Array(param), Input::Array(&grad), count].into_iter().collect();
+        inputs.extend(own_states.map(Input::from));
+        inputs.extend(settings.map(|value| Input::Scalar(Scalar::Number(value))));
+        // The moments of a weight that gets no gradient decay through the denormal range.
+        let map = Map { flush_denormals: true, ..Map::new(program, param.dtype().compute()) };
+        dispatch(&Kernel::Map(map), &inputs, &outputs)?;
+    }
+    Ok(())
+}
+
+impl<const STATES: usize> Update<STATES> {
+    fn prepare_grad(&mut self, maximize: bool, weight_decay: Option<&Expr>) {
+        if maximize {
+            self.grad = -&self.grad;
+        }
+        if let Some(decay) = weight_decay {
+            self.grad = &self.grad + decay * &self.param;
+        }
+    }
+}
+
+fn sgd_step(
+    params: &[&Tensor],
+    steps: &[&Tensor],
+    velocities: &[&Tensor],
+    lr: f64,
+    momentum: f64,
+    dampening: f64,
+    decay: f64,
+    nesterov: bool,
+    maximize: bool,
+) -> Result<()> {
+    let (decays, has_momentum) = (decay != 0.0, !velocities.is_empty());
+    let variant = ("sgd", [decays, has_momentum, nesterov, maximize]);
+    step(
+        variant,
+        params,
+        steps,
+        [velocities],
+        [lr, momentum, 1.0 - dampening, decay],
+        |u, [lr, momentum, gain, decay]| {
+            u.prepare_grad(maximize, decays.then_some(decay));
+            let [velocity] = &mut u.states;
+            if has_momentum {
+                *velocity = momentum * &*velocity + select(u.step.eq(1.0), 1.0, gain) * &u.grad;
+                u.grad = if nesterov { &u.grad + momentum * &*velocity } else { velocity.clone() };
+            }
+            u.param = &u.param - lr * &u.grad;
+        },
+    )
+}
+
+fn adam_step(
+    params: &[&Tensor],
+    steps: &[&Tensor],
+    means: &[&Tensor],
+    squares: &[&Tensor],
+    largest: &[&Tensor],
+    lr: f64,
+    beta1: f64,
+    beta2: f64,
+    eps: f64,
+    decay: f64,
+    decoupled: bool,
+    maximize: bool,
+) -> Result<()> {
+    let (decays, amsgrad) = (decay != 0.0, !largest.is_empty());
+    let variant = ("adam", [decays, decoupled, amsgrad, maximize]);
+    let settings = [
+        lr,
+        1.0 - beta1,
+        beta2,
+        1.0 - beta2,
+        beta1.ln(),
+        beta2.ln(),
+        eps,
+        if decoupled { 1.0 - lr * decay } else { decay },
+    ];
+    step(
+        variant,
+        params,
+        steps,
+        [means, squares, largest],
+        settings,
+        |u, [lr, gain1, beta2, gain2, log1, log2, eps, decay]| {
+            u.prepare_grad(maximize, (decays && !decoupled).then_some(decay));
+            if decays && decoupled {
+                u.param = &u.param * decay;
+            }
+            let [mean, square, largest] = &mut u.states;
+            *mean = &*mean + gain1 * (&u.grad - &*mean);
+            *square = beta2 * &*square + gain2 * u.grad.square();
+            *largest = largest.max(&*square);
+            // 1 - beta^t, in a form that keeps its precision in float32.
+            let [correction1, correction2] = [log1, log2].map(|log| -(&u.step * log).expm1());
+            let scale = if amsgrad { largest } else { square }.sqrt() * (1.0 / correction2.sqrt()) + eps;
+            u.param = &u.param - (lr / correction1) * (&*mean / scale);
+        },
+    )
+}
+
+fn rmsprop_step(
+    params: &[&Tensor],
+    steps: &[&Tensor],
+    squares: &[&Tensor],
+    means: &[&Tensor],
+    velocities: &[&Tensor],
+    lr: f64,
+    alpha: f64,
+    eps: f64,
+    decay: f64,
+    momentum: f64,
+    maximize: bool,
+) -> Result<()> {
+    let (decays, centered, has_momentum) = (decay != 0.0, !means.is_empty(), !velocities.is_empty());
+    let variant = ("rmsprop", [decays, centered, has_momentum, maximize]);
+    let settings = [lr, alpha, 1.0 - alpha, eps, decay, momentum];
+    step(
+        variant,
+        params,
+        steps,
+        [squares, means, velocities],
+        settings,
+        |u, [lr, alpha, gain, eps, decay, momentum]| {
+            u.prepare_grad(maximize, decays.then_some(decay));
+            let [square, mean, velocity] = &mut u.states;
+            *square = alpha * &*square + gain * u.grad.square();
+            *mean = &*mean + gain * (&u.grad - &*mean);
+            let scaled = &u.grad / (if centered { &*square - mean.square() } else { square.clone() }.sqrt() + eps);
+            *velocity = if has_momentum { momentum * &*velocity + scaled } else { scaled };
+            u.param = &u.param - lr * &*velocity;
+        },
+    )
+}
+
+fn adagrad_step(
+    params: &[&Tensor],
+    steps: &[&Tensor],
+    sums: &[&Tensor],
+    lr: f64,
+    lr_decay: f64,
+    eps: f64,
+    decay: f64,
+    maximize: bool,
+) -> Result<()> {
+    let decays = decay != 0.0;
+    step(
+        ("adagrad", [decays, maximize, false, false]),
+        params,
+        steps,
+        [sums],
+        [lr, lr_decay, eps, decay],
+        |u, [lr, lr_decay, eps, decay]| {
+            u.prepare_grad(maximize, decays.then_some(decay));
+            let [sum] = &mut u.states;
+            *sum = &*sum + u.grad.square();
+            u.param = &u.param - lr / (1.0 + (&u.step - 1.0) * lr_decay) * (&u.grad / (sum.sqrt() + eps));
+        },
+    )
+}
+
+fn zero_grad(params: &[&Tensor]) -> Result<()> {
+    params.iter().for_each(|param| param.set_grad(None));
+    Ok(())
+}
+
+fn grads<'a>(params: &'a [&Tensor]) -> impl Iterator<Item = Tensor> + 'a {
+    params.iter().filter_map(|param| param.grad().map(Tensor::from))
+}
+
+fn scale_grads(params: &[&Tensor], factor: Operand) -> Result<()> {
+    mode::no_grad(|| grads(params).try_for_each(|grad| mul_(&grad, factor).map(drop)))
+}
+
+/// The norm of all the gradients, as if they were one vector.
+fn grad_norm(params: &[&Tensor], ord: f64) -> Result<Tensor> {
+    let own_norm = |grad: Tensor| match ord {
+        // Squares as it sums, with no temporary.
+        2.0 => {
+            let total = Over::new(&grad, None, false)?.run(
+                ReduceOp::Sum,
+                program!(|x| [x.square()]),
+                &grad,
+                grad.dtype().compute(),
+            )?;
+            super::elementwise::sqrt(&Tensor::from(total))
+        }
+        _ => norm(&cast(&grad, grad.dtype().compute())?, ord, None, false),
+    };
+    let norms = grads(params).filter(|grad| grad.size() > 0).map(own_norm).collect::<Result<Vec<_>>>()?;
+    if norms.is_empty() {
+        return super::create::full(&[], Scalar::Int(0), DType::F32, Device::current());
+    }
+    norm(&stack(&norms.iter().collect::<Vec<_>>(), 0)?, ord, None, false)
+}
+
+fn clip_grad_norm(params: &[&Tensor], max: f64, ord: f64) -> Result<Tensor> {
+    ensure!(max >= 0.0, "max must be 0 or more, got {max}");
+    let total = grad_norm(params, ord)?;
+    let factor = compute!(Typing::FloatOnly, [&total, max], |total, max| (max / (total + 1e-6)).min(1.0))?;
+    scale_grads(params, (&factor).into())?;
+    Ok(total)
+}
+
+pub const OPS: &[Op] = ops![
+    sgd_step(&params, &steps, &state, lr, momentum, dampening, weight_decay, nesterov, maximize),
+    adam_step(&params, &steps, &state, &state, &state, lr, beta1, beta2, eps, weight_decay, decoupled, maximize),
+    rmsprop_step(&params, &steps, &state, &state, &state, lr, alpha, eps, weight_decay, momentum, maximize),
+    adagrad_step(&params, &steps, &state, lr, lr_decay, eps, weight_decay, maximize),
+    zero_grad(&params),
+    scale_grads(&params, factor),
+    grad_norm(&params, ord),
+    clip_grad_norm(&params, max, ord),
+];

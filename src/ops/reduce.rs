@@ -1,0 +1,194 @@
+//! Sums, products, extremes and their positions, over any set of dims.
+
+use super::elementwise::{div, eq, is_nan, mul};
+use super::ordering::products_before;
+use super::prelude::*;
+use super::transfer::{item, widened};
+use super::view::{expanded, flatten, permuted, regrouped, reversed};
+use crate::backend::{Map, ReduceOp};
+use crate::expr::Program;
+use crate::program;
+
+/// The dims that a reduction takes, as a bit mask, and whether they stay in the result with size 1.
+#[derive(Clone, Copy)]
+pub struct Over {
+    mask: u64,
+    keepdim: bool,
+}
+
+impl Over {
+    /// No list, or an empty one, means every dim.
+    pub fn new(x: &Array, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Over> {
+        let axes = distinct_axes(&dims.unwrap_or_default(), x.dims())?;
+        let mask = if axes.is_empty() { u64::MAX } else { axes.iter().map(|dim| 1 << dim).sum() };
+        Ok(Over { mask, keepdim })
+    }
+
+    pub fn keeping(self) -> Over {
+        Over { keepdim: true, ..self }
+    }
+
+    fn takes(self, dim: usize) -> bool {
+        self.mask >> dim & 1 == 1
+    }
+
+    /// How many elements go into each result.
+    pub fn count(self, shape: &[usize]) -> usize {
+        (0..shape.len()).filter(|&dim| self.takes(dim)).map(|dim| shape[dim]).product()
+    }
+
+    pub fn result_shape(self, shape: &[usize]) -> Shape {
+        let size = |dim| if self.takes(dim) { self.keepdim.then_some(1) } else { Some(shape[dim]) };
+        (0..shape.len()).filter_map(size).collect()
+    }
+
+    /// Reduces `program` of `x`, off the tape.
+    pub fn run(self, op: ReduceOp, program: &'static Program, x: &Array, dtype: DType) -> Result<Array> {
+        let output = Array::empty(&self.keeping().result_shape(x.shape()), dtype, x.device())?;
+        let kernel = Kernel::Reduce { map: Map::new(program, x.dtype().compute()), op, dims: self.mask };
+        dispatch(&kernel, &[Input::Array(x)], &[Some(&output)])?;
+        Ok(output.view(Layout::contiguous(&self.result_shape(x.shape()))))
+    }
+
+    /// A result, or its gradient, shaped to broadcast against the input of `shape`.
+    fn restore(self, result: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        reshaped(result, &self.keeping().result_shape(shape))
+    }
+
+    pub fn sum(self, x: &Tensor) -> Result<Tensor> {
+        let output = self.run(ReduceOp::Sum, identity(), x, accumulated(x.dtype()))?;
+        Ok(Record::new(&[Some(x)]).rule(output, move |pass, _| {
+            expanded(&self.restore(pass.grad(), pass.input_shape(0))?, pass.input_shape(0))
+        }))
+    }
+
+    pub fn mean(self, x: &Tensor) -> Result<Tensor> {
+        needs_float(x)?;
+        widened(x, |x| div(&self.sum(x)?, self.count(x.shape()) as f64))
+    }
+
+    /// `op` is Max or Min. Equal extremes share the gradient.
+    pub fn extreme(self, op: ReduceOp, x: &Tensor) -> Result<Tensor> {
+        self.needs_elements(x)?;
+        let output = self.run(op, identity(), x, x.dtype())?;
+        Ok(Record::new(&[Some(x)]).save_inputs([0]).save_output(&output).rule(output, move |pass, _| {
+            let (x, shape) = (pass.input(0)?, pass.input_shape(0));
+            let is_extreme = eq(&x, (&self.restore(&pass.output()?, shape)?).into())?;
+            mul(&div(&self.restore(pass.grad(), shape)?, &self.keeping().sum(&is_extreme)?)?, &is_extreme)
+        }))
+    }
+
+    fn needs_elements(self, x: &Array) -> Result<()> {
+        ensure!(
+            self.count(x.shape()) > 0,
+            "needs at least one element to choose from, got an empty dim in {:?}",
+            x.shape()
+        );
+        Ok(())
+    }
+}
+
+fn identity() -> &'static Program {
+    program!(|x| [x.into()])
+}
+
+/// Sums and products of integers and bools are int64.
+pub fn accumulated(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::I64 }
+}
+
+pub fn sum(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+    Over::new(x, dims, keepdim)?.sum(x)
+}
+
+pub fn mean(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+    Over::new(x, dims, keepdim)?.mean(x)
+}
+
+pub fn max(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+    Over::new(x, dims, keepdim)?.extreme(ReduceOp::Max, x)
+}
+
+pub fn min(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+    Over::new(x, dims, keepdim)?.extreme(ReduceOp::Min, x)
+}
+
+/// Undoes a broadcast from `shape`.
+pub fn sum_to_shape(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let added = x.dims().saturating_sub(shape.len());
+    let was_broadcast = |dim: &usize| x.shape()[*dim] != 1 && (*dim < added || shape[dim - added] == 1);
+    let mask = (0..x.dims()).filter(was_broadcast).map(|dim| 1 << dim).sum();
+    reshaped(&if mask == 0 { x.clone() } else { Over { mask, keepdim: false }.sum(x)? }, shape)
+}
+
+fn prod(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+    let over = Over::new(x, dims, keepdim)?;
+    // With the reduced dims joined as the last, each element's gradient is the product of those before it
+    // and those after. Dividing the whole product by it would fail at zeros.
+    let mut order: Shape = (0..x.dims()).collect();
+    order.sort_by_key(|&dim| over.takes(dim));
+    let kept = Over { keepdim: false, ..over }.result_shape(x.shape());
+    let last = kept.len();
+    let rows = reshaped(&permuted(x, &order), &regrouped(&kept, last..last, &[over.count(x.shape())]))?;
+    let output =
+        Over { mask: 1 << last, keepdim: true }.run(ReduceOp::Product, identity(), &rows, accumulated(x.dtype()))?;
+    let product = Record::new(&[Some(&rows)]).save_inputs([0]).rule(output, move |pass, _| {
+        let rows = pass.input(0)?;
+        let after = reversed(&products_before(&reversed(&rows, last))?, last);
+        mul(&mul(&products_before(&rows)?, &after)?, pass.grad())
+    });
+    reshaped(&product, &over.result_shape(x.shape()))
+}
+
+fn arg_extreme(op: ReduceOp, x: &Tensor, dim: Option<i64>, keepdim: bool) -> Result<Tensor> {
+    needs_number(x.dtype())?;
+    let over = Over::new(x, dim.map(|dim| vec![dim]), keepdim)?;
+    over.needs_elements(x)?;
+    let source = if dim.is_none() { flatten(&x.detach(), 0, -1)? } else { x.clone() };
+    reshaped(&over.run(op, identity(), &source, DType::I64)?.into(), &over.result_shape(x.shape()))
+}
+
+pub fn argmax(x: &Tensor, dim: Option<i64>, keepdim: bool) -> Result<Tensor> {
+    arg_extreme(ReduceOp::ArgMax, x, dim, keepdim)
+}
+
+fn argmin(x: &Tensor, dim: Option<i64>, keepdim: bool) -> Result<Tensor> {
+    arg_extreme(ReduceOp::ArgMin, x, dim, keepdim)
+}
+
+/// `op` is Sum for "any" and Product for "all". Unlike Max and Min, they have the right value for no elements.
+fn logical(op: ReduceOp, x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+    let over =
+        if dims.as_ref().is_some_and(Vec::is_empty) { Over { mask: 0, keepdim } } else { Over::new(x, dims, keepdim)? };
+    let truth = over.run(op, program!(|x| [x.ne(0.0)]), x, DType::Bool)?.into();
+    if x.dtype() == DType::U8 { cast(&truth, DType::U8) } else { Ok(truth) }
+}
+
+fn any(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+    logical(ReduceOp::Sum, x, dims, keepdim)
+}
+
+fn all(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+    logical(ReduceOp::Product, x, dims, keepdim)
+}
+
+/// Reads the answer back from the device.
+pub fn holds_everywhere(condition: &Tensor) -> Result<bool> {
+    Ok(item(&all(condition, None, false)?)? != 0.0)
+}
+
+pub fn has_nan(x: &Tensor) -> Result<bool> {
+    Ok(x.dtype().is_float() && item(&any(&is_nan(x)?, None, false)?)? != 0.0)
+}
+
+pub const OPS: &[Op] = ops![
+    sum(input, dim, keepdim),
+    mean(input, dim, keepdim),
+    prod(input, dim, keepdim),
+    max(input, dim, keepdim),
+    min(input, dim, keepdim),
+    argmax(input, dim, keepdim),
+    argmin(input, dim, keepdim),
+    any(input, dim, keepdim),
+    all(input, dim, keepdim),
+];
