@@ -1,0 +1,179 @@
+// Convolution layers. Inputs are `[batch, channels, ...space]`.
+import { conv1d, conv2d, convTranspose2d, pad } from '../core/index.js';
+import type { Extent, PadOptions, Tensor } from '../core/index.js';
+import { fanInParameter } from './linear.js';
+import { Module } from './module.js';
+import { LAYER_SCHEMA } from './parameter.js';
+import type { LayerOptions, Parameter, Settled } from './parameter.js';
+import {
+  check,
+  count,
+  either,
+  flag,
+  formatShape,
+  nameArguments,
+  oneOf,
+  oneOrEach,
+  readOptions,
+  size,
+} from './rules.js';
+import type { Schema } from './rules.js';
+
+interface SharedOptions extends LayerOptions {
+  stride?: Extent;
+  dilation?: Extent;
+  groups?: number;
+  bias?: boolean;
+}
+
+export interface ConvLayerOptions extends SharedOptions {
+  /** `'same'` keeps the input's size and needs a stride of 1; `'valid'` is 0. */
+  padding?: Extent | 'same' | 'valid';
+  paddingMode?: 'zeros' | 'reflect' | 'replicate' | 'circular';
+}
+
+export interface ConvTransposeLayerOptions extends SharedOptions {
+  padding?: Extent;
+  /** Added to one side of the output, to choose among the sizes that a strided convolution maps to the input's. */
+  outputPadding?: Extent;
+}
+
+/** What follows the kernel size: `stride, padding`, an options object, or both. */
+export type WindowArguments<Options, Padding = Extent> =
+  | [options?: Options]
+  | [stride: Extent | undefined, options?: Options]
+  | [stride: Extent | undefined, padding: Padding, options?: Options];
+
+type ConvArguments = WindowArguments<ConvLayerOptions, ConvLayerOptions['padding']>;
+
+function perDim(extent: Extent, dims: number): number[] {
+  return typeof extent === 'number' ? Array<number>(dims).fill(extent) : [...extent];
+}
+
+function sharedSchema(dims: number): Schema<Settled<SharedOptions>> {
+  const steps = oneOrEach(size, dims);
+  return { stride: [steps, 1], dilation: [steps, 1], groups: [size, 1], bias: [flag, true], ...LAYER_SCHEMA };
+}
+
+/** The parameters and settings that plain and transposed convolutions share. */
+export abstract class ConvBase extends Module {
+  weight: Parameter;
+  bias: Parameter | undefined;
+  readonly kernelSize: number[];
+  readonly stride: number[];
+  readonly dilation: number[];
+  readonly groups: number;
+
+  protected constructor(
+    { name, dims, transposed }: { name: string; dims: number; transposed: boolean },
+    readonly inChannels: number,
+    readonly outChannels: number,
+    kernelSize: Extent,
+    settings: Settled<SharedOptions>,
+  ) {
+    super();
+    check(name, 'inChannels', inChannels, size);
+    check(name, 'outChannels', outChannels, size);
+    this.kernelSize = perDim(check(name, 'kernelSize', kernelSize, oneOrEach(size, dims)), dims);
+    this.stride = perDim(settings.stride, dims);
+    this.dilation = perDim(settings.dilation, dims);
+    this.groups = settings.groups;
+    if (inChannels % this.groups !== 0 || outChannels % this.groups !== 0) {
+      throw new Error(
+        `${name}: groups (${this.groups}) must divide the channels, got ${inChannels} and ${outChannels}`,
+      );
+    }
+    const [rows, columns] = transposed ? [inChannels, outChannels] : [outChannels, inChannels];
+    const filter = [columns / this.groups, ...this.kernelSize];
+    const fanIn = filter.reduce((a, b) => a * b);
+    this.weight = fanInParameter([rows, ...filter], fanIn, settings);
+    this.bias = settings.bias ? fanInParameter([outChannels], fanIn, settings) : undefined;
+  }
+
+  protected override extraRepr(): string {
+    const window = `kernelSize: ${formatShape(this.kernelSize)}, stride: ${formatShape(this.stride)}`;
+    return `${this.inChannels}, ${this.outChannels}, ${window}`;
+  }
+}
+
+/** A convolution over any number of spatial dims. */
+export abstract class Conv extends ConvBase {
+  readonly #convolve: typeof conv2d;
+  readonly #options: { stride: number[]; padding: number[]; dilation: number[]; groups: number };
+  /** Set where the op's own padding, zeros and the same on both sides, will not do. */
+  readonly #prePadding: { amounts: number[]; mode: PadOptions['mode'] } | undefined;
+
+  protected constructor(dims: 1 | 2, inChannels: number, outChannels: number, kernel: Extent, args: ConvArguments) {
+    const name = `Conv${dims}d`;
+    const settings = readOptions<Settled<ConvLayerOptions>>(name, nameArguments(name, args, ['stride', 'padding']), {
+      ...sharedSchema(dims),
+      padding: [either(oneOrEach(count, dims), oneOf('same', 'valid')), 0],
+      paddingMode: [oneOf('zeros', 'reflect', 'replicate', 'circular'), 'zeros'],
+    });
+    super({ name, dims, transposed: false }, inChannels, outChannels, kernel, settings);
+    const { stride, dilation, groups } = this;
+    const { padding, paddingMode } = settings;
+    if (padding === 'same' && stride.some((step) => step !== 1)) {
+      throw new Error(`${name}: padding 'same' needs a stride of 1, got ${formatShape(stride)}`);
+    }
+    const perSide =
+      padding === 'same'
+        ? this.kernelSize.map((length, i) => (dilation[i] * (length - 1)) / 2)
+        : perDim(padding === 'valid' ? 0 : padding, dims);
+    if (paddingMode !== 'zeros' || !perSide.every(Number.isInteger)) {
+      const amounts = perSide.toReversed().flatMap((side) => [Math.floor(side), Math.ceil(side)]);
+      this.#prePadding = { amounts, mode: paddingMode === 'zeros' ? 'constant' : paddingMode };
+    }
+    this.#options = { stride, padding: this.#prePadding ? perDim(0, dims) : perSide, dilation, groups };
+    this.#convolve = dims === 1 ? conv1d : conv2d;
+  }
+
+  forward(input: Tensor): Tensor {
+    const padded = this.#prePadding ? pad(input, this.#prePadding.amounts, { mode: this.#prePadding.mode }) : input;
+    return this.#convolve(padded, this.weight, this.bias, this.#options);
+  }
+}
+
+/** A convolution over `[batch, inChannels, length]`. */
+export class Conv1d extends Conv {
+  constructor(inChannels: number, outChannels: number, kernelSize: Extent, ...rest: ConvArguments) {
+    super(1, inChannels, outChannels, kernelSize, rest);
+  }
+}
+
+/** A convolution over `[batch, inChannels, height, width]`. */
+export class Conv2d extends Conv {
+  constructor(inChannels: number, outChannels: number, kernelSize: Extent, ...rest: ConvArguments) {
+    super(2, inChannels, outChannels, kernelSize, rest);
+  }
+}
+
+/** The transpose of `Conv2d`, which enlarges an image by its stride. */
+export class ConvTranspose2d extends ConvBase {
+  readonly #padding: number[];
+  readonly #outputPadding: number[];
+
+  constructor(
+    inChannels: number,
+    outChannels: number,
+    kernelSize: Extent,
+    ...rest: WindowArguments<ConvTransposeLayerOptions>
+  ) {
+    const name = 'ConvTranspose2d';
+    const options = nameArguments<ConvTransposeLayerOptions>(name, rest, ['stride', 'padding']);
+    const settings = readOptions<Settled<ConvTransposeLayerOptions>>(name, options, {
+      ...sharedSchema(2),
+      padding: [oneOrEach(count, 2), 0],
+      outputPadding: [oneOrEach(count, 2), 0],
+    });
+    super({ name, dims: 2, transposed: true }, inChannels, outChannels, kernelSize, settings);
+    this.#padding = perDim(settings.padding, 2);
+    this.#outputPadding = perDim(settings.outputPadding, 2);
+  }
+
+  forward(input: Tensor): Tensor {
+    const { stride, dilation, groups } = this;
+    const options = { stride, padding: this.#padding, outputPadding: this.#outputPadding, dilation, groups };
+    return convTranspose2d(input, this.weight, this.bias, options);
+  }
+}

@@ -1,0 +1,274 @@
+// The base of every layer and model: it finds the parameters, buffers and submodules in an object's fields.
+import { nativeEffect } from '../core/bridge.js';
+import { Device, Tensor, zeros } from '../core/index.js';
+import type { DeviceLike, DType } from '../core/index.js';
+import { Hooks } from './hooks.js';
+import type { HookHandle } from './hooks.js';
+import { copyInto, isBuffer, isSaved, LAYER_SCHEMA, Parameter } from './parameter.js';
+import type { LayerOptions } from './parameter.js';
+import { callable, check, flag, isFloat, isPlainObject, readOptions, text } from './rules.js';
+import { planLoad } from './state-dict.js';
+import type { LoadOptions, LoadResult, StateDict } from './state-dict.js';
+
+const zeroGrad = nativeEffect('zeroGrad');
+
+/** A module from one tensor to another, which is what `Sequential` chains. */
+export interface Layer extends Module {
+  forward(input: Tensor): Tensor;
+}
+
+type Member = Module | Tensor;
+
+/** `once` lists a shared member under its first key, `every` under each, and `children` stays in one module. */
+type Reach = 'once' | 'every' | 'children';
+
+/**
+ * Subclass it and write `forward`. Parameters, buffers and submodules are found in its fields,
+ * also inside arrays, Maps, Sets and plain objects.
+ */
+export abstract class Module {
+  /** Whether dropout and batch norm act as in training. Set it with `train()` and `eval()`. */
+  training = true;
+  readonly #registered = new Map<string, unknown>();
+  #hooks: Hooks | undefined;
+
+  abstract forward(...inputs: never[]): unknown;
+
+  /** Makes `value` part of this module under `name`, and returns it. Only a `#private` field needs this. */
+  register<T>(name: string, value: T): T {
+    check('register', 'name', name, text);
+    if (value instanceof Tensor && !isState(value)) {
+      throw new Error(`register: '${name}' is a plain tensor. Wrap it in new Parameter(...) or buffer(...)`);
+    }
+    this.#registered.set(name, value);
+    return value;
+  }
+
+  /** The key under which a field is saved. Override it to match a file; `''` leaves the field out of the path. */
+  protected stateKey(field: string): string {
+    return field;
+  }
+
+  /** The settings that `toString()` shows after the class name. */
+  protected extraRepr(): string {
+    return '';
+  }
+
+  /** Every parameter, frozen ones too. A shared one is listed once. */
+  parameters(): Parameter[] {
+    return this.namedParameters().map(([, parameter]) => parameter);
+  }
+
+  /** `parameters()` as `[key, parameter]` pairs. */
+  namedParameters(): [string, Parameter][] {
+    return this.#find('once', (member) => member instanceof Parameter);
+  }
+
+  /** Every tensor marked with `buffer()`. */
+  buffers(): Tensor[] {
+    return this.namedBuffers().map(([, tensor]) => tensor);
+  }
+
+  /** `buffers()` as `[key, buffer]` pairs. */
+  namedBuffers(): [string, Tensor][] {
+    return this.#find('once', (member): member is Tensor => member instanceof Tensor && isBuffer(member));
+  }
+
+  /** The modules that this one holds directly. */
+  children(): Module[] {
+    return this.namedChildren().map(([, child]) => child);
+  }
+
+  /** `children()` as `[key, module]` pairs. */
+  namedChildren(): [string, Module][] {
+    return this.#find('children', (member) => member instanceof Module);
+  }
+
+  /** This module and all below it, parents first. */
+  modules(): Module[] {
+    return this.namedModules().map(([, module]) => module);
+  }
+
+  /** `modules()` as `[key, module]` pairs. This module's key is `''`. */
+  namedModules(): [string, Module][] {
+    return [['', this], ...this.#find('once', (member) => member instanceof Module)];
+  }
+
+  /** Calls `fn` on this module and all below it, children first. */
+  apply(fn: (module: Module) => void): this {
+    check('apply', 'the argument', fn, callable);
+    const seen = new Set<Module>();
+    const visit = (module: Module): void => {
+      if (seen.has(module)) return;
+      seen.add(module);
+      module.children().forEach(visit);
+      fn(module);
+    };
+    visit(this);
+    return this;
+  }
+
+  /** Sets `training` here and below. A subclass may override it, say to keep its batch norms in eval mode. */
+  train(mode = true): this {
+    this.training = check('train', 'mode', mode, flag);
+    // Children are called rather than set, so that their overrides run.
+    switching.add(this);
+    try {
+      for (const child of this.children()) if (!switching.has(child)) child.train(mode);
+    } finally {
+      switching.delete(this);
+    }
+    return this;
+  }
+
+  /** `train(false)`. */
+  eval(): this {
+    return this.train(false);
+  }
+
+  /** Sets `requiresGrad` on every parameter. */
+  requiresGrad_(requiresGrad = true): this {
+    check('requiresGrad_', 'the argument', requiresGrad, flag);
+    for (const parameter of this.parameters()) parameter.setRequiresGrad(requiresGrad);
+    return this;
+  }
+
+  /** Stops training this module. Its gradients are dropped too, so that no optimizer applies them again. */
+  freeze(): this {
+    this.zeroGrad();
+    return this.requiresGrad_(false);
+  }
+
+  /** Undoes `freeze()`. */
+  unfreeze(): this {
+    return this.requiresGrad_(true);
+  }
+
+  /** Sets every parameter's `grad` to null. */
+  zeroGrad(): void {
+    zeroGrad(this.parameters());
+  }
+
+  /** Moves or converts parameters and buffers in place. A dtype applies to the floating-point ones only. */
+  to(target: DeviceLike | DType | LayerOptions): this {
+    const { device, dtype } = readOptions<LayerOptions>('Module.to', nameTarget(target ?? null), LAYER_SCHEMA);
+    // A target that cannot be had should fail before half of the module has moved.
+    zeros([1], { device, dtype });
+    for (const [, tensor] of this.#find('once', (member) => member instanceof Tensor)) {
+      tensor.convertInPlace({ device, dtype: isFloat(tensor) ? dtype : undefined });
+    }
+    return this;
+  }
+
+  /** Parameters and buffers by key, a shared one under each of its keys. They share memory with the module. */
+  stateDict(): StateDict {
+    const detached = new Map<Tensor, Tensor>();
+    const entries = [...this.#savedTensors()].map(([key, tensor]) => {
+      if (!detached.has(tensor)) detached.set(tensor, tensor.detach());
+      return [key, detached.get(tensor)];
+    });
+    return Object.fromEntries(entries);
+  }
+
+  /** Throws what `loadStateDict` would, and changes nothing. */
+  checkStateDict(state: StateDict, options?: LoadOptions): void {
+    planLoad(this.#savedTensors(), state, options);
+  }
+
+  /** Copies `state` in, converting dtype and device. If any of it does not fit, it throws and changes nothing. */
+  loadStateDict(state: StateDict, options?: LoadOptions): LoadResult {
+    const { sources, missingKeys, unexpectedKeys } = planLoad(this.#savedTensors(), state, options);
+    for (const [target, [, source]] of sources) copyInto(target, source);
+    return { missingKeys, unexpectedKeys };
+  }
+
+  /** Runs `hook` after each `forward` of this instance. What it returns, if anything, replaces the output. */
+  registerForwardHook(
+    hook: (module: this, inputs: Inputs<this>, output: Output<this>) => Output<this> | void,
+  ): HookHandle {
+    return (this.#hooks ??= new Hooks(this)).add('after', check('registerForwardHook', 'hook', hook, callable));
+  }
+
+  /** Runs `hook` before each `forward` of this instance. What it returns, if anything, replaces the inputs. */
+  registerForwardPreHook(hook: (module: this, inputs: Inputs<this>) => Inputs<this> | void): HookHandle {
+    return (this.#hooks ??= new Hooks(this)).add('before', check('registerForwardPreHook', 'hook', hook, callable));
+  }
+
+  /** The tree of submodules, as text. */
+  toString(): string {
+    const shown = new Set<Module>();
+    const show = (module: Module, indent: string): string => {
+      const name = module.constructor.name;
+      if (shown.has(module)) return `${name}(shared)`;
+      shown.add(module);
+      const lines = module
+        .namedChildren()
+        .map(([key, child]) => `\n${indent}  (${key}): ${show(child, `${indent}  `)}`);
+      return `${name}(${module.extraRepr()}${lines.join('')}${lines.length > 0 ? `\n${indent}` : ''})`;
+    };
+    return show(this, '');
+  }
+
+  [Symbol.for('nodejs.util.inspect.custom')](): string {
+    return this.toString();
+  }
+
+  #savedTensors(): Map<string, Tensor> {
+    const tensors = new Map<string, Tensor>();
+    for (const [key, tensor] of this.#find('every', (member) => member instanceof Tensor)) {
+      if (!isSaved(tensor)) continue;
+      if ((tensors.get(key) ?? tensor) !== tensor) throw new Error(`stateDict: two tensors have the key '${key}'`);
+      tensors.set(key, tensor);
+    }
+    return tensors;
+  }
+
+  /** Walks the fields, depth first, and lists the members that are `wanted`. */
+  #find<T extends Member>(reach: Reach, wanted: (member: Member) => member is T): [string, T][] {
+    const found: [string, T][] = [];
+    // With `every` this holds only the path from the root, which is enough to end a cycle.
+    const seen = new Set<object>();
+
+    const visit = (value: unknown, parent: string, name: unknown): void => {
+      if (typeof value !== 'object' || value === null || seen.has(value)) return;
+      const key = parent && name !== '' ? `${parent}.${String(name)}` : parent || String(name);
+      seen.add(value);
+      if (value instanceof Tensor) {
+        if (isState(value) && wanted(value)) found.push([key, value]);
+      } else if (value instanceof Module) {
+        if (value !== this && wanted(value)) found.push([key, value]);
+        if (value === this || reach !== 'children') {
+          for (const field of Object.keys(value)) visit(Reflect.get(value, field), key, value.stateKey(field));
+          for (const [field, member] of value.#registered) visit(member, key, field);
+        }
+      } else if (Array.isArray(value) || value instanceof Map) {
+        value.forEach((item: unknown, index: unknown) => visit(item, key, index));
+      } else if (value instanceof Set) {
+        [...value].forEach((item, index) => visit(item, key, index));
+      } else if (isPlainObject(value)) {
+        for (const field of Object.keys(value)) visit(value[field], key, field);
+      }
+      if (reach === 'every') seen.delete(value);
+    };
+
+    visit(this, '', '');
+    return found;
+  }
+}
+
+/** A plain `Module`'s inputs are unknown, though it declares `never[]` so that any signature may override it. */
+type Inputs<M extends Module> = Parameters<M['forward']> extends never[] ? unknown[] : Parameters<M['forward']>;
+type Output<M extends Module> = ReturnType<M['forward']>;
+
+/** The modules with a `train()` call in progress, at which a cycle ends. */
+const switching = new Set<Module>();
+
+function isState(tensor: Tensor): boolean {
+  return tensor instanceof Parameter || isBuffer(tensor);
+}
+
+function nameTarget(target: DeviceLike | DType | LayerOptions): LayerOptions {
+  if (target instanceof Device) return { device: target };
+  if (typeof target !== 'string') return target;
+  return /^(b?float|u?int|bool)\d*$/.test(target) ? { dtype: target as DType } : { device: target as DeviceLike };
+}

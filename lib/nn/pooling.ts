@@ -1,0 +1,127 @@
+// Layers that resize an image or a signal and have no parameters.
+import { adaptiveAvgPool2d, avgPool1d, avgPool2d, interpolate, maxPool1d, maxPool2d } from '../core/index.js';
+import type { AvgPoolOptions, Extent, InterpolateOptions, MaxPoolOptions, Tensor } from '../core/index.js';
+import type { WindowArguments } from './conv.js';
+import { Module } from './module.js';
+import {
+  check,
+  count,
+  either,
+  flag,
+  nameArguments,
+  oneOf,
+  oneOrEach,
+  optional,
+  positive,
+  readOptions,
+  size,
+} from './rules.js';
+import type { Schema } from './rules.js';
+
+type PoolOptions = Pick<MaxPoolOptions, 'stride' | 'padding' | 'ceilMode'>;
+
+/** A window that slides over the last `dims` dims. */
+export abstract class Pool<Options extends PoolOptions> extends Module {
+  readonly kernelSize: Extent;
+  protected readonly options: Options;
+
+  protected constructor(
+    name: string,
+    dims: number,
+    kernelSize: Extent,
+    args: WindowArguments<Options>,
+    own: Schema<Omit<Options, keyof PoolOptions>>,
+  ) {
+    super();
+    this.kernelSize = check(name, 'kernelSize', kernelSize, oneOrEach(size, dims));
+    const shared: Schema<PoolOptions> = {
+      stride: [oneOrEach(size, dims), kernelSize],
+      padding: [oneOrEach(count, dims), 0],
+      ceilMode: [flag, false],
+    };
+    const options = nameArguments<Options>(name, args, ['stride', 'padding']);
+    this.options = readOptions(name, options, { ...shared, ...own } as Schema<Options>);
+  }
+
+  protected override extraRepr(): string {
+    return `kernelSize: ${JSON.stringify(this.kernelSize)}, stride: ${JSON.stringify(this.options.stride)}`;
+  }
+}
+
+/** The largest value in each window of `[batch, channels, length]`. */
+export class MaxPool1d extends Pool<MaxPoolOptions> {
+  constructor(kernelSize: Extent, ...rest: WindowArguments<MaxPoolOptions>) {
+    super('MaxPool1d', 1, kernelSize, rest, { dilation: [oneOrEach(size, 1), 1] });
+  }
+
+  forward(input: Tensor): Tensor {
+    return maxPool1d(input, this.kernelSize, this.options);
+  }
+}
+
+/** The largest value in each window of `[batch, channels, height, width]`. */
+export class MaxPool2d extends Pool<MaxPoolOptions> {
+  constructor(kernelSize: Extent, ...rest: WindowArguments<MaxPoolOptions>) {
+    super('MaxPool2d', 2, kernelSize, rest, { dilation: [oneOrEach(size, 2), 1] });
+  }
+
+  forward(input: Tensor): Tensor {
+    return maxPool2d(input, this.kernelSize, this.options);
+  }
+}
+
+/** The mean of each window of `[batch, channels, length]`. */
+export class AvgPool1d extends Pool<AvgPoolOptions> {
+  constructor(kernelSize: Extent, ...rest: WindowArguments<AvgPoolOptions>) {
+    super('AvgPool1d', 1, kernelSize, rest, { countIncludePad: [flag, true] });
+  }
+
+  forward(input: Tensor): Tensor {
+    return avgPool1d(input, this.kernelSize, this.options);
+  }
+}
+
+/** The mean of each window of `[batch, channels, height, width]`. */
+export class AvgPool2d extends Pool<AvgPoolOptions> {
+  constructor(kernelSize: Extent, ...rest: WindowArguments<AvgPoolOptions>) {
+    super('AvgPool2d', 2, kernelSize, rest, { countIncludePad: [flag, true] });
+  }
+
+  forward(input: Tensor): Tensor {
+    return avgPool2d(input, this.kernelSize, this.options);
+  }
+}
+
+/** Averages an image of any size down to `outputSize`. */
+export class AdaptiveAvgPool2d extends Module {
+  constructor(readonly outputSize: number | readonly (number | null)[]) {
+    super();
+    check('AdaptiveAvgPool2d', 'outputSize', outputSize, oneOrEach(either(count, oneOf(null)), 2));
+  }
+
+  forward(input: Tensor): Tensor {
+    return adaptiveAvgPool2d(input, this.outputSize);
+  }
+}
+
+/** Resizes to `size`, or by `scaleFactor`. */
+export class Upsample extends Module {
+  readonly #options: InterpolateOptions;
+
+  constructor(options: InterpolateOptions) {
+    super();
+    this.#options = readOptions<InterpolateOptions>('Upsample', options, {
+      size: [optional(oneOrEach(size))],
+      scaleFactor: [optional(oneOrEach(positive))],
+      mode: [oneOf('nearest', 'linear', 'bilinear', 'trilinear'), 'nearest'],
+      alignCorners: [optional(flag)],
+    });
+    if ((this.#options.size === undefined) === (this.#options.scaleFactor === undefined)) {
+      throw new Error('Upsample: needs exactly one of the options size and scaleFactor');
+    }
+  }
+
+  forward(input: Tensor): Tensor {
+    return interpolate(input, this.#options);
+  }
+}

@@ -1,0 +1,187 @@
+// LSTM and GRU: one loop over layers, directions and time, and a cell for each.
+import { cat, linear, stack, zeros } from '../core/index.js';
+import type { Tensor } from '../core/index.js';
+import { applyDropout } from './activations.js';
+import { fanInParameter } from './linear.js';
+import { Module } from './module.js';
+import { LAYER_SCHEMA } from './parameter.js';
+import type { LayerOptions, Parameter, Settled } from './parameter.js';
+import {
+  aTensor,
+  check,
+  flag,
+  formatShape,
+  fraction,
+  listOf,
+  optional,
+  readOptions,
+  sameShape,
+  size,
+} from './rules.js';
+
+export interface RecurrentOptions extends LayerOptions {
+  numLayers?: number;
+  bias?: boolean;
+  /** Whether the input and output are `[batch, time, features]` rather than `[time, batch, features]`. */
+  batchFirst?: boolean;
+  /** Dropout between layers. */
+  dropout?: number;
+  bidirectional?: boolean;
+}
+
+/** One layer in one direction. The gates' weights are stacked, so all gates take one product. */
+interface CellWeights {
+  input: Parameter;
+  hidden: Parameter;
+  inputBias?: Parameter;
+  hiddenBias?: Parameter;
+}
+
+/** A stack of recurrent layers. A cell's state is a list of tensors, of which the first is its output. */
+export abstract class Recurrent extends Module {
+  readonly numLayers: number;
+  readonly batchFirst: boolean;
+  readonly bidirectional: boolean;
+  readonly dropout: number;
+  readonly #name: string;
+  readonly #layers: CellWeights[][] = [];
+
+  protected constructor(
+    name: string,
+    gates: number,
+    readonly inputSize: number,
+    readonly hiddenSize: number,
+    options?: RecurrentOptions,
+  ) {
+    super();
+    check(name, 'inputSize', inputSize, size);
+    check(name, 'hiddenSize', hiddenSize, size);
+    const settings = readOptions<Settled<RecurrentOptions>>(name, options, {
+      numLayers: [size, 1],
+      bias: [flag, true],
+      batchFirst: [flag, false],
+      dropout: [fraction, 0],
+      bidirectional: [flag, false],
+      ...LAYER_SCHEMA,
+    });
+    this.#name = name;
+    this.numLayers = settings.numLayers;
+    this.batchFirst = settings.batchFirst;
+    this.bidirectional = settings.bidirectional;
+    this.dropout = settings.dropout;
+
+    const directions = this.bidirectional ? ['', '_reverse'] : [''];
+    for (let layer = 0; layer < this.numLayers; layer++) {
+      const cells = directions.map((direction) => {
+        const make = (key: string, ...columns: number[]): Parameter => {
+          const parameter = fanInParameter([gates * hiddenSize, ...columns], hiddenSize, settings);
+          return this.register(`${key}_l${layer}${direction}`, parameter);
+        };
+        return {
+          input: make('weight_ih', layer === 0 ? inputSize : hiddenSize * directions.length),
+          hidden: make('weight_hh', hiddenSize),
+          ...(settings.bias && { inputBias: make('bias_ih'), hiddenBias: make('bias_hh') }),
+        };
+      });
+      this.#layers.push(cells);
+    }
+  }
+
+  /** One time step, given what the input and the previous output each add to the gates. */
+  protected abstract cell(fromInput: Tensor, fromHidden: Tensor, state: Tensor[]): Tensor[];
+
+  /** Runs the whole stack. `initial` has an entry for each part of the state; an undefined one starts at zero. */
+  protected run(input: Tensor, initial: readonly (Tensor | undefined)[]): { output: Tensor; state: Tensor[] } {
+    const start = this.#startingState(input, initial);
+    const timeDim = this.batchFirst && input.dims === 3 ? 1 : 0;
+    const finals: Tensor[][] = [];
+    let x = input;
+    this.#layers.forEach((cells, layer) => {
+      const layerInput = layer > 0 ? applyDropout(x, this.dropout, this.training) : x;
+      const outputs = cells.map((weights, direction) => {
+        let state = start.map((part) => part.select(0, finals.length));
+        // The input's share of the gates does not depend on the state, so all steps take it from one product.
+        const steps = linear(layerInput, weights.input, weights.inputBias).unbind(timeDim);
+        const hidden = (direction === 0 ? steps : steps.reverse()).map((fromInput) => {
+          state = this.cell(fromInput, linear(state[0], weights.hidden, weights.hiddenBias), state);
+          return state[0];
+        });
+        finals.push(state);
+        return stack(direction === 0 ? hidden : hidden.reverse(), timeDim);
+      });
+      x = outputs.length === 1 ? outputs[0] : cat(outputs, -1);
+    });
+    return {
+      output: x,
+      state: start.map((_, part) =>
+        stack(
+          finals.map((state) => state[part]),
+          0,
+        ),
+      ),
+    };
+  }
+
+  #startingState(input: Tensor, initial: readonly (Tensor | undefined)[]): Tensor[] {
+    const shape = check(this.#name, 'the input', input, aTensor).shape;
+    const leading = shape.slice(0, -1);
+    const [time, ...batch] = this.batchFirst ? leading.reverse() : leading;
+    if (!(time > 0) || batch.length > 1 || shape.at(-1) !== this.inputSize) {
+      const needs = `[${this.batchFirst ? 'batch, time' : 'time, batch'}, ${this.inputSize}] or [time, ${this.inputSize}]`;
+      throw new Error(`${this.#name}: needs an input of ${needs} with at least one step, got ${formatShape(shape)}`);
+    }
+    const stateShape = [this.numLayers * (this.bidirectional ? 2 : 1), ...batch, this.hiddenSize];
+    return initial.map((part) => {
+      if (!part) return zeros(stateShape, { device: input.device, dtype: input.dtype });
+      if (sameShape(part.shape, stateShape)) return part;
+      throw new Error(
+        `${this.#name}: needs a state of shape ${formatShape(stateShape)}, got ${formatShape(part.shape)}`,
+      );
+    });
+  }
+
+  protected override extraRepr(): string {
+    return `${this.inputSize}, ${this.hiddenSize}, numLayers: ${this.numLayers}`;
+  }
+}
+
+const lstmState = optional(listOf(aTensor, 2));
+
+/** Long short-term memory. Its state is `[hidden, cell]`, each `[layers × directions, batch, hiddenSize]`. */
+export class LSTM extends Recurrent {
+  constructor(inputSize: number, hiddenSize: number, options?: RecurrentOptions) {
+    super('LSTM', 4, inputSize, hiddenSize, options);
+  }
+
+  forward(input: Tensor, state?: readonly [Tensor, Tensor]): { output: Tensor; state: [Tensor, Tensor] } {
+    const result = this.run(input, check('LSTM', 'the state', state, lstmState) ?? [undefined, undefined]);
+    return { output: result.output, state: [result.state[0], result.state[1]] };
+  }
+
+  protected cell(fromInput: Tensor, fromHidden: Tensor, [, memory]: Tensor[]): Tensor[] {
+    const [write, keep, candidate, reveal] = fromInput.add(fromHidden).chunk(4, -1);
+    const updated = keep.sigmoid().mul(memory).add(write.sigmoid().mul(candidate.tanh()));
+    return [reveal.sigmoid().mul(updated.tanh()), updated];
+  }
+}
+
+/** Gated recurrent unit. Its state is `[layers × directions, batch, hiddenSize]`. */
+export class GRU extends Recurrent {
+  constructor(inputSize: number, hiddenSize: number, options?: RecurrentOptions) {
+    super('GRU', 3, inputSize, hiddenSize, options);
+  }
+
+  forward(input: Tensor, state?: Tensor): { output: Tensor; state: Tensor } {
+    const result = this.run(input, [check('GRU', 'the state', state, optional(aTensor))]);
+    return { output: result.output, state: result.state[0] };
+  }
+
+  protected cell(fromInput: Tensor, fromHidden: Tensor, [previous]: Tensor[]): Tensor[] {
+    const sizes = [2 * this.hiddenSize, this.hiddenSize];
+    const [inputGates, inputCandidate] = fromInput.split(sizes, -1);
+    const [hiddenGates, hiddenCandidate] = fromHidden.split(sizes, -1);
+    const [reset, keep] = inputGates.add(hiddenGates).sigmoid().chunk(2, -1);
+    const candidate = inputCandidate.add(reset.mul(hiddenCandidate)).tanh();
+    return [candidate.add(keep.mul(previous.sub(candidate)))];
+  }
+}
