@@ -1,0 +1,47 @@
+// What the module, optimizer and checkpoint tests share.
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { gunzipSync } from 'node:zlib';
+import { Embedding, Linear, Module, Tensor, tensor } from '@weft-ml/framework';
+
+/** The cases recorded by scripts/fixtures/modules.py. */
+export function pytorchCases() {
+  return JSON.parse(gunzipSync(readFileSync(new URL('../fixtures/modules.json.gz', import.meta.url))));
+}
+
+/** Replaces each recorded tensor in `value` with a real one. */
+export function revive(value) {
+  if (typeof value !== 'object' || value === null) return value;
+  if (Array.isArray(value)) return value.map(revive);
+  if (value.dtype) return tensor(value.data, { shape: value.shape, dtype: value.dtype });
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, revive(item)]));
+}
+
+export const valuesOf = (x) => Array.from(x.toTypedArray(), Number);
+
+/** Each side is a tensor or a flat array. */
+export function assertNear(actual, expected, tolerance = 1e-5, what = 'values') {
+  if (actual instanceof Tensor && expected instanceof Tensor) assert.deepEqual(actual.shape, expected.shape, what);
+  const [found, wanted] = [actual, expected].map((x) => (x instanceof Tensor ? valuesOf(x) : x));
+  assert.equal(found.length, wanted.length, what);
+  wanted.forEach((want, i) => {
+    const near = Math.abs(found[i] - want) <= tolerance * (1 + Math.abs(want));
+    if (!near) assert.fail(`${what}[${i}] is ${found[i]}, expected ${want}`);
+  });
+}
+
+/** A part's state as text, for exact comparison. */
+export function snapshot(part) {
+  return JSON.stringify(part.stateDict(), (_, value) => (value instanceof Tensor ? valuesOf(value) : value));
+}
+
+/** A language model whose head is its embedding table. */
+export class Tied extends Module {
+  emb = new Embedding(3, 2);
+  head = new Linear(2, 3, { bias: false });
+
+  constructor() {
+    super();
+    this.head.weight = this.emb.weight;
+  }
+}

@@ -1,0 +1,80 @@
+import { nativeEffect } from '../core/bridge.js';
+import { belowOne, flag, nameArguments, nonNegative } from '../nn/rules.js';
+import type { GroupState } from './group-state.js';
+import { Optimizer } from './optimizer.js';
+import type { Algorithm, Params } from './optimizer.js';
+
+const adamStep = nativeEffect('adamStep');
+
+export interface AdamSettings {
+  lr: number;
+  beta1: number;
+  beta2: number;
+  eps: number;
+  weightDecay: number;
+  /** Divides by the largest second moment so far. */
+  amsgrad: boolean;
+  maximize: boolean;
+}
+
+type AdamArguments =
+  | [options?: Partial<AdamSettings>]
+  | [lr: number, options: Partial<AdamSettings>]
+  | [lr?: number, beta1?: number, beta2?: number, eps?: number, weightDecay?: number];
+
+const IN_ORDER = ['lr', 'beta1', 'beta2', 'eps', 'weightDecay'] as const;
+
+function algorithm(name: string, weightDecay: number): Algorithm<AdamSettings> {
+  return {
+    name,
+    schema: {
+      lr: [nonNegative, 1e-3],
+      beta1: [belowOne, 0.9],
+      beta2: [belowOne, 0.999],
+      eps: [nonNegative, 1e-8],
+      weightDecay: [nonNegative, weightDecay],
+      amsgrad: [flag, false],
+      maximize: [flag, false],
+    },
+    state: { always: ['step', 'expAvg', 'expAvgSq'], sometimes: ['maxExpAvgSq'] },
+  };
+}
+
+function step(group: AdamSettings, state: GroupState, decoupled: boolean): void {
+  adamStep(
+    state.params,
+    state.column('step'),
+    state.column('expAvg'),
+    state.column('expAvgSq'),
+    group.amsgrad ? state.column('maxExpAvgSq') : [],
+    group.lr,
+    group.beta1,
+    group.beta2,
+    group.eps,
+    group.weightDecay,
+    decoupled,
+    group.maximize,
+  );
+}
+
+/** Adam. Its `weightDecay` is added to the gradient. */
+export class Adam extends Optimizer<AdamSettings> {
+  constructor(params: Params<AdamSettings>, ...args: AdamArguments) {
+    super(algorithm('Adam', 0), params, nameArguments('Adam', args, IN_ORDER));
+  }
+
+  protected update(group: AdamSettings, state: GroupState): void {
+    step(group, state, false);
+  }
+}
+
+/** Adam whose `weightDecay` (default 0.01) shrinks the parameters directly. */
+export class AdamW extends Optimizer<AdamSettings> {
+  constructor(params: Params<AdamSettings>, ...args: AdamArguments) {
+    super(algorithm('AdamW', 0.01), params, nameArguments('AdamW', args, IN_ORDER));
+  }
+
+  protected update(group: AdamSettings, state: GroupState): void {
+    step(group, state, true);
+  }
+}

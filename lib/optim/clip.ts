@@ -1,0 +1,51 @@
+// Gradient clipping, done between `backward()` and `step()`.
+import { nativeOp } from '../core/bridge.js';
+import { noGrad } from '../core/index.js';
+import type { Tensor } from '../core/index.js';
+import { check, flag, nameArguments, readOptions } from '../nn/rules.js';
+import type { Rule, Schema } from '../nn/rules.js';
+import { listTensors } from './optimizer.js';
+
+export const gradNorm = nativeOp('gradNorm');
+const clipByNorm = nativeOp('clipGradNorm');
+
+export interface ClipOptions {
+  /** The order of the norm. Default 2; `Infinity` is the largest magnitude. */
+  normType?: number;
+  /** Throws, and leaves the gradients alone, if the norm is NaN or infinite. */
+  errorIfNonfinite?: boolean;
+}
+
+// These allow Infinity: as a limit, it measures without clipping.
+const limit: Rule = { needs: 'a number of 0 or more', accepts: (value) => typeof value === 'number' && value >= 0 };
+const order: Rule = { needs: 'a number above 0', accepts: (value) => typeof value === 'number' && value > 0 };
+const SCHEMA: Schema<Required<ClipOptions>> = { normType: [order, 2], errorIfNonfinite: [flag, false] };
+
+/** Scales all gradients alike so that their joint norm is at most `maxNorm`. Returns the norm from before. */
+export function clipGradNorm(
+  params: Iterable<Tensor> | Tensor,
+  maxNorm: number,
+  options?: number | ClipOptions,
+): Tensor {
+  const op = 'clipGradNorm';
+  const tensors = listTensors(op, params);
+  check(op, 'maxNorm', maxNorm, limit);
+  if (options === undefined) return clipByNorm(tensors, maxNorm, 2);
+  const { normType, errorIfNonfinite } = readOptions(
+    op,
+    nameArguments<ClipOptions>(op, [options], ['normType']),
+    SCHEMA,
+  );
+  if (errorIfNonfinite) {
+    const norm = gradNorm(tensors, normType).item();
+    if (!Number.isFinite(norm)) throw new Error(`${op}: needs finite gradients, got a norm of ${norm}`);
+  }
+  return clipByNorm(tensors, maxNorm, normType);
+}
+
+/** Clamps every gradient value to `[-clipValue, clipValue]`. */
+export function clipGradValue(params: Iterable<Tensor> | Tensor, clipValue: number): void {
+  const tensors = listTensors('clipGradValue', params);
+  check('clipGradValue', 'clipValue', clipValue, limit);
+  noGrad(() => tensors.forEach((param) => param.grad?.clamp_(-clipValue, clipValue)));
+}

@@ -1,0 +1,58 @@
+import { nativeEffect } from '../core/bridge.js';
+import { flag, fraction, nameArguments, nonNegative } from '../nn/rules.js';
+import type { GroupState } from './group-state.js';
+import { Optimizer } from './optimizer.js';
+import type { Algorithm, Params } from './optimizer.js';
+
+const rmspropStep = nativeEffect('rmspropStep');
+
+export interface RMSpropSettings {
+  lr: number;
+  /** The decay of the running averages. */
+  alpha: number;
+  eps: number;
+  weightDecay: number;
+  momentum: number;
+  /** Divides by the gradient's standard deviation rather than its root mean square. */
+  centered: boolean;
+  maximize: boolean;
+}
+
+const ALGORITHM: Algorithm<RMSpropSettings> = {
+  name: 'RMSprop',
+  schema: {
+    lr: [nonNegative, 1e-2],
+    alpha: [fraction, 0.99],
+    eps: [nonNegative, 1e-8],
+    weightDecay: [nonNegative, 0],
+    momentum: [nonNegative, 0],
+    centered: [flag, false],
+    maximize: [flag, false],
+  },
+  state: { always: ['step', 'squareAvg'], sometimes: ['gradAvg', 'momentumBuffer'] },
+};
+
+/** Divides each gradient by its running root mean square. */
+export class RMSprop extends Optimizer<RMSpropSettings> {
+  constructor(params: Params<RMSpropSettings>, options?: Partial<RMSpropSettings>);
+  constructor(params: Params<RMSpropSettings>, lr: number, options?: Partial<RMSpropSettings>);
+  constructor(params: Params<RMSpropSettings>, ...args: unknown[]) {
+    super(ALGORITHM, params, nameArguments('RMSprop', args, ['lr']));
+  }
+
+  protected update(group: RMSpropSettings, state: GroupState): void {
+    rmspropStep(
+      state.params,
+      state.column('step'),
+      state.column('squareAvg'),
+      group.centered ? state.column('gradAvg') : [],
+      group.momentum === 0 ? [] : state.column('momentumBuffer'),
+      group.lr,
+      group.alpha,
+      group.eps,
+      group.weightDecay,
+      group.momentum,
+      group.maximize,
+    );
+  }
+}

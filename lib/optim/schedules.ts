@@ -1,0 +1,122 @@
+// The schedules that are a formula of the step count.
+import { callable, check, count, fraction, listOf, nonNegative, numberRule, oneOrEach, size } from '../nn/rules.js';
+import type { Optimizer } from './optimizer.js';
+import { forGroup, LRScheduler } from './scheduler.js';
+import type { Moment } from './scheduler.js';
+
+/** Falls from 1 to 0 along half a cosine wave as `progress` goes from 0 to 1. */
+export function cosineFall(progress: number): number {
+  return (1 + Math.cos(Math.PI * progress)) / 2;
+}
+
+/** Multiplies the rate by `gamma` (default 0.1) every `stepSize` steps. */
+export class StepLR extends LRScheduler<{ stepSize: number; gamma: number }> {
+  constructor(optimizer: Optimizer, options: { stepSize: number; gamma?: number }) {
+    super({ name: 'StepLR', options: { stepSize: [size], gamma: [nonNegative, 0.1] } }, optimizer, options);
+  }
+
+  protected rate({ epoch, lr }: Moment): number {
+    return epoch > 0 && epoch % this.options.stepSize === 0 ? lr * this.options.gamma : lr;
+  }
+}
+
+/** Multiplies the rate by `gamma` (default 0.1) at each of `milestones`. */
+export class MultiStepLR extends LRScheduler<{ milestones: readonly number[]; gamma: number }> {
+  constructor(optimizer: Optimizer, options: { milestones: readonly number[]; gamma?: number }) {
+    super(
+      { name: 'MultiStepLR', options: { milestones: [listOf(count)], gamma: [nonNegative, 0.1] } },
+      optimizer,
+      options,
+    );
+  }
+
+  protected rate({ epoch, lr }: Moment): number {
+    return lr * this.options.gamma ** this.options.milestones.filter((milestone) => milestone === epoch).length;
+  }
+}
+
+/** Multiplies the rate by `gamma` at every step. */
+export class ExponentialLR extends LRScheduler<{ gamma: number }> {
+  constructor(optimizer: Optimizer, options: { gamma: number }) {
+    super({ name: 'ExponentialLR', options: { gamma: [nonNegative] } }, optimizer, options);
+  }
+
+  protected rate({ epoch, lr }: Moment): number {
+    return epoch > 0 ? lr * this.options.gamma : lr;
+  }
+}
+
+interface LinearSettings {
+  startFactor: number;
+  endFactor: number;
+  totalIters: number;
+}
+
+const aboveZeroToOne = numberRule('a number above 0 and at most 1', (n) => n > 0 && n <= 1);
+
+/** Moves a factor on the rate from `startFactor` (1/3) to `endFactor` (1) over `totalIters` (5) steps. */
+export class LinearLR extends LRScheduler<LinearSettings> {
+  constructor(optimizer: Optimizer, options?: Partial<LinearSettings>) {
+    const schema = { startFactor: [aboveZeroToOne, 1 / 3], endFactor: [fraction, 1], totalIters: [size, 5] } as const;
+    super({ name: 'LinearLR', options: schema }, optimizer, options);
+  }
+
+  protected rate({ epoch, lr }: Moment): number {
+    const { startFactor, endFactor, totalIters } = this.options;
+    if (epoch === 0) return lr * startFactor;
+    if (epoch > totalIters) return lr;
+    const factor = (step: number): number => startFactor * (totalIters - step) + endFactor * step;
+    return lr * (factor(epoch) / factor(epoch - 1));
+  }
+}
+
+/** Lowers the rate to `etaMin` (default 0) along half a cosine wave of `tMax` steps. Past that, it rises again. */
+export class CosineAnnealingLR extends LRScheduler<{ tMax: number; etaMin: number }> {
+  constructor(optimizer: Optimizer, options: { tMax: number; etaMin?: number }) {
+    super({ name: 'CosineAnnealingLR', options: { tMax: [size], etaMin: [nonNegative, 0] } }, optimizer, options);
+  }
+
+  protected rate({ epoch, lr, initialLr }: Moment): number {
+    const { tMax, etaMin } = this.options;
+    if (epoch === 0) return lr;
+    const [before, now] = [cosineFall((epoch - 1) / tMax), cosineFall(epoch / tMax)];
+    // At the bottom of the wave there is no height left to scale, so the climb starts from the initial rate's.
+    if ((epoch - 1) % (2 * tMax) === tMax) return lr + (initialLr - etaMin) * now;
+    return etaMin + (lr - etaMin) * (now / before);
+  }
+}
+
+/** Cosine annealing that starts again after `t0` steps, each period `tMult` (default 1) times the last. */
+export class CosineAnnealingWarmRestarts extends LRScheduler<{ t0: number; tMult: number; etaMin: number }> {
+  constructor(optimizer: Optimizer, options: { t0: number; tMult?: number; etaMin?: number }) {
+    const schema = { t0: [size], tMult: [size, 1], etaMin: [nonNegative, 0] } as const;
+    super({ name: 'CosineAnnealingWarmRestarts', options: schema }, optimizer, options);
+  }
+
+  /** Moves on by one, or to `epoch`, which may be fractional so that the rate changes with every batch. */
+  override step(epoch = this.lastEpoch + 1): void {
+    this.moveTo(check('CosineAnnealingWarmRestarts.step', 'epoch', epoch, nonNegative));
+  }
+
+  protected rate({ epoch, initialLr }: Moment): number {
+    const { t0, tMult, etaMin } = this.options;
+    let [position, period] = [tMult === 1 ? epoch % t0 : epoch, t0];
+    while (position >= period) [position, period] = [position - period, period * tMult];
+    return etaMin + (initialLr - etaMin) * cosineFall(position / period);
+  }
+}
+
+type Factor = (epoch: number) => number;
+
+/** Sets the rate to the initial rate times `lrLambda(step)`. An array gives a function for each group. */
+export class LambdaLR extends LRScheduler<{ lrLambda: Factor | readonly Factor[] }> {
+  constructor(optimizer: Optimizer, options: Factor | { lrLambda: Factor | readonly Factor[] }) {
+    const named = typeof options === 'function' ? { lrLambda: options } : options;
+    super({ name: 'LambdaLR', options: { lrLambda: [oneOrEach(callable)] }, unsaved: ['lrLambda'] }, optimizer, named);
+  }
+
+  protected rate({ epoch, initialLr, index }: Moment): number {
+    const factor = forGroup('LambdaLR', 'lrLambda', this.options.lrLambda, this.optimizer, index)(epoch);
+    return initialLr * check('LambdaLR', `lrLambda(${epoch})`, factor, nonNegative);
+  }
+}

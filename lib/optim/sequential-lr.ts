@@ -1,0 +1,79 @@
+// One schedule after another, such as a warm-up and then a decay.
+import { check, count, listOf, record } from '../nn/rules.js';
+import type { Rule } from '../nn/rules.js';
+import type { Optimizer } from './optimizer.js';
+import { LRScheduler, PROGRESS, Scheduler } from './scheduler.js';
+import type { SchedulerState } from './scheduler.js';
+
+const NAME = 'SequentialLR';
+
+export interface SequentialLROptions {
+  schedulers: readonly (LRScheduler | SequentialLR)[];
+  /** The step at which each scheduler after the first takes over. */
+  milestones: readonly number[];
+}
+
+interface SequentialState extends SchedulerState {
+  schedulers?: SchedulerState[];
+}
+
+const aSchedule: Rule = {
+  needs: 'a scheduler that steps without a metric',
+  accepts: (value) => value instanceof LRScheduler || value instanceof SequentialLR,
+};
+
+function checkMilestones(owner: string, milestones: readonly number[], schedulers: number): void {
+  if (milestones.length !== schedulers - 1 || milestones.some((step, i) => step < milestones[i - 1])) {
+    const got = `${schedulers} schedulers and milestones [${milestones.join(', ')}]`;
+    throw new Error(`${owner}: needs one milestone between each two schedulers, in rising order, got ${got}`);
+  }
+}
+
+/** Runs `schedulers` in turn. Each starts from the optimizer's initial rate. */
+export class SequentialLR extends Scheduler<SequentialLROptions> {
+  constructor(optimizer: Optimizer, options: SequentialLROptions) {
+    const schema = { schedulers: [listOf(aSchedule)], milestones: [listOf(count)] } as const;
+    super({ name: NAME, options: schema, progress: PROGRESS, unsaved: ['schedulers'] }, optimizer, options);
+    const { schedulers, milestones } = this.options;
+    checkMilestones(NAME, milestones, schedulers.length);
+    const stranger = schedulers.findIndex((scheduler) => scheduler.optimizer !== optimizer);
+    if (stranger >= 0) throw new Error(`${NAME}: scheduler ${stranger} belongs to another optimizer`);
+    this.restart();
+  }
+
+  /** Moves on by one step. */
+  step(): void {
+    this.#moveTo(this.lastEpoch + 1);
+  }
+
+  /** Starts again from the first scheduler. */
+  restart(): void {
+    this.#moveTo(0);
+  }
+
+  #moveTo(epoch: number): void {
+    const { schedulers, milestones } = this.options;
+    const current = schedulers[milestones.filter((milestone) => milestone <= epoch).length];
+    if (epoch === 0 || milestones.includes(epoch)) current.restart();
+    else current.step();
+    this.progress.lastEpoch = epoch;
+  }
+
+  override stateDict(): SequentialState {
+    return { ...super.stateDict(), schedulers: this.options.schedulers.map((scheduler) => scheduler.stateDict()) };
+  }
+
+  override checkStateDict(state: SequentialState): void {
+    super.checkStateDict(state);
+    const [op, { schedulers }] = [`${NAME}.loadStateDict`, this.options];
+    const saved = check(op, 'schedulers', state.schedulers as SchedulerState[], listOf(record, schedulers.length));
+    checkMilestones(op, state.options.milestones as number[], schedulers.length);
+    schedulers.forEach((scheduler, i) => scheduler.checkStateDict(saved[i]));
+  }
+
+  override loadStateDict(state: SequentialState): void {
+    this.checkStateDict(state);
+    super.loadStateDict(state);
+    state.schedulers?.forEach((saved, i) => this.options.schedulers[i].loadStateDict(saved));
+  }
+}

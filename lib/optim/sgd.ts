@@ -1,0 +1,50 @@
+import { nativeEffect } from '../core/bridge.js';
+import { flag, fraction, nameArguments, nonNegative } from '../nn/rules.js';
+import type { GroupState } from './group-state.js';
+import { Optimizer } from './optimizer.js';
+import type { Algorithm, Params } from './optimizer.js';
+
+const sgdStep = nativeEffect('sgdStep');
+
+export interface SGDSettings {
+  lr: number;
+  momentum: number;
+  dampening: number;
+  weightDecay: number;
+  nesterov: boolean;
+  maximize: boolean;
+}
+
+const ALGORITHM: Algorithm<SGDSettings> = {
+  name: 'SGD',
+  schema: {
+    lr: [nonNegative, 1e-3],
+    momentum: [nonNegative, 0],
+    dampening: [fraction, 0],
+    weightDecay: [nonNegative, 0],
+    nesterov: [flag, false],
+    maximize: [flag, false],
+  },
+  state: { always: ['step'], sometimes: ['momentumBuffer'] },
+  checkGroup({ nesterov, momentum, dampening }) {
+    if (nesterov && (momentum === 0 || dampening !== 0)) {
+      throw new Error(
+        `SGD: nesterov needs momentum and no dampening, got momentum ${momentum} and dampening ${dampening}`,
+      );
+    }
+  },
+};
+
+/** Stochastic gradient descent, with optional momentum. */
+export class SGD extends Optimizer<SGDSettings> {
+  constructor(params: Params<SGDSettings>, options?: Partial<SGDSettings>);
+  constructor(params: Params<SGDSettings>, lr: number, options?: Partial<SGDSettings>);
+  constructor(params: Params<SGDSettings>, ...args: unknown[]) {
+    super(ALGORITHM, params, nameArguments('SGD', args, ['lr']));
+  }
+
+  protected update({ lr, momentum, dampening, weightDecay, nesterov, maximize }: SGDSettings, state: GroupState): void {
+    const buffers = momentum === 0 ? [] : state.column('momentumBuffer');
+    sgdStep(state.params, state.column('step'), buffers, lr, momentum, dampening, weightDecay, nesterov, maximize);
+  }
+}
