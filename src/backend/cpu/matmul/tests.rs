@@ -86,3 +86,19 @@ fn infinity_reaches_only_its_own_row() {
     let output = || array_of(&[0.0; 100], &[20, 5], DType::F32);
     check_everywhere("infinity", &[&expected], 0.0, || vec![matmul(&a, &b, None, output(), false)]);
 }
+
+#[test]
+fn half_floats_are_summed_in_float32() {
+    let random = &mut Random(2 << 32);
+    for dtype in [DType::F16, DType::BF16] {
+        for _ in 0..60 {
+            let (batch, sizes) =
+                (random.pick(&[&[][..], &[3]]), [1 + random.below(20), random.below(40), 1 + random.below(40)]);
+            check(random, batch, sizes, dtype);
+        }
+        // Summed in either 16-bit type, ones would stop counting by 2048.
+        let ones = |shape: &[usize]| array_of(&[1.0; 4096], shape, dtype);
+        let sum = matmul(&ones(&[1, 4096]), &ones(&[4096, 1]), None, array_of(&[0.0], &[1, 1], dtype), false);
+        assert_eq!(values(&sum), [4096.0]);
+    }
+}
