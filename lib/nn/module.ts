@@ -183,14 +183,18 @@ export abstract class Module {
   }
 
   /** Runs `hook` after each `forward` of this instance. What it returns, if anything, replaces the output. */
-  registerForwardHook(
-    hook: (module: this, inputs: Inputs<this>, output: Output<this>) => Output<this> | void,
+  registerForwardHook<M extends Module>(
+    this: M,
+    hook: (module: M, inputs: Inputs<M>, output: Output<M>) => Output<M> | void,
   ): HookHandle {
     return (this.#hooks ??= new Hooks(this)).add('after', check('registerForwardHook', 'hook', hook, callable));
   }
 
   /** Runs `hook` before each `forward` of this instance. What it returns, if anything, replaces the inputs. */
-  registerForwardPreHook(hook: (module: this, inputs: Inputs<this>) => Inputs<this> | void): HookHandle {
+  registerForwardPreHook<M extends Module>(
+    this: M,
+    hook: (module: M, inputs: Inputs<M>) => Inputs<M> | void,
+  ): HookHandle {
     return (this.#hooks ??= new Hooks(this)).add('before', check('registerForwardPreHook', 'hook', hook, callable));
   }
 

@@ -94,7 +94,7 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
   }
 
   /** Updates the parameters of one group that have a gradient. */
-  protected abstract update(group: ParamGroup<S>, state: GroupState): void;
+  protected abstract update(group: S, state: GroupState): void;
 
   /** The groups, in the order given. Parameters given without a group form one. */
   get paramGroups(): readonly ParamGroup<S>[] {
