@@ -31,6 +31,15 @@ export declare function free(handle: number): void
 
 export declare function isGradEnabled(): boolean
 
+/** Pairs of key and value. */
+export declare function loadMetadata(path: string): Array<[string, string]>
+
+export declare function loadNpy(path: string): void
+
+export declare function loadNpz(path: string): Array<string>
+
+export declare function loadSafetensors(path: string): Array<string>
+
 export declare function memoryStats(): MemoryStats
 
 export interface MemoryStats {
@@ -45,6 +54,12 @@ export declare function opNames(): Array<string>
 
 /** The numbers of the functions that the tape has let go of since the last call. */
 export declare function releasedFunctions(): Array<number>
+
+/** The mailbox holds the tensor. */
+export declare function saveNpy(path: string): void
+
+/** The mailbox holds a tensor for each name. */
+export declare function saveSafetensors(path: string, names: Array<string>, metadata: Array<[string, string]>): void
 
 /** `name` says who asked, for the error message. */
 export declare function setDefaultDevice(name: string, device: string): void

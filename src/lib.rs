@@ -5,6 +5,7 @@ pub mod error;
 pub mod autograd;
 pub mod backend;
 pub mod expr;
+pub mod io;
 mod node;
 pub mod ops;
 pub mod tensor;

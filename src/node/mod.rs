@@ -2,6 +2,7 @@
 
 mod calls;
 mod collector;
+mod files;
 mod host;
 mod mailbox;
 mod runtime;

@@ -38,7 +38,7 @@ mod window;
 pub use elementwise::add;
 pub use in_place::add_into;
 pub use reduce::{has_nan, sum_to_shape};
-pub use transfer::{clone, contiguous, convert, to_vec};
+pub use transfer::{clone, contiguous, convert, store, to_vec};
 
 const FAMILIES: &[&[registry::Op]] = &[
     attention::OPS,

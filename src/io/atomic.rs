@@ -1,0 +1,110 @@
+//! Replacing a file so that a kill, a power cut or a full disk leaves either the old one or the new one, whole.
+
+use crate::error::Result;
+use std::fs::{self, File};
+use std::io::{BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+const DRAFT_SUFFIX: &str = ".weft-draft";
+const MAX_LINKS: usize = 40;
+
+/// Has `fill` write a draft beside `path`, syncs it, and renames it into place.
+pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let path = follow_links(path)?;
+    let permissions = permissions_to_keep(&path)?;
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    ensure!(folder.is_dir(), "the folder {} does not exist. Create it first", folder.display());
+    remove_abandoned_drafts(folder);
+
+    // Dropping the draft, as any error below does, deletes it.
+    let draft = tempfile::Builder::new().suffix(DRAFT_SUFFIX).make_in(folder, |name| File::create_new(name))?;
+    // The lock tells other writers that this draft is in use. Where locks do not work, theirs fail too.
+    let _ = draft.as_file().try_lock();
+    if let Some(permissions) = permissions {
+        draft.as_file().set_permissions(permissions)?;
+    }
+    let mut writer = BufWriter::new(draft.as_file());
+    fill(&mut writer)?;
+    writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
+    draft.persist(&path).map_err(|error| error.error)?;
+    sync_folder(folder)
+}
+
+/// Renaming over a symbolic link would replace the link, not the file that it names.
+fn follow_links(path: &Path) -> Result<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
+        path.pop();
+        path.push(target);
+    }
+    bail!("its symbolic links form a loop")
+}
+
+fn permissions_to_keep(path: &Path) -> Result<Option<fs::Permissions>> {
+    let metadata = match fs::metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        found => found?,
+    };
+    ensure!(metadata.is_file(), "needs a file's path, got a {}", if metadata.is_dir() { "folder" } else { "device" });
+    // A rename asks only the folder for permission, so ask the file too.
+    ensure!(!metadata.permissions().readonly(), "the file is read-only");
+    File::options().append(true).open(path)?;
+    Ok(Some(metadata.permissions()))
+}
+
+/// A killed writer leaves its draft behind, unlocked. An empty one may belong to a writer that is about to lock it.
+fn remove_abandoned_drafts(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().ends_with(DRAFT_SUFFIX)
+            && entry.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
+            && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok())
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// Makes the rename durable. Windows, and some network file systems, cannot sync a folder.
+fn sync_folder(folder: &Path) -> Result<()> {
+    use ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        Err(error) if !matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write_text(path: &Path, text: &str) -> Result<()> {
+        write(path, |file| Ok(file.write_all(text.as_bytes())?))
+    }
+
+    #[test]
+    fn a_failed_write_keeps_the_old_file_and_leaves_no_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        write_text(&path, "old").unwrap();
+        let failed = write(&path, |file| {
+            file.write_all(&[0; 100_000])?;
+            bail!("the disk is full")
+        });
+        assert!(failed.is_err());
+        assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_writer_removes_abandoned_drafts_but_not_one_in_use() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(format!("abandoned{DRAFT_SUFFIX}")), "half").unwrap();
+        write(&folder.path().join("outer"), |file| {
+            file.write_all(&[0; 100_000])?;
+            write_text(&folder.path().join("inner"), "text")
+        })
+        .unwrap();
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    }
+}

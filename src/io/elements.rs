@@ -1,0 +1,132 @@
+//! Moves elements between files and arrays a piece at a time, so that neither is ever held twice.
+
+use super::Target;
+use super::source::Source;
+use crate::backend::Input;
+use crate::error::Result;
+use crate::ops::store;
+use crate::tensor::layout::checked_size;
+use crate::tensor::{Array, DType, Element, Layout};
+use half::f16;
+use std::borrow::Cow;
+use std::io::Write;
+
+const _: () = assert!(cfg!(target_endian = "little"), "files are read and written as little-endian");
+
+/// Elements in one piece.
+const PIECE: usize = 1 << 18;
+
+/// An element type in a file: one of ours, or one that widens to ours exactly.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stored {
+    Ours(DType),
+    I8,
+    I16,
+    U16,
+    U32,
+    U64,
+    F8E4M3,
+    F8E5M2,
+}
+
+impl Stored {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Ours(dtype) => dtype.bytes(),
+            Self::I8 | Self::F8E4M3 | Self::F8E5M2 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::U32 => 4,
+            Self::U64 => 8,
+        }
+    }
+
+    fn widened(self) -> DType {
+        match self {
+            Self::Ours(dtype) => dtype,
+            Self::I8 | Self::I16 | Self::U16 => DType::I32,
+            Self::U32 | Self::U64 => DType::I64,
+            Self::F8E4M3 | Self::F8E5M2 => DType::F16,
+        }
+    }
+
+    fn widen(self, bytes: Cow<[u8]>) -> Result<Cow<[u8]>> {
+        fn convert<const N: usize, T: Element>(bytes: &[u8], widen: impl Fn([u8; N]) -> T) -> Cow<'static, [u8]> {
+            let values: Vec<T> = bytes.as_chunks().0.iter().map(|element| widen(*element)).collect();
+            bytemuck::cast_slice(&values).to_vec().into()
+        }
+        Ok(match self {
+            Self::Ours(_) => bytes,
+            Self::I8 => convert(&bytes, |element| i32::from(i8::from_le_bytes(element))),
+            Self::I16 => convert(&bytes, |element| i32::from(i16::from_le_bytes(element))),
+            Self::U16 => convert(&bytes, |element| i32::from(u16::from_le_bytes(element))),
+            Self::U32 => convert(&bytes, |element| i64::from(u32::from_le_bytes(element))),
+            Self::U64 => {
+                let largest = bytes.as_chunks().0.iter().map(|element| u64::from_le_bytes(*element)).max().unwrap_or(0);
+                ensure!(i64::try_from(largest).is_ok(), "uint64 is read as int64, which cannot hold {largest}");
+                bytes
+            }
+            Self::F8E4M3 => convert(&bytes, |[bits]| widen_e4m3(bits)),
+            Self::F8E5M2 => convert(&bytes, |[bits]| f16::from_bits(u16::from(bits) << 8)),
+        })
+    }
+}
+
+/// Its fields line up with float16's after a shift, but its exponent's bias is 8 less. It has no infinities.
+fn widen_e4m3(bits: u8) -> f16 {
+    let (sign, magnitude) = (u16::from(bits & 0x80), u16::from(bits & 0x7F));
+    if magnitude == 0x7F { f16::NAN } else { f16::from_bits(sign << 8 | magnitude << 7) * f16::from_f32(256.0) }
+}
+
+#[derive(Clone, Copy)]
+pub struct Encoding {
+    pub stored: Stored,
+    pub big_endian: bool,
+}
+
+impl Encoding {
+    fn read_piece(self, source: &mut dyn Source, shape: &[usize], target: &Target) -> Result<Array> {
+        let width = self.stored.bytes();
+        let mut bytes = Cow::Borrowed(source.take(checked_size(shape)? * width)?);
+        if self.big_endian {
+            bytes.to_mut().chunks_exact_mut(width).for_each(<[u8]>::reverse);
+        }
+        Array::from_bytes(&self.stored.widen(bytes)?, shape, self.stored.widened(), &target.device)
+    }
+
+    /// Reads row-major elements. The caller has checked that the file is long enough for `shape`.
+    pub fn read(self, source: &mut dyn Source, shape: &[usize], target: &Target) -> Result<Array> {
+        let widened = self.stored.widened();
+        let dtype = target.float.filter(|_| widened.is_float()).unwrap_or(widened);
+        if checked_size(shape)? <= PIECE && dtype == widened {
+            return self.read_piece(source, shape, target);
+        }
+        let array = Array::empty(shape, dtype, &target.device)?;
+        for piece in pieces(&array) {
+            store(Input::Array(&self.read_piece(source, piece.shape(), target)?), &piece)?;
+        }
+        Ok(array)
+    }
+}
+
+/// Writes an array's elements in row-major order, whatever its strides.
+pub fn write(array: &Array, file: &mut dyn Write) -> Result<()> {
+    if !array.layout().is_contiguous() {
+        let packed = Array::empty(array.shape(), array.dtype(), array.device())?;
+        store(Input::Array(array), &packed)?;
+        return write(&packed, file);
+    }
+    let mut bytes = Vec::new();
+    for piece in pieces(array) {
+        bytes.resize(piece.size() * piece.dtype().bytes(), 0);
+        piece.read_bytes(&mut bytes)?;
+        file.write_all(&bytes)?;
+    }
+    Ok(())
+}
+
+/// Flat views that cover a contiguous array in order.
+fn pieces(array: &Array) -> impl Iterator<Item = Array> {
+    let size = array.size();
+    let flat = Layout { offset: array.layout().offset, ..Layout::contiguous(&[size]) };
+    (0..size).step_by(PIECE).map(move |start| array.view(flat.slice(0, start, PIECE.min(size - start), 1)))
+}

@@ -1,0 +1,70 @@
+//! The exports that read and write tensor files. Tensors, dtypes and devices cross in the mailbox.
+
+use super::guarded;
+use super::mailbox::{self, Arguments};
+use crate::autograd::Tensor;
+use crate::error::Result;
+use crate::io::{Target, npy, npz, safetensors};
+use crate::ops::argument::parse;
+use crate::tensor::{Array, DType};
+use napi_derive::napi;
+use std::path::Path;
+
+/// The mailbox holds the device and the float dtype. The tensors are left waiting, and their names returned.
+fn load_with(op: &str, read: impl FnOnce(&Target) -> Result<Vec<(String, Array)>>) -> napi::Result<Vec<String>> {
+    guarded(op, || {
+        let mut arguments = Arguments::new();
+        mailbox::read_arguments(&mut arguments)?;
+        let float: Option<DType> = parse(arguments.get(1), "dtype")?;
+        if let Some(dtype) = float {
+            ensure!(dtype.is_float(), "dtype must be a float type, since it converts only floats, got '{dtype}'");
+        }
+        let arrays = read(&Target { device: parse(arguments.first(), "device")?, float })?;
+        let (names, tensors) = arrays.into_iter().map(|(name, array)| (name, Some(array.into()))).unzip();
+        mailbox::offer(tensors);
+        Ok(names)
+    })
+}
+
+#[napi]
+pub fn load_safetensors(path: String) -> napi::Result<Vec<String>> {
+    load_with("load", |target| safetensors::load(Path::new(&path), target))
+}
+
+#[napi]
+pub fn load_npz(path: String) -> napi::Result<Vec<String>> {
+    load_with("loadNpz", |target| npz::load(Path::new(&path), target))
+}
+
+#[napi]
+pub fn load_npy(path: String) -> napi::Result<()> {
+    load_with("loadNpy", |target| Ok(vec![(String::new(), npy::load(Path::new(&path), target)?)])).map(drop)
+}
+
+/// Pairs of key and value.
+#[napi]
+pub fn load_metadata(path: String) -> napi::Result<Vec<(String, String)>> {
+    guarded("loadMetadata", || safetensors::load_metadata(Path::new(&path)))
+}
+
+/// The arrays of the tensors in the mailbox.
+fn arrays_to_save() -> Result<Vec<Array>> {
+    let mut arguments = Arguments::new();
+    mailbox::read_arguments(&mut arguments)?;
+    arguments.iter().map(|value| Ok(parse::<&Tensor>(Some(value), "tensor")?.array().clone())).collect()
+}
+
+/// The mailbox holds a tensor for each name.
+#[napi]
+pub fn save_safetensors(path: String, names: Vec<String>, metadata: Vec<(String, String)>) -> napi::Result<()> {
+    guarded("save", || {
+        let arrays = names.into_iter().zip(arrays_to_save()?).collect();
+        safetensors::save(Path::new(&path), arrays, metadata.into_iter().collect())
+    })
+}
+
+/// The mailbox holds the tensor.
+#[napi]
+pub fn save_npy(path: String) -> napi::Result<()> {
+    guarded("saveNpy", || npy::save(Path::new(&path), &arrays_to_save()?[0]))
+}
