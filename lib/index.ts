@@ -1,5 +1,6 @@
 export * from './core/index.js';
 export * from './nn/index.js';
 export * from './optim/index.js';
+export * from './data/index.js';
 export * from './io/index.js';
 export { progress, type Progress, type ProgressOptions } from './viz/progress.js';

@@ -1,0 +1,234 @@
+// DataLoader: batches of a dataset, an epoch a loop, from a position that can be saved and restored.
+
+import { checkOptions } from '../core/options.js';
+import { check, checkFlag, checkWhole, isPlainObject } from '../io/checks.js';
+import { collate, type Collated } from './collate.js';
+import { gatherBatch, toDataset, type Dataset, type DatasetLike } from './dataset.js';
+import { drawSeed, mixSeeds, peekSeed, permutation, range, seededRandom } from './random.js';
+
+export interface DataLoaderOptions<Sample, Batch> {
+  /** Default 1. */
+  batchSize?: number;
+  /** Takes a new random order each epoch. */
+  shuffle?: boolean;
+  /** Makes the order depend on this and the epoch alone. Without it, the order follows `manualSeed`. */
+  seed?: number;
+  /** Leaves out a last batch that is short. */
+  dropLast?: boolean;
+  /** The indices to visit, in order. It is read to its end at the start of each epoch. */
+  sampler?: Iterable<number>;
+  /** Makes a batch from its samples, in place of stacking each field. */
+  collate?: (samples: Sample[]) => Batch;
+  /** How many batches of an async dataset load ahead of the loop. Default 2. */
+  prefetch?: number;
+}
+
+/** A loader's position, as plain JSON. */
+export type DataLoaderState = {
+  /** These three must match the loader that the state is loaded into. */
+  datasetLength: number;
+  batchSize: number;
+  order: 'sequential' | 'shuffled' | 'sampled';
+  seed: number | null;
+  epoch: number;
+  /** The epoch under way, or null between epochs. */
+  pass: { seed: number; position: number; sampled: number[] | null } | null;
+};
+
+/** One trip through the dataset. */
+interface Pass {
+  seed: number;
+  /** Absent when the samples come in order. */
+  order?: Int32Array;
+  /** Batches handed out so far. */
+  position: number;
+}
+
+const OP = 'DataLoader';
+const MAX_SAMPLED = 50_000_000;
+
+/** Each `for` loop over it is one epoch. Loop with `for await` if the dataset is async. */
+export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements Iterable<Batch>, AsyncIterable<Batch> {
+  readonly dataset: Dataset<Sample>;
+  readonly batchSize: number;
+  readonly #order: DataLoaderState['order'];
+  readonly #dropLast: boolean;
+  readonly #sampler?: Iterable<number> & { length?: number };
+  readonly #collate?: (samples: Awaited<Sample>[]) => Batch;
+  readonly #prefetch: number;
+  #seed: number | null;
+  #epoch = 0;
+  #pass?: Pass;
+  /** Only a restored pass is continued. One left by `break` is abandoned, as in PyTorch. */
+  #resuming = false;
+
+  constructor(dataset: DatasetLike<Sample>, options: DataLoaderOptions<Awaited<Sample>, Batch> = {}) {
+    checkOptions(OP, options, ['batchSize', 'shuffle', 'seed', 'dropLast', 'sampler', 'collate', 'prefetch']);
+    const { batchSize = 1, shuffle = false, seed, dropLast = false, sampler, collate, prefetch = 2 } = options;
+    this.dataset = toDataset(OP, dataset);
+    this.batchSize = checkWhole(OP, 'batchSize', batchSize, 1);
+    this.#dropLast = checkFlag(OP, 'dropLast', dropLast);
+    this.#prefetch = checkWhole(OP, 'prefetch', prefetch, 0);
+    this.#seed = seed === undefined ? null : checkWhole(OP, 'seed', seed, 0);
+    this.#order = checkFlag(OP, 'shuffle', shuffle) ? 'shuffled' : sampler ? 'sampled' : 'sequential';
+    check(collate === undefined || typeof collate === 'function', OP, 'collate must be a function', collate);
+    this.#collate = collate;
+    if (sampler !== undefined) {
+      if (shuffle) throw new Error(`${OP}: a sampler sets the order, so it cannot be combined with shuffle`);
+      const reusable = typeof sampler?.[Symbol.iterator] === 'function' && !('next' in Object(sampler));
+      check(reusable, OP, 'sampler must be an iterable that can be read again each epoch, such as an array', sampler);
+      this.#sampler = sampler;
+    }
+  }
+
+  /** The number of batches in an epoch. */
+  get length(): number {
+    const samples = this.#sampler ? this.#sampler.length : this.dataset.length;
+    if (samples === undefined) throw new Error(`${OP}: its length is unknown, since the sampler has no length`);
+    return this.#batchesIn(samples);
+  }
+
+  /** The epoch under way, or between epochs the next one, counting from 0. */
+  get epoch(): number {
+    return this.#epoch;
+  }
+
+  /** How many batches of the epoch under way have been handed out. */
+  get position(): number {
+    return this.#pass?.position ?? 0;
+  }
+
+  *[Symbol.iterator](): Iterator<Batch> {
+    const pass = this.#begin();
+    while (pass.position < this.#batchesOf(pass)) {
+      const { batch, pending } = this.#load(pass, pass.position);
+      if (pending) throw new Error(`${OP}: this dataset is async, so loop with \`for await\``);
+      pass.position++;
+      yield batch as Batch;
+    }
+    this.#finish(pass);
+  }
+
+  async *[Symbol.asyncIterator](): AsyncIterator<Batch> {
+    const pass = this.#begin();
+    const count = this.#batchesOf(pass);
+    const queue: Loading<Batch>[] = [];
+    while (pass.position < count) {
+      if (queue.length === 0) queue.push(this.#load(pass, pass.position));
+      // Loading ahead gains nothing for a sync dataset, and would move the global random stream too early.
+      while (queue[0].pending && queue.length <= this.#prefetch && pass.position + queue.length < count) {
+        queue.push(this.#load(pass, pass.position + queue.length));
+      }
+      const batch = await (queue[0].pending ?? (queue[0].batch as Batch));
+      queue.shift();
+      pass.position++;
+      yield batch;
+    }
+    this.#finish(pass);
+  }
+
+  /** The position after the last batch handed out. */
+  stateDict(): DataLoaderState {
+    const pass = this.#pass;
+    const sampled = this.#sampler && pass?.order ? Array.from(pass.order) : null;
+    return {
+      ...this.#settings(),
+      seed: this.#seed,
+      epoch: this.#epoch,
+      pass: pass ? { seed: pass.seed, position: pass.position, sampled } : null,
+    };
+  }
+
+  /** Makes the next loop hand out what was left of the saved epoch, which is nothing after its last batch. */
+  loadStateDict(state: DataLoaderState): void {
+    const op = `${OP}.loadStateDict`;
+    check(isPlainObject(state) && 'pass' in state, op, "needs the result of a DataLoader's stateDict()", state);
+    for (const [name, value] of Object.entries(this.#settings())) {
+      const saved = state[name as keyof DataLoaderState];
+      check(saved === value, op, `the saved ${name} must match this loader's, which is ${value}`, saved);
+    }
+    const seed = state.seed === null ? null : checkWhole(op, 'seed', state.seed, 0);
+    const epoch = checkWhole(op, 'epoch', state.epoch, 0);
+    const pass = state.pass === null ? undefined : this.#restorePass(op, state.pass);
+    this.#seed = seed;
+    this.#epoch = epoch;
+    this.#pass = pass;
+    this.#resuming = true;
+  }
+
+  #settings() {
+    return { datasetLength: this.dataset.length, batchSize: this.batchSize, order: this.#order };
+  }
+
+  #restorePass(op: string, saved: NonNullable<DataLoaderState['pass']>): Pass {
+    check(isPlainObject(saved), op, 'pass must be an object or null', saved);
+    check(!this.#sampler || Array.isArray(saved.sampled), op, 'pass.sampled must be an array', saved.sampled);
+    const pass = this.#makePass(op, checkWhole(op, 'pass.seed', saved.seed, 0), saved.sampled ?? []);
+    pass.position = checkWhole(op, 'pass.position', saved.position, 0, this.#batchesOf(pass));
+    return pass;
+  }
+
+  #makePass(op: string, seed: number, sampled: Iterable<number>): Pass {
+    const { length } = this.dataset;
+    if (this.#order === 'sequential') return { seed, position: 0 };
+    if (this.#order === 'shuffled') return { seed, position: 0, order: permutation(length, seededRandom(seed)) };
+    const indices: number[] = [];
+    for (const index of sampled) {
+      if (indices.length === MAX_SAMPLED) throw new Error(`${op}: a sampler must end within ${MAX_SAMPLED} indices`);
+      indices.push(checkWhole(op, "the sampler's index", index, 0, length - 1));
+    }
+    return { seed, position: 0, order: Int32Array.from(indices) };
+  }
+
+  #begin(): Pass {
+    if (this.#pass && !this.#resuming) this.#finish(this.#pass);
+    this.#resuming = false;
+    return (this.#pass ??= this.#makePass(OP, this.#seedForEpoch(), this.#sampler ?? []));
+  }
+
+  #seedForEpoch(): number {
+    if (this.#seed !== null) return mixSeeds(this.#seed, this.#epoch);
+    // A loader that does not shuffle leaves the global stream alone, so evaluating never changes training.
+    return this.#order === 'shuffled' ? drawSeed() : mixSeeds(peekSeed(), this.#epoch);
+  }
+
+  #finish(pass: Pass): void {
+    if (this.#pass !== pass) return;
+    this.#pass = undefined;
+    this.#epoch++;
+  }
+
+  #batchesIn(samples: number): number {
+    return (this.#dropLast ? Math.floor : Math.ceil)(samples / this.batchSize);
+  }
+
+  #batchesOf(pass: Pass): number {
+    return this.#batchesIn((pass.order ?? this.dataset).length);
+  }
+
+  #load(pass: Pass, position: number): Loading<Batch> {
+    const start = position * this.batchSize;
+    const end = Math.min(start + this.batchSize, (pass.order ?? this.dataset).length);
+    const indices = pass.order?.subarray(start, end) ?? range(start, end);
+    const gathered = !this.#collate && gatherBatch(this.dataset, indices);
+    if (gathered) return { batch: gathered as Batch };
+
+    const samples = Array.from(indices, (index, offset) => {
+      const sample = this.dataset.get(index, seededRandom(mixSeeds(pass.seed, start + offset)));
+      if (sample instanceof Promise) failsQuietly(sample);
+      return sample;
+    });
+    const makeBatch = this.#collate ?? ((samples: Awaited<Sample>[]) => collate(samples) as Batch);
+    const isAsync = samples.some((sample) => sample instanceof Promise);
+    if (isAsync) return { pending: failsQuietly(Promise.all(samples).then(makeBatch)) };
+    return { batch: makeBatch(samples as Awaited<Sample>[]) };
+  }
+}
+
+type Loading<Batch> = { batch?: Batch; pending?: Promise<Batch> };
+
+/** The loop may end before it awaits this promise, and a rejection that nobody handles would end the process. */
+function failsQuietly<T>(promise: Promise<T>): Promise<T> {
+  promise.catch(() => {});
+  return promise;
+}
