@@ -2,7 +2,7 @@
 
 import { nativeEffect, ops } from './bridge.js';
 import { deviceName } from './device.js';
-import { checkOptions, describeValue } from './options.js';
+import { checkOptions, describeValue, onBehalfOf } from './options.js';
 import { finish, Tensor, type TensorData, type TensorDataOptions, type TensorOptions } from './tensor.js';
 import type { DType } from './dtype.js';
 
@@ -17,18 +17,16 @@ function make(
   dtype?: DType,
 ): Tensor {
   checkOptions(op, options, ['dtype', 'device', 'requiresGrad', 'name']);
-  try {
-    return finish(op, ops[source](...values, options?.dtype ?? dtype, deviceName(options?.device)), options);
-  } catch (error) {
-    if (error instanceof Error) error.message = error.message.replace(/^\w+:/, `${op}:`);
-    throw error;
-  }
+  return onBehalfOf(op, () =>
+    finish(op, ops[source](...values, options?.dtype ?? dtype, deviceName(options?.device)), options),
+  );
 }
 
 function makeLike(op: string, source: string, like: Tensor, values: unknown[], options?: TensorOptions): Tensor {
   if (!(like instanceof Tensor)) throw new Error(`${op}: needs a tensor, got ${describeValue(like)}`);
   checkOptions(op, options, ['dtype', 'device', 'requiresGrad', 'name']);
-  return make(op, source, [like.shape, ...values], { ...options, device: options?.device ?? like.device }, like.dtype);
+  const shape = onBehalfOf(op, () => like.shape);
+  return make(op, source, [shape, ...values], { ...options, device: options?.device ?? like.device }, like.dtype);
 }
 
 /** Copies a number, nested arrays, a typed array or a tensor. */
@@ -89,7 +87,7 @@ export function arange(end: number, options?: TensorOptions): Tensor;
 export function arange(start: number, end: number, options?: TensorOptions): Tensor;
 export function arange(start: number, end: number, step: number, options?: TensorOptions): Tensor;
 export function arange(...values: (number | TensorOptions | undefined)[]): Tensor {
-  const options = typeof values.at(-1) === 'object' ? (values.pop() as TensorOptions) : undefined;
+  const options = values.length > 3 || typeof values.at(-1) === 'object' ? (values.pop() as TensorOptions) : undefined;
   const [first, second, step = 1] = values;
   return make('arange', 'arange', second === undefined ? [0, first, step] : [first, second, step], options);
 }

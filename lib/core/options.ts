@@ -40,6 +40,16 @@ export function checkOptions(op: string, options: unknown, known: readonly strin
   }
 }
 
+/** Runs `work`, whose errors name the ops that it calls, so that they name `op` instead. */
+export function onBehalfOf<T>(op: string, work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    if (error instanceof Error) error.message = error.message.replace(/^\w+:/, `${op}:`);
+    throw error;
+  }
+}
+
 /** Calls `fn`, which must finish before it returns: a mode that is switched around it would not last through an await. */
 export function callSynchronous<T>(op: string, fn: () => T): T {
   if (typeof fn !== 'function') throw new Error(`${op}: needs a function, got ${describeValue(fn)}`);

@@ -16,7 +16,7 @@ import { ReductionMethods } from './methods/reduction.js';
 import { ShapeMethods } from './methods/shape.js';
 import { noGrad } from './modes.js';
 import { native } from './native.js';
-import { checkOptions, describeValue } from './options.js';
+import { checkOptions, describeValue, onBehalfOf } from './options.js';
 
 /** What a tensor can be made from. */
 export type TensorData = HostData | Tensor;
@@ -76,7 +76,7 @@ function parseTarget(op: string, target: MoveTarget): [string | undefined, DType
 
 /** @internal Applies the options that every way of making a tensor shares. */
 export function finish(op: string, tensor: Tensor, options: TensorOptions | undefined): Tensor {
-  if (options?.requiresGrad !== undefined) setRequiresGrad(tensor, options.requiresGrad);
+  if (options?.requiresGrad !== undefined) onBehalfOf(op, () => setRequiresGrad(tensor, options.requiresGrad));
   if (options?.name === undefined) return tensor;
   if (typeof options.name !== 'string')
     throw new Error(`${op}: name must be a string, got ${describeValue(options.name)}`);

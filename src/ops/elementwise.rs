@@ -97,19 +97,30 @@ pub fn pow(x: &Tensor, exponent: Operand) -> Result<Tensor> {
     }
 }
 
+/// On a bound, PyTorch gives no gradient if the bound is a number, and shares it if that is a tensor.
 pub fn clamp(x: &Tensor, min: Option<Operand>, max: Option<Operand>) -> Result<Tensor> {
     let typing = Typing::Numeric;
-    match (min, max) {
-        (None, None) => bail!("needs a min or a max, got neither"),
-        (Some(min), None) => compute!(typing, [x, min], |x, min| x.max(min),
-            gradient: |_, g| [select(x.ge(min), g, 0.0), select(x.lt(min), g, 0.0)]),
-        (None, Some(max)) => compute!(typing, [x, max], |x, max| x.min(max),
-            gradient: |_, g| [select(x.le(max), g, 0.0), select(x.gt(max), g, 0.0)]),
-        (Some(min), Some(max)) => compute!(typing, [x, min, max], |x, min, max| x.max(min).min(max), gradient: |_, g| [
-            select(x.ge(min) * x.le(max), g, 0.0),
-            select(x.lt(min) * min.lt(max), g, 0.0),
-            select(x.gt(max) + max.lt(min), g, 0.0),
-        ]),
+    let has_tensor_bound = min.iter().chain(&max).any(|bound| bound.tensor().is_some());
+    match (min, max, has_tensor_bound) {
+        (None, None, _) => bail!("needs a min or a max, got neither"),
+        (Some(min), None, true) => maximum(x, min),
+        (None, Some(max), true) => minimum(x, max),
+        (Some(min), Some(max), true) => {
+            compute!(typing, [x, min, max], |x, min, max| x.max(min).min(max), gradient: |_, g| {
+                let half = |bound: &Expr| select(x.eq(bound) * min.lt(max), 0.5 * g, 0.0);
+                [
+                    select(x.lt(min) + x.gt(max), 0.0, g - half(min) - half(max)),
+                    select(x.lt(min) * min.le(max), g, half(min)),
+                    select(x.gt(max) + max.lt(min), g, half(max)),
+                ]
+            })
+        }
+        (Some(min), None, false) => compute!(typing, [x, min], |x, min| x.max(min),
+            gradient: |_, g| [select(x.gt(min), g, 0.0)]),
+        (None, Some(max), false) => compute!(typing, [x, max], |x, max| x.min(max),
+            gradient: |_, g| [select(x.lt(max), g, 0.0)]),
+        (Some(min), Some(max), false) => compute!(typing, [x, min, max], |x, min, max| x.max(min).min(max),
+            gradient: |_, g| [select(x.gt(min) * x.lt(max), g, 0.0)]),
     }
 }
 

@@ -1,7 +1,7 @@
 // Ops on `[batch, channels, ...]`, where the batch may be left out.
 
 import { ops } from '../bridge.js';
-import { checkOptions } from '../options.js';
+import { checkOptions, onBehalfOf } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
 /** One number for every spatial dim, or one for each. */
@@ -95,12 +95,12 @@ export function avgPool2d(input: Tensor, kernelSize: Extent, options?: AvgPoolOp
 
 /** `maxPool2d` with windows of `kH` by `kW` that do not overlap. */
 export function maxpool2d(input: Tensor, kH: number, kW = kH): Tensor {
-  return maxPool2d(input, [kH, kW]);
+  return onBehalfOf('maxpool2d', () => maxPool2d(input, [kH, kW]));
 }
 
 /** `avgPool2d` with windows of `kH` by `kW` that do not overlap. */
 export function avgpool2d(input: Tensor, kH: number, kW = kH): Tensor {
-  return avgPool2d(input, [kH, kW]);
+  return onBehalfOf('avgpool2d', () => avgPool2d(input, [kH, kW]));
 }
 
 /** Averages down to `outputSize`, in which null keeps the input's size. */

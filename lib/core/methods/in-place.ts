@@ -1,6 +1,7 @@
 // Each of these changes the tensor and returns it. src/ops/in_place.rs has the rules for gradients.
 
 import { ops } from '../bridge.js';
+import { onBehalfOf } from '../options.js';
 import type { Tensor } from '../tensor.js';
 import type { Operand } from './elementwise.js';
 import type { SliceIndex } from './indexing.js';
@@ -41,7 +42,7 @@ export abstract class InPlaceMethods {
   }
 
   zero_<T extends Tensor>(this: T): T {
-    return ops.fill_(this, 0) as T;
+    return onBehalfOf('zero_', () => ops.fill_(this, 0) as T);
   }
 
   relu_<T extends Tensor>(this: T): T {

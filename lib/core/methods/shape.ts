@@ -1,5 +1,6 @@
 import { nativeOp, ops } from '../bridge.js';
 import { asIndex } from '../host-data.js';
+import { onBehalfOf } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
 /** A list, given as one array or spread. */
@@ -16,7 +17,7 @@ export abstract class ShapeMethods {
 
   /** The same as `reshape`. */
   view(this: Tensor, ...shape: Sizes): Tensor {
-    return ops.reshape(this, listed(shape));
+    return onBehalfOf('view', () => ops.reshape(this, listed(shape)));
   }
 
   permute(this: Tensor, ...dims: Sizes): Tensor {
