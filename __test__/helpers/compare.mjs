@@ -1,0 +1,47 @@
+// Assertions on tensors.
+import assert from 'node:assert/strict';
+
+/** The error allowed in each float dtype, as a share of the expected value plus a share of the largest one. */
+const TOLERANCES = { float64: 1e-8, float32: 1e-5, float16: 4e-3, bfloat16: 3e-2 };
+
+/** That of the least precise tensor. */
+export const toleranceOf = (tensors) => Math.max(...tensors.map((tensor) => TOLERANCES[tensor.dtype] ?? 0));
+
+export const valuesOf = (tensor) => Array.from(tensor.toTypedArray(), Number);
+
+/** Integers and booleans must be equal, and so must NaN and infinities. `expected` is flat. */
+export function assertClose(tensor, expected, what = 'result', tolerance = TOLERANCES[tensor.dtype]) {
+  const actual = tensor.toTypedArray();
+  assert.equal(actual.length, expected.length, `${what} has ${actual.length} elements, not ${expected.length}`);
+  const fail = (i) => assert.fail(`${what}[${i}] is ${actual[i]}, expected ${expected[i]}`);
+  if (!(tensor.dtype in TOLERANCES)) {
+    for (let i = 0; i < actual.length; i++) if (BigInt(actual[i]) !== BigInt(expected[i])) fail(i);
+    return;
+  }
+  const wanted = (tensor.dtype === 'float64' ? Float64Array : Float32Array).from(expected, Number);
+  // Capped, so that one huge value does not excuse all the others.
+  const scale = wanted.reduce((most, value) => (Math.abs(value) < 1e3 ? Math.max(most, Math.abs(value)) : most), 1);
+  wanted.forEach((want, i) => {
+    const close = Number.isFinite(want) && Math.abs(actual[i] - want) <= tolerance * (Math.abs(want) + scale);
+    if (!close && !Object.is(actual[i], want)) fail(i);
+  });
+}
+
+/** An error written for users, rather than a panic or a JS engine's own complaint. */
+export function assertClearError(error, op = '\\w+') {
+  assert.ok(error instanceof Error, `threw ${error}`);
+  assert.match(error.message, new RegExp(`^${op}: \\S`));
+  assert.doesNotMatch(error.message, /internal error|panic|is not a function|is not iterable|Cannot (read|convert)/i);
+}
+
+export function assertRefuses(op, attempt, mentions = /./) {
+  assert.throws(
+    attempt,
+    (error) => {
+      assertClearError(error, op);
+      assert.match(error.message, mentions);
+      return true;
+    },
+    `accepted ${attempt}`,
+  );
+}
