@@ -4,3 +4,4 @@ export * from './optim/index.js';
 export * from './data/index.js';
 export * from './io/index.js';
 export { progress, type Progress, type ProgressOptions } from './viz/progress.js';
+export * from './checkpoint/index.js';

@@ -193,7 +193,7 @@ export abstract class Module {
   /** Runs `hook` before each `forward` of this instance. What it returns, if anything, replaces the inputs. */
   registerForwardPreHook<M extends Module>(
     this: M,
-    hook: (module: M, inputs: Inputs<M>) => Inputs<M> | void,
+    hook: (module: M, inputs: Inputs<M>) => [...Inputs<M>] | void,
   ): HookHandle {
     return (this.#hooks ??= new Hooks(this)).add('before', check('registerForwardPreHook', 'hook', hook, callable));
   }

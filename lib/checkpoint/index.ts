@@ -1,0 +1,2 @@
+export { loadCheckpoint, saveCheckpoint } from './checkpoint.js';
+export type { Stateful } from './encoding.js';
