@@ -175,6 +175,14 @@ test('one part that does not fit leaves every part, and the random state, as it 
   assert.deepEqual(Object.values(parts).map(snapshot), Object.values(saved).map(snapshot));
 });
 
+test('a refused load does not make a loader resume an epoch that was left', () => {
+  const run = makeRun();
+  trainOneStep(run);
+  saveCheckpoint(path, run);
+  assert.throws(() => loadCheckpoint(path, { ...run, epoch: 0 }), /no such value/);
+  assert.equal([...run.loader].length, 3);
+});
+
 test('a refused save leaves the previous file', () => {
   saveCheckpoint(path, { epoch: 1 });
   const loop = {};

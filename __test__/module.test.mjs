@@ -214,7 +214,7 @@ test('a Parameter is a leaf copy of its data', () => {
   assert.equal(new Parameter([1], { requiresGrad: false }).requiresGrad, false);
 });
 
-test('modules, and optimizer state, made inside a scope that returns outlive it', () => {
+test('optimizer state made inside a scope outlives it', () => {
   const model = new Linear(2, 1);
   const optimizer = new ml.Adam(model.parameters(), 0.1);
   const step = () => {

@@ -185,6 +185,24 @@ test('GradScaler skips a step that overflowed, backs off, and grows again', () =
   assert.deepEqual(valuesOf(p), [-4, -4]);
 });
 
+test('GradScaler keeps a float16 gradient that would round to zero', () => {
+  const slopeWith = (scaler) => {
+    const model = new ml.Linear(1, 1, { bias: false });
+    const output = ml.autocast('float16', () => model.forward(ml.ones([1, 1])));
+    scaler
+      .scale(
+        output
+          .to('float32')
+          .mul(2 ** -28)
+          .sum(),
+      )
+      .backward();
+    scaler.unscale_(new SGD(model.parameters()));
+    return model.weight.grad.item();
+  };
+  assert.deepEqual([new GradScaler({ enabled: false }), new GradScaler()].map(slopeWith), [0, 2 ** -28]);
+});
+
 test('GradScaler unscales once an iteration, and does nothing when disabled', () => {
   const p = withGrad([0], [8]);
   const [optimizer, scaler] = [new SGD([p], 1), new GradScaler({ initScale: 4 })];

@@ -141,6 +141,16 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
 
   /** Makes the next loop hand out what was left of the saved epoch, which is nothing after its last batch. */
   loadStateDict(state: DataLoaderState): void {
+    [this.#seed, this.#epoch, this.#pass] = this.#readState(state);
+    this.#resuming = true;
+  }
+
+  /** Throws what `loadStateDict` would, and changes nothing. */
+  checkStateDict(state: DataLoaderState): void {
+    this.#readState(state);
+  }
+
+  #readState(state: DataLoaderState): [seed: number | null, epoch: number, pass: Pass | undefined] {
     const op = `${OP}.loadStateDict`;
     check(isPlainObject(state) && 'pass' in state, op, "needs the result of a DataLoader's stateDict()", state);
     for (const [name, value] of Object.entries(this.#settings())) {
@@ -150,10 +160,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     const seed = state.seed === null ? null : checkWhole(op, 'seed', state.seed, 0);
     const epoch = checkWhole(op, 'epoch', state.epoch, 0);
     const pass = state.pass === null ? undefined : this.#restorePass(op, state.pass);
-    this.#seed = seed;
-    this.#epoch = epoch;
-    this.#pass = pass;
-    this.#resuming = true;
+    return [seed, epoch, pass];
   }
 
   #settings() {

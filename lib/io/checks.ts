@@ -3,6 +3,8 @@
 import { fileURLToPath } from 'node:url';
 import { describeValue } from '../core/options.js';
 
+export { isPlainObject } from '../nn/rules.js';
+
 /** A path, or a `file:` URL such as `new URL('weights.safetensors', import.meta.url)`. */
 export type FilePath = string | URL;
 
@@ -32,12 +34,6 @@ export function checkFlag(op: string, name: string, value: unknown): boolean {
 export function checkChoice<T extends string>(op: string, name: string, value: T, choices: readonly T[]): T {
   check(choices.includes(value), op, `${name} must be ${choices.map((choice) => `'${choice}'`).join(' or ')}`, value);
   return value;
-}
-
-export function isPlainObject(value: unknown): value is Record<string, unknown> {
-  if (typeof value !== 'object' || value === null) return false;
-  const prototype: unknown = Object.getPrototypeOf(value);
-  return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
 /** An error that says where `cause` happened, such as `readCsv: table.csv`. */
