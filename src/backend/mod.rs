@@ -2,13 +2,17 @@
 
 #[cfg(feature = "cpu")]
 pub mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod device;
 mod kernel;
 mod pool;
+mod settings;
 
 pub use device::{Device, Pressure, set_reclaimer};
 pub use kernel::*;
 pub use pool::MemoryStats;
+pub use settings::Settings;
 
 use crate::error::Result;
 use crate::tensor::{Array, DType};

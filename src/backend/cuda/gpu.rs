@@ -1,0 +1,166 @@
+//! One thread's hold on one GPU: a stream that all its work runs on in order, and the kernels loaded so far.
+
+use super::compiler::{self, Define, Defines, Source, c_string};
+use super::driver::{Properties, check, output};
+use super::launch::Function;
+use crate::error::{Error, Result};
+use cudarc::driver::sys;
+use smallvec::SmallVec;
+use std::any::{Any, TypeId};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+/// The prelude's `Fault`: a kind, an index and a size.
+type Fault = [i64; 3];
+
+type Variant = (&'static str, SmallVec<[(&'static str, Define); 6]>);
+
+pub struct Gpu {
+    pub properties: Properties,
+    context: sys::CUcontext,
+    stream: sys::CUstream,
+    fault: sys::CUdeviceptr,
+    /// Whether a kernel that can report a fault was queued since the last check.
+    may_have_fault: Cell<bool>,
+    modules: RefCell<HashMap<String, sys::CUmodule>>,
+    functions: RefCell<HashMap<(Variant, &'static str), Function>>,
+    states: RefCell<HashMap<TypeId, Rc<dyn Any>>>,
+}
+
+impl Gpu {
+    pub fn open(properties: &Properties) -> Result<Gpu> {
+        // SAFETY: the driver is initialised, each call writes its one result, and the context is current for the last two.
+        let (context, stream, fault) = unsafe {
+            let context = output(|context| sys::cuDevicePrimaryCtxRetain(context, properties.handle))?;
+            check(sys::cuCtxSetCurrent(context))?;
+            let stream =
+                output(|stream| sys::cuStreamCreate(stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+            (context, stream, output(|address| sys::cuMemAlloc_v2(address, size_of::<Fault>()))?)
+        };
+        let gpu = Gpu {
+            properties: properties.clone(),
+            context,
+            stream,
+            fault,
+            may_have_fault: Cell::new(false),
+            modules: RefCell::default(),
+            functions: RefCell::default(),
+            states: RefCell::default(),
+        };
+        gpu.zero(fault, size_of::<Fault>())?;
+        Ok(gpu)
+    }
+
+    /// Makes this the GPU that the thread's driver calls go to.
+    pub fn bind(&self) -> Result<()> {
+        // SAFETY: the context is retained.
+        check(unsafe { sys::cuCtxSetCurrent(self.context) })
+    }
+
+    pub fn stream(&self) -> sys::CUstream {
+        self.stream
+    }
+
+    /// Queues the clearing of memory.
+    pub fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the driver checks that the range is device memory.
+        check(unsafe { sys::cuMemsetD8Async(address, 0, bytes, self.stream) })
+    }
+
+    /// The argument for a kernel's `Fault*`.
+    pub fn fault(&self) -> u64 {
+        self.may_have_fault.set(true);
+        self.fault
+    }
+
+    /// Waits for all queued work.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        check(unsafe { sys::cuStreamSynchronize(self.stream) })
+    }
+
+    /// Copies device memory to the host, after all queued work.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        if !into.is_empty() {
+            // SAFETY: `into` has that many bytes, and stays borrowed until the wait below has ended the copy.
+            check(unsafe { sys::cuMemcpyDtoHAsync_v2(into.as_mut_ptr().cast(), address, into.len(), self.stream) })?;
+        }
+        self.wait()
+    }
+
+    /// Turns what a kernel reported into an error, once.
+    pub fn check_fault(&self) -> Result<()> {
+        if !self.may_have_fault.replace(false) {
+            return Ok(());
+        }
+        let mut fault = Fault::default();
+        self.read(self.fault, bytemuck::cast_slice_mut(&mut fault))?;
+        let error = match fault {
+            [0, ..] => return Ok(()),
+            [1, index, size] => Error::OutOfRange { index, size: size as usize }.to_string(),
+            _ => "an integer was divided by zero".into(),
+        };
+        self.zero(self.fault, size_of::<Fault>())?;
+        bail!("an earlier op failed on the GPU, which runs behind the program: {error}")
+    }
+
+    /// A kernel of `source`, compiled with `defines` on first use.
+    pub fn function(&self, source: &Source, entry: &'static str, defines: &Defines) -> Result<Function> {
+        let key = ((source.name, defines.into()), entry);
+        if let Some(&function) = self.functions.borrow().get(&key) {
+            return Ok(function);
+        }
+        let function = self.load(source.with(defines), entry)?;
+        self.functions.borrow_mut().insert(key, function);
+        Ok(function)
+    }
+
+    /// A kernel of a whole text. This is slow even the second time: keep the result.
+    pub fn load(&self, text: String, entry: &str) -> Result<Function> {
+        let known = self.modules.borrow().get(&text).copied();
+        let module = match known {
+            Some(module) => module,
+            None => {
+                let image = compiler::compile(&text, self.properties.capability)?;
+                // SAFETY: the image is a whole cubin, or PTX that ends in a zero, as NVRTC made it.
+                let module = unsafe { output(|module| sys::cuModuleLoadData(module, image.as_ptr().cast())) }?;
+                self.modules.borrow_mut().insert(text, module);
+                module
+            }
+        };
+        let name = c_string(entry)?;
+        // SAFETY: the module is loaded, and the name is a C string.
+        unsafe { output(|function| sys::cuModuleGetFunction(function, module, name.as_ptr())) }.map(Function)
+    }
+
+    /// This GPU's one `T`, such as a library's handle with its plans. It is dropped before the stream is.
+    pub fn state<T: 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<Rc<T>> {
+        let known = self.states.borrow().get(&TypeId::of::<T>()).cloned();
+        if let Some(state) = known.and_then(|state| state.downcast().ok()) {
+            return Ok(state);
+        }
+        let state = Rc::new(make()?);
+        self.states.borrow_mut().insert(TypeId::of::<T>(), state.clone());
+        Ok(state)
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if self.bind().and_then(|()| self.wait()).is_err() {
+            // The driver has shut down or the context is broken, and libraries' destructors may not survive that.
+            return std::mem::forget(self.states.take());
+        }
+        self.states.take();
+        // SAFETY: no work is queued, and nothing uses these again.
+        unsafe {
+            for module in self.modules.take().into_values() {
+                sys::cuModuleUnload(module);
+            }
+            sys::cuMemFree_v2(self.fault);
+            sys::cuStreamDestroy_v2(self.stream);
+            sys::cuDevicePrimaryCtxRelease_v2(self.properties.handle);
+        }
+    }
+}
