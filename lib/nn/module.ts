@@ -163,7 +163,7 @@ export abstract class Module {
   /** Parameters and buffers by key, a shared one under each of its keys. They share memory with the module. */
   stateDict(): StateDict {
     const detached = new Map<Tensor, Tensor>();
-    const entries = [...this.#savedTensors()].map(([key, tensor]) => {
+    const entries = [...this.savedTensors()].map(([key, tensor]) => {
       if (!detached.has(tensor)) detached.set(tensor, tensor.detach());
       return [key, detached.get(tensor)];
     });
@@ -172,12 +172,12 @@ export abstract class Module {
 
   /** Throws what `loadStateDict` would, and changes nothing. */
   checkStateDict(state: StateDict, options?: LoadOptions): void {
-    planLoad(this.#savedTensors(), state, options);
+    planLoad(this.savedTensors(), state, options);
   }
 
   /** Copies `state` in, converting dtype and device. If any of it does not fit, it throws and changes nothing. */
   loadStateDict(state: StateDict, options?: LoadOptions): LoadResult {
-    const { sources, missingKeys, unexpectedKeys } = planLoad(this.#savedTensors(), state, options);
+    const { sources, missingKeys, unexpectedKeys } = planLoad(this.savedTensors(), state, options);
     for (const [target, [, source]] of sources) copyInto(target, source);
     return { missingKeys, unexpectedKeys };
   }
@@ -217,7 +217,8 @@ export abstract class Module {
     return this.toString();
   }
 
-  #savedTensors(): Map<string, Tensor> {
+  /** @internal The tensors behind `stateDict()`. */
+  savedTensors(): Map<string, Tensor> {
     const tensors = new Map<string, Tensor>();
     for (const [key, tensor] of this.#find('every', (member) => member instanceof Tensor)) {
       if (!isSaved(tensor)) continue;

@@ -1,6 +1,7 @@
 // The two kinds of state that a module holds: parameters, which are trained, and buffers, which are only saved.
 import { empty, keep, noGrad, Tensor } from '../core/index.js';
 import type { DeviceLike, DType, MoveTarget, TensorData, TensorDataOptions } from '../core/index.js';
+import { asPlaceholder, isBuildingPlaceholders } from './placeholders.js';
 import { aTensor, check, flag, floatType, formatShape, optional, readOptions, sameShape, unchecked } from './rules.js';
 import type { Schema } from './rules.js';
 
@@ -74,5 +75,6 @@ export const LAYER_SCHEMA: Schema<LayerOptions> = { device: [unchecked], dtype: 
 
 /** A parameter whose values are yet to be set. */
 export function emptyParameter(shape: readonly number[], { device, dtype }: LayerOptions): Parameter {
+  if (isBuildingPlaceholders()) return asPlaceholder(new Parameter(empty([], { device, dtype })), shape);
   return new Parameter(empty(shape, { device, dtype }));
 }

@@ -1,0 +1,47 @@
+// Building a module whose weights will come from a file. Its parameters have a shape but no memory until they are
+// filled, so that loading neither draws random weights nor holds a second copy of the real ones.
+import { construct, release } from '../core/bridge.js';
+import { zeros } from '../core/index.js';
+import type { Tensor } from '../core/index.js';
+import type { Module } from './module.js';
+import { isFloat } from './rules.js';
+import { planLoad } from './state-dict.js';
+import type { StateDict } from './state-dict.js';
+
+let building = false;
+
+/** Whether layers are to make placeholders, and `init` to do nothing. */
+export function isBuildingPlaceholders(): boolean {
+  return building;
+}
+
+export function withPlaceholders<T>(build: () => T): T {
+  const outer = building;
+  building = true;
+  try {
+    return build();
+  } finally {
+    building = outer;
+  }
+}
+
+/** Turns `parameter` into one zero, seen at every position of `shape`. */
+export function asPlaceholder<T extends Tensor>(parameter: T, shape: readonly number[]): T {
+  return share(parameter, zeros([], { device: parameter.device, dtype: parameter.dtype }).expand(shape));
+}
+
+/** A strict `loadStateDict` in which `module` takes over the tensors of `state`, with their device and precision. */
+export function fillPlaceholders(module: Module, state: StateDict): void {
+  for (const [target, [, source]] of planLoad(module.savedTensors(), state).sources) {
+    share(target, isFloat(source) && isFloat(target) ? source : source.to(target.dtype));
+  }
+  for (const tensor of Object.values(state)) tensor.free();
+}
+
+/** Makes `target` stand for the memory of `source`. It stays the same object, so ties to it hold. */
+function share<T extends Tensor>(target: T, source: Tensor): T {
+  const { requiresGrad } = target;
+  release(target);
+  construct(target, 'detach', [source]);
+  return target.setRequiresGrad(requiresGrad);
+}
