@@ -1,0 +1,13 @@
+// Well-known architectures that load and save the weights published for PyTorch.
+
+export type { GenerateOptions } from './generate.js';
+export { GPT2, type GPT2Config } from './gpt2.js';
+export type { LanguageModel, LanguageModelInputs } from './language-model.js';
+export type { LlamaConfig } from './llama-config.js';
+export { Llama } from './llama.js';
+export { LoRA, type LoRAOptions } from './lora.js';
+export type { PretrainedOptions } from './pretrained.js';
+export type { ResNetConfig } from './resnet-config.js';
+export { ResNet } from './resnet.js';
+export type { RopeScaling } from './rope.js';
+export { loadTokenizer, type Tokenizer } from './tokenizer.js';

@@ -1,0 +1,101 @@
+// Loading and saving a model as a folder that holds config.json and model.safetensors.
+
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import type { DeviceLike, DType, Tensor } from '../core/index.js';
+import { checkPath, errorIn, type FilePath } from '../io/checks.js';
+import { load, save } from '../io/index.js';
+import type { Module, StateDict } from '../nn/index.js';
+import { fillPlaceholders, withPlaceholders } from '../nn/placeholders.js';
+import { floatType, optional, readOptions, record, text, unchecked } from '../nn/rules.js';
+import type { Json } from './config.js';
+import { LoRAAdapter } from './lora.js';
+import { Source, writeJsonFiles } from './source.js';
+
+export interface PretrainedOptions<Config> {
+  /** Default 'float32', whatever the file holds. */
+  dtype?: DType;
+  device?: DeviceLike;
+  /** A branch, a tag or a commit of a Hub repository. */
+  revision?: string;
+  /** Settings that replace those in config.json, such as a dropout rate. */
+  config?: Partial<Config>;
+}
+
+/** What `loadPretrained` needs to know of an architecture. */
+export interface Format<Model, Config> {
+  name: string;
+  build(config: Partial<Config>): Model;
+  /** The settings that config.json stands for. It throws on those that the model would not honour. */
+  readConfig(json: Json): Partial<Config>;
+  /** The model's key for a tensor of the file, or undefined for one that is not a weight. */
+  readKey(key: string): string | undefined;
+  /** Whether the model generates text, and so may come with a generation_config.json. */
+  generates: boolean;
+}
+
+/** The files that a model came with. They hold more than we read, and saving hands all of it on. */
+const origins = new WeakMap<Module, { config: Json; generation?: Json }>();
+
+export async function loadPretrained<Model extends Module, Config>(
+  format: Format<Model, Config>,
+  repoOrFolder: FilePath,
+  options?: PretrainedOptions<Config>,
+): Promise<Model> {
+  const op = `${format.name}.fromPretrained`;
+  const name = checkPath(op, repoOrFolder);
+  const settings = readOptions<PretrainedOptions<Config>>(op, options, {
+    dtype: [floatType, 'float32'],
+    device: [unchecked],
+    revision: [optional(text)],
+    config: [optional(record)],
+  });
+  const target = { device: settings.device, dtype: settings.dtype };
+  try {
+    const source = new Source(name, settings.revision);
+    const json = await source.json('config.json');
+    const config = format.readConfig(json);
+    const generation = format.generates ? await source.optionalJson('generation_config.json') : undefined;
+    // Chat models often list the token that ends a turn only there.
+    if (generation?.eos_token_id !== undefined) Object.assign(config, { eosTokenId: generation.eos_token_id });
+
+    // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
+    const model = withPlaceholders(() => format.build({ ...config, ...settings.config }));
+    fillPlaceholders(model, renameKeys(load(await source.weights(), target), format.readKey));
+    origins.set(model, { config: json, generation });
+    return model.to(target).eval();
+  } catch (cause) {
+    throw errorIn(`${op}: ${name}`, cause);
+  }
+}
+
+function renameKeys(state: StateDict, rename: (key: string) => string | undefined): StateDict {
+  const renamed = new Map<string, Tensor>();
+  for (const [key, tensor] of Object.entries(state)) {
+    const name = rename(key);
+    if (name === undefined) tensor.free();
+    else if (renamed.has(name)) throw new Error(`the weights hold ${name} under two names`);
+    else renamed.set(name, tensor);
+  }
+  return Object.fromEntries(renamed);
+}
+
+/** `writeConfig` gets the config.json that the model was loaded with, or else an empty one, and brings it up to date. */
+export function savePretrained(model: Module, path: FilePath, writeConfig: (original: Json) => Json): void {
+  const op = `${model.constructor.name}.savePretrained`;
+  const folder = checkPath(op, path);
+  if (model.modules().some((module) => module instanceof LoRAAdapter)) {
+    throw new Error(`${op}: the model has LoRA adapters, which the format has no place for. Call lora.merge() first`);
+  }
+  // The format holds a tied weight once, under its first key.
+  const keys = new Map<Tensor, string>();
+  for (const [key, tensor] of Object.entries(model.stateDict())) if (!keys.has(tensor)) keys.set(tensor, key);
+  const weights = Object.fromEntries(Array.from(keys, ([tensor, key]) => [key, tensor]));
+
+  const origin = origins.get(model);
+  const config = writeConfig(origin?.config ?? {});
+  const generation = origin?.generation && { ...origin.generation, eos_token_id: config.eos_token_id };
+  mkdirSync(folder, { recursive: true });
+  save(join(folder, 'model.safetensors'), weights, { format: 'pt' });
+  writeJsonFiles(op, folder, { 'config.json': config, 'generation_config.json': generation });
+}
