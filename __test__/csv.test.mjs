@@ -98,6 +98,7 @@ test('less usual files read rightly', () => {
     ['# x,y\n1e-3,+2E2', 'x y | 0.001 200'],
     [',x\n0,TRUE\n1,-inf', 'column 1 x | 0 1 | 1 -Infinity'],
     ['x,y\n,NA\n1,2', 'x y | NaN NaN | 1 2', { missing: NaN }],
+    ['name,x\n\na,NA\nb,1', 'x | 0 | 1', { columns: ['x'], missing: 0 }],
     ['x,y\n', 'x y'],
     ['2020,2021\n1,2', '2020 2021 | 1 2', { header: true }],
     ['a,b\nx,y\n1,2', 'x y | 1 2', { skipRows: 1 }],

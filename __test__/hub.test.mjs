@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { hubFile } from '@weft-ml/framework';
@@ -14,6 +14,7 @@ async function mockHub(t, environment = {}) {
   const record = (host, { method, headers }) => hub.requests.push({ host, method, token: headers.authorization });
   const storage = await serve(t, (request, response) => {
     record('storage', request);
+    if (hub.drops) return response.writeHead(200, { 'content-length': 7 }).write('wei', () => response.destroy());
     response.end(hub.damaged ?? hub.files[request.url.slice(1)]);
   });
   const server = await serve(t, (request, response) => {
@@ -96,6 +97,11 @@ test('a damaged download is not kept', async (t) => {
   await assert.rejects(hubFile('me/model', 'sub/weights.bin'), /damaged: its sha256/);
   hub.damaged = 'wei';
   await assert.rejects(hubFile('me/model', 'sub/weights.bin'), /expected 7 bytes, received 3/);
+  const abandoned = join(hub.folder, 'blobs', `${hash('sha256', 'weights')}.earlier.incomplete`);
+  writeFileSync(abandoned, 'w');
+  utimesSync(abandoned, 0, 0);
+  hub.drops = true;
+  await assert.rejects(hubFile('me/model', 'sub/weights.bin'), /hubFile: sub\/weights.bin in me\/model/);
   assert.deepEqual(readdirSync(join(hub.folder, 'blobs')), []);
 });
 

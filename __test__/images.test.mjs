@@ -93,7 +93,7 @@ test('a file that is not a whole image is refused by name', async () => {
   for (const [content, cause] of [
     [cut('rgb.png'), /./],
     [cut('gray.jpg'), /premature end/i],
-    ['words', /unsupported image format/],
+    ['words', /not a PNG, JPEG/],
     [LFS_POINTER, /Git LFS/],
     [undefined, /no such file/],
   ]) {

@@ -16,6 +16,7 @@ export interface LoadImageOptions {
   device?: DeviceLike;
 }
 
+const UNSUPPORTED = 'it is not a PNG, JPEG, WebP, GIF, TIFF or AVIF image. Convert it to one';
 const MODES = ['rgb', 'gray', 'rgba'] as const;
 /** The shares of red, green and blue in brightness (ITU-R 601), as PIL and torchvision use. */
 const LUMA = [0.299, 0.587, 0.114];
@@ -26,7 +27,8 @@ export async function loadImage(source: FilePath | Uint8Array, options: LoadImag
   const { device } = options;
   const mode = checkChoice('loadImage', 'mode', options.mode ?? 'rgb', MODES);
   const input = source instanceof Uint8Array ? source : checkPath('loadImage', source);
-  const { values, shape, brightest } = await decode(input, mode === 'rgba').catch((cause: unknown) => {
+  const { values, shape, brightest } = await inTurn(() => decode(input, mode === 'rgba')).catch((cause: Error) => {
+    cause.message = cause.message.replace(/^Input buffer contains unsupported image format.*/s, UNSUPPORTED);
     throw errorIn(typeof input === 'string' ? `loadImage: ${input}` : 'loadImage', cause);
   });
 
@@ -36,6 +38,17 @@ export async function loadImage(source: FilePath | Uint8Array, options: LoadImag
     image = image.narrow(0, 0, 3).sub(1).mul(alpha).add(1);
   }
   return mode === 'gray' ? image.mul(tensor(LUMA, { shape: [3, 1, 1], device })).sum(0, true) : image;
+}
+
+/** The last decode of each of four queues. Unlimited, a few batches of full-size photos would fill the memory. */
+const queues = new Array<Promise<unknown>>(4).fill(Promise.resolve());
+
+function inTurn<T>(work: () => Promise<T>): Promise<T> {
+  const result = (queues.shift() as Promise<unknown>).then(work);
+  // The queue keeps neither the pixels nor the failure.
+  const forget = () => {};
+  queues.push(result.then(forget, forget));
+  return result;
 }
 
 /** RGB or RGBA pixels as `[height, width, channels]`. */
@@ -74,6 +87,7 @@ export interface ImageFolderOptions extends LoadImageOptions {
   transform?: Transform;
 }
 
+/** Some of these cannot be decoded. They are listed so that they fail, and are not left out unseen. */
 const IMAGE_NAME = /\.(png|jpe?g|jfif|webp|gif|tiff?|avif|heic|heif|bmp|p[pg]m)$/i;
 
 /** Images sorted into a folder a class, as in `root/cat/1.jpg`. It is async: loop over its loader with `for await`. */
@@ -114,7 +128,7 @@ export class ImageFolder extends Dataset<Promise<[image: Tensor, label: number]>
     const { path, label } = this.samples[resolveIndex('ImageFolder.get', index, this.length)];
     const image = await loadImage(path, this.#options);
     try {
-      return [this.#transform?.(image, random) ?? image, label];
+      return [this.#transform ? this.#transform(image, random) : image, label];
     } catch (cause) {
       throw errorIn(`ImageFolder: ${path}`, cause);
     }

@@ -1,9 +1,9 @@
 // Saving a download: it appears under its name only once it is whole and has passed its check.
 
 import { createHash, randomUUID } from 'node:crypto';
-import { mkdir, open, rename, rm } from 'node:fs/promises';
+import { mkdir, open, readdir, rename, rm, stat } from 'node:fs/promises';
 import { homedir } from 'node:os';
-import { dirname, join, resolve } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import { progress } from '../viz/progress.js';
 
 export interface Download {
@@ -16,10 +16,13 @@ export interface Download {
 
 /** Smaller downloads are over too soon for a progress bar to help. */
 const BAR_FROM_BYTES = 1_000_000;
+/** `fetch` gives up on a body that is silent for this long, so an older draft has no writer. */
+const ABANDONED_AFTER_MS = 300_000;
 
 export async function saveDownload(body: AsyncIterable<Uint8Array>, download: Download): Promise<void> {
   const { path, label, size, checksum } = download;
   await mkdir(dirname(path), { recursive: true });
+  await removeAbandonedDrafts(path);
   // Its own name keeps it apart from another process that is fetching the same file.
   const draft = `${path}.${randomUUID()}.incomplete`;
   const file = await open(draft, 'wx');
@@ -43,6 +46,16 @@ export async function saveDownload(body: AsyncIterable<Uint8Array>, download: Do
   } finally {
     await file.close();
     await rm(draft, { force: true });
+  }
+}
+
+/** An interrupted download leaves its draft, which may be gigabytes. */
+async function removeAbandonedDrafts(path: string): Promise<void> {
+  for (const name of await readdir(dirname(path))) {
+    if (!name.startsWith(`${basename(path)}.`) || !name.endsWith('.incomplete')) continue;
+    const draft = join(dirname(path), name);
+    const stats = await stat(draft).catch(() => undefined);
+    if (stats && Date.now() - stats.mtimeMs > ABANDONED_AFTER_MS) await rm(draft, { force: true });
   }
 }
 

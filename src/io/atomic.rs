@@ -1,6 +1,8 @@
 //! Replacing a file so that a kill, a power cut or a full disk leaves either the old one or the new one, whole.
 
 use crate::error::Result;
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -8,13 +10,20 @@ use std::path::{Path, PathBuf};
 const DRAFT_SUFFIX: &str = ".weft-draft";
 const MAX_LINKS: usize = 40;
 
+thread_local! {
+    static SWEPT_FOLDERS: RefCell<HashSet<PathBuf>> = RefCell::default();
+}
+
 /// Has `fill` write a draft beside `path`, syncs it, and renames it into place.
 pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let path = follow_links(path)?;
     let permissions = permissions_to_keep(&path)?;
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     ensure!(folder.is_dir(), "the folder {} does not exist. Create it first", folder.display());
-    remove_abandoned_drafts(folder);
+    // Only once, or filling a folder with many small files would take quadratic time.
+    if SWEPT_FOLDERS.with_borrow_mut(|swept| swept.insert(folder.to_owned())) {
+        remove_abandoned_drafts(folder);
+    }
 
     // Dropping the draft, as any error below does, deletes it.
     let draft = tempfile::Builder::new().suffix(DRAFT_SUFFIX).make_in(folder, |name| File::create_new(name))?;
@@ -102,9 +111,10 @@ mod tests {
         fs::write(folder.path().join(format!("abandoned{DRAFT_SUFFIX}")), "half").unwrap();
         write(&folder.path().join("outer"), |file| {
             file.write_all(&[0; 100_000])?;
-            write_text(&folder.path().join("inner"), "text")
+            remove_abandoned_drafts(folder.path());
+            Ok(())
         })
         .unwrap();
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
 }

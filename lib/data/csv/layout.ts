@@ -97,8 +97,9 @@ function findStart(rows: Row[], width: number): number {
   const firstData = rows.findIndex((row) => isData(row) && !isComment(row));
   const above = firstData < 0 ? rows : rows.slice(0, firstData);
 
-  // A row with numbers in it may be data with a typo, which must not pass for the header and hide the real one.
-  const wordsOnly = above.filter((row) => !row.cells.some(isNumber) && (filled(row) > 1 || row.cells.length === width));
+  // A row with a number or an NA in it may be data, which must not pass for the header and hide the real one.
+  const isWords = (row: Row) => row.cells.every((cell) => cell === '' || isText(cell));
+  const wordsOnly = above.filter((row) => isWords(row) && (filled(row) > 1 || row.cells.length === width));
   const loneCell = (row: Row) => width > 1 && filled(row) === 1 && row.cells[0] !== '';
   let candidates = wordsOnly.filter((row) => !loneCell(row));
   if (candidates.length === 0) candidates = above.filter((row) => !loneCell(row));
