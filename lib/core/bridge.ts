@@ -156,8 +156,12 @@ type NativeOp<Result> = (...values: unknown[]) => Result;
 const names = native.opNames();
 
 /** @internal Every native op by name. The few that return no single tensor are typed by `nativeOp`. */
-export const ops: Readonly<Record<string, NativeOp<Tensor>>> = Object.fromEntries(
-  names.map((name, op) => [name, (...values: unknown[]) => invoke(op, values, tensors.blank()) as Tensor]),
+export const ops: Readonly<Record<string, NativeOp<Tensor>>> = Object.defineProperties(
+  {},
+  // Properties that are defined, rather than assigned, stay constants to V8's optimiser however many there are.
+  Object.fromEntries(
+    names.map((name, op) => [name, { value: (...values: unknown[]) => invoke(op, values, tensors.blank()) }]),
+  ),
 );
 
 /** @internal */

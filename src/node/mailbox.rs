@@ -69,7 +69,7 @@ impl Reader<'_> {
     }
 
     /// Each value is a tag and a payload, and for some tags more cells.
-    #[inline]
+    #[inline(always)]
     fn value(&mut self) -> Result<Value> {
         let (tag, payload) = (self.next(), self.next());
         Ok(match tag as u8 {

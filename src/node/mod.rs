@@ -11,6 +11,10 @@ mod store;
 use crate::error::{Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+/// Small ops are mostly the making and dropping of small objects, in bursts that defeat glibc's per-thread cache.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs an export's body. An error becomes a JS `Error` that starts with `name`, and so does a panic.
 #[inline]
 fn guarded<R>(name: &str, body: impl FnOnce() -> Result<R>) -> napi::Result<R> {

@@ -45,7 +45,7 @@ pub fn with<R>(work: impl FnOnce(&mut Store) -> R) -> R {
 }
 
 impl Store {
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, tensor: Tensor, object: Weak) -> Handle {
         let handle = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push(None);

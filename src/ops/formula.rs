@@ -5,7 +5,7 @@ use crate::autograd::{Backward, Gradients, Record, Tensor};
 use crate::backend::{Device, Input, Kernel, Map, Stream, dispatch};
 use crate::error::Result;
 use crate::expr::{Expr, Node, Program};
-use crate::tensor::layout::broadcast_shapes;
+use crate::tensor::layout::{broadcast_shapes, broadcasts_to};
 use crate::tensor::{Array, DType, Layout, Scalar, Shape};
 use smallvec::SmallVec;
 use std::sync::OnceLock;
@@ -181,13 +181,18 @@ impl Formula {
         let (compute, dtype) = typing.resolve(operands)?;
         let map = Map { stream, ..Map::new(self.program, compute) };
         let output = allocate_result(operands, dtype)?;
-        let inputs: SmallVec<[Input; 4]> = operands.iter().map(Operand::input).collect();
+        let mut inputs = SmallVec::<[Input; 4]>::new();
+        operands.iter().for_each(|operand| inputs.push(operand.input()));
         dispatch(&Kernel::Map(map), &inputs, &[Some(&output)])?;
+        let has_gradient = operands.iter().filter_map(Operand::tensor).any(Tensor::requires_grad);
+        Ok(if has_gradient && dtype.is_float() { self.record(stream, operands, output) } else { output.into() })
+    }
 
+    fn record(&'static self, stream: Option<Stream>, operands: &[Operand], output: Array) -> Tensor {
         let tensors: SmallVec<[_; 4]> = operands.iter().map(Operand::tensor).collect();
         let mut record = Record::new(&tensors);
-        if !record.is_active() || !dtype.is_float() {
-            return Ok(output.into());
+        if !record.is_active() {
+            return output.into();
         }
         let is_read = |source: &usize| {
             let wanted = self.partials().iter().zip(&tensors).filter(|(_, x)| x.is_some_and(Tensor::requires_grad));
@@ -198,7 +203,7 @@ impl Formula {
             record = record.save_output(&output);
         }
         let scalars: SmallVec<[_; 4]> = operands.iter().map(Operand::scalar).collect();
-        Ok(record.joint_rule(output, move |pass| self.gradients(pass, &scalars, stream)))
+        record.joint_rule(output, move |pass| self.gradients(pass, &scalars, stream))
     }
 
     fn gradients(
@@ -246,14 +251,14 @@ impl Partial {
 }
 
 /// An array of the operands' broadcast shape. It keeps their order in memory, so channels-last survives a network.
-#[inline]
+#[inline(always)]
 fn allocate_result(operands: &[Operand], dtype: DType) -> Result<Array> {
     let tensors = || operands.iter().filter_map(Operand::tensor);
     let Some(first) = tensors().next() else { return Array::empty(&[], dtype, &Device::current()) };
-    let mut shape = Shape::from_slice(first.shape());
-    for tensor in tensors().filter(|tensor| tensor.shape() != first.shape()) {
-        shape = broadcast_shapes(&shape, tensor.shape())?;
+    if first.layout().is_contiguous() && tensors().skip(1).all(|other| broadcasts_to(other.shape(), first.shape())) {
+        return Array::empty(first.shape(), dtype, first.device());
     }
+    let shape = tensors().try_fold(Shape::new(), |shape, tensor| broadcast_shapes(&shape, tensor.shape()))?;
     let layout = match tensors().find(|tensor| tensor.shape() == &shape[..]) {
         Some(leader) if !leader.layout().is_contiguous() => {
             Layout::dense(&shape, leader.layout().memory_order().into_iter())

@@ -16,12 +16,13 @@ pub struct Array {
 
 impl Array {
     /// A contiguous array whose contents are arbitrary.
+    #[inline(always)]
     pub fn empty(shape: &[usize], dtype: DType, device: &Device) -> Result<Array> {
         Self::with_layout(Layout::contiguous(shape), dtype, device)
     }
 
     /// Like [`Array::empty`], for a layout made by [`Layout::dense`].
-    #[inline]
+    #[inline(always)]
     pub fn with_layout(layout: Layout, dtype: DType, device: &Device) -> Result<Array> {
         let bytes = checked_size(&layout.shape)? * dtype.bytes();
         Ok(Array { storage: Rc::new(Storage::new(device, bytes)?), layout, dtype })

@@ -86,6 +86,8 @@ impl fmt::Display for DType {
 
 /// A number from the host. It has no dtype of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
+// A word-sized tag keeps every payload aligned. Moving one in odd pieces stalls the processor on each op.
+#[repr(u64)]
 pub enum Scalar {
     Bool(bool),
     Int(i64),

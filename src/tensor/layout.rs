@@ -3,8 +3,9 @@
 use crate::error::Result;
 use smallvec::{SmallVec, smallvec};
 
-pub type Shape = SmallVec<[usize; 4]>;
-pub type Strides = SmallVec<[isize; 4]>;
+const INLINE_DIMS: usize = 4;
+pub type Shape = SmallVec<[usize; INLINE_DIMS]>;
+pub type Strides = SmallVec<[isize; INLINE_DIMS]>;
 
 pub const MAX_DIMS: usize = 64;
 /// Counts stay exact as JS numbers, and byte offsets cannot overflow.
@@ -19,6 +20,7 @@ pub struct Layout {
 }
 
 /// The number of elements in `shape`, or an error if it is beyond any tensor.
+#[inline]
 pub fn checked_size(shape: &[usize]) -> Result<usize> {
     ensure!(shape.len() <= MAX_DIMS, "a tensor can have at most {MAX_DIMS} dims, got {}", shape.len());
     let bound = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1)));
@@ -38,14 +40,28 @@ pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Shape> {
     Ok(shape)
 }
 
+#[inline]
 pub fn broadcasts_to(from: &[usize], to: &[usize]) -> bool {
     from.len() <= to.len() && from.iter().rev().zip(to.iter().rev()).all(|(&a, &b)| a == b || a == 1)
 }
 
 impl Layout {
-    #[inline]
+    #[inline(always)]
     pub fn contiguous(shape: &[usize]) -> Layout {
-        Self::dense(shape, 0..shape.len())
+        let dims = shape.len();
+        if dims > INLINE_DIMS {
+            return Self::dense(shape, 0..dims);
+        }
+        // Every op makes a layout. Fixed-size arrays stay in registers, where filling vectors would not.
+        let sizes: [usize; INLINE_DIMS] = std::array::from_fn(|dim| shape.get(dim).copied().unwrap_or(1));
+        let strides = std::array::from_fn(|dim| {
+            sizes[dim + 1..].iter().fold(1isize, |step, &size| step.wrapping_mul(size.max(1) as isize))
+        });
+        Layout {
+            shape: Shape::from_buf_and_len(sizes, dims),
+            strides: Strides::from_buf_and_len(strides, dims),
+            offset: 0,
+        }
     }
 
     /// A layout without gaps whose dims lie in memory in `order`, outermost first.
