@@ -1,0 +1,33 @@
+// Times one workload in a process of its own, and prints one line of JSON. peer.py measures in the same way.
+
+import { manualSeed, type Tensor } from '@weft-ml/framework';
+import { WORKLOADS } from './workloads.js';
+
+export interface Measurement {
+  /** The median over rounds of the time for one step. */
+  ms: number;
+  warmUpSeconds: number;
+  peakMiB: number;
+}
+
+const WARM_UP_STEPS = 3;
+const ROUND_MS = 200;
+
+async function main(name: string, seconds: number): Promise<Measurement> {
+  manualSeed(0);
+  const step = await WORKLOADS[name]();
+  const time = (steps: number): number => {
+    const began = performance.now();
+    let result: Tensor | undefined;
+    for (let n = 0; n < steps; n++) result = step();
+    if (!Number.isFinite(result?.flatten().get(0))) throw new Error(`${name} gave a result that is not finite`);
+    return (performance.now() - began) / steps;
+  };
+  const warmUpSeconds = (time(WARM_UP_STEPS) * WARM_UP_STEPS) / 1000;
+  const [steps, rounds, end] = [Math.ceil(ROUND_MS / time(1)), [] as number[], performance.now() + seconds * 1000];
+  while (rounds.length < 3 || performance.now() < end) rounds.push(time(steps));
+  const ms = rounds.sort((a, b) => a - b)[rounds.length >> 1];
+  return { ms, warmUpSeconds, peakMiB: process.resourceUsage().maxRSS / 1024 };
+}
+
+void main(process.argv[2], Number(process.argv[3])).then((result) => console.log(JSON.stringify(result)));
