@@ -63,6 +63,8 @@ pub enum Kernel {
     Sort { descending: bool },
 
     // Fused kernels are optional. Unless stated, operands are contiguous, not empty, and of one float dtype.
+    // Where that has 16 bits, these are float32 all the same: losses, log-sum-exps, a norm's statistics, weight
+    // and bias, and the gradients of all those.
     /// x `[rows, width]` → y.
     Softmax { log: bool },
     /// dy, y → dx.

@@ -2,7 +2,7 @@
 
 use super::create::positions;
 use super::elementwise::{add, masked_fill, mul, r#where};
-use super::fused::{self, Fused, Inputs, empty_like, given, input};
+use super::fused::{self, Fused, Inputs, given, input, statistic_array};
 use super::matmul::{matmul, mirrored};
 use super::prelude::*;
 use super::random::{drop_with, next_stream};
@@ -69,7 +69,7 @@ impl Fused for Attention {
     fn forward(&self, inputs: &Inputs) -> Result<(Array, Vec<Array>)> {
         let (q, mask) = (given(inputs, 0), broadcast_mask(inputs));
         let y = ordered_like(q, &resized(q.shape(), 3, given(inputs, 2).shape()[3]))?;
-        let log_sums = empty_like(q, &q.shape()[..3])?;
+        let log_sums = statistic_array(q, &q.shape()[..3])?;
         let operands = [input(inputs, 0), input(inputs, 1), input(inputs, 2), mask.as_ref().into()];
         dispatch(&self.kernel(), &operands, &[Some(&y), Some(&log_sums)])?;
         Ok((y, vec![log_sums]))

@@ -38,6 +38,8 @@ const WIDENED: &[&str] = &[
 pub fn cast_arguments(op: &str, arguments: &mut [Value], lowered: DType) -> Result<()> {
     match op {
         _ if LOWERED.contains(&op) => cast_floats(arguments, lowered),
+        // It gives a float32 loss by itself, without a float32 copy of the logits.
+        "crossEntropyLoss" => Ok(()),
         _ if WIDENED.contains(&op) || op.ends_with("Loss") => cast_floats(arguments, DType::F32),
         _ => Ok(()),
     }

@@ -32,6 +32,14 @@ pub trait Fused: 'static {
 
     /// Whether `backward` reads the output.
     const SAVES_OUTPUT: bool = false;
+
+    /// Whether the inputs after the first are small parameters, which stay float32 beside a 16-bit first input.
+    const WIDE_PARAMETERS: bool = false;
+
+    /// The result's dtype, from the first input's.
+    fn result_dtype(dtype: DType) -> DType {
+        dtype
+    }
 }
 
 /// An input that the op requires.
@@ -47,6 +55,11 @@ pub fn empty_like(x: &Array, shape: &[usize]) -> Result<Array> {
     Array::empty(shape, x.dtype(), x.device())
 }
 
+/// An array for sums over `x`, which 16 bits would hold too coarsely.
+pub fn statistic_array(x: &Array, shape: &[usize]) -> Result<Array> {
+    Array::empty(shape, x.dtype().compute(), x.device())
+}
+
 /// An array for the gradient of an input, if that is needed.
 pub fn gradient_array(pass: &Backward, index: usize) -> Result<Option<Array>> {
     pass.needed()[index].then(|| empty_like(pass.grad(), pass.input_shape(index))).transpose()
@@ -59,7 +72,6 @@ pub fn working_dtype(kernel: &Kernel, device: &Device, dtype: DType) -> (DType, 
     (dtype, dtype.is_float() && supports(dtype))
 }
 
-/// The result has the first input's dtype.
 pub fn run(op: impl Fused, inputs: &[Option<&Tensor>]) -> Result<Tensor> {
     Ok(run_with_statistics(op, inputs)?.0)
 }
@@ -68,11 +80,16 @@ pub fn run(op: impl Fused, inputs: &[Option<&Tensor>]) -> Result<Tensor> {
 pub fn run_with_statistics<F: Fused>(op: F, inputs: &[Option<&Tensor>]) -> Result<(Tensor, Vec<Array>)> {
     let first = inputs[0].expect("the first input is required");
     let floats = inputs.iter().flatten().map(|x| x.dtype()).filter(|dtype| dtype.is_float());
-    let (dtype, supported) = working_dtype(&op.kernel(), first.device(), floats.fold(first.dtype(), DType::promote));
-    let convert = |x: &Tensor| if x.dtype().is_float() { cast(x, dtype) } else { Ok(x.clone()) };
-    let mut inputs = inputs.iter().map(|x| x.map(convert).transpose()).collect::<Result<Vec<_>>>()?;
+    let promoted = floats.fold(first.dtype(), DType::promote);
+    let stays_narrow = F::WIDE_PARAMETERS && first.dtype().is_half() && promoted != DType::F64;
+    let wanted = if stays_narrow { first.dtype() } else { promoted };
+    let (dtype, supported) = working_dtype(&op.kernel(), first.device(), wanted);
+    let mut inputs = cast_floats(inputs.iter().copied(), |index| {
+        if F::WIDE_PARAMETERS && index > 0 { dtype.compute() } else { dtype }
+    })?;
+    let result_dtype = F::result_dtype(first.dtype());
     if !supported || inputs.iter().flatten().any(|x| x.size() == 0) || !op.suits(&inputs) {
-        return Ok((cast(&op.decompose(&inputs)?, first.dtype())?, Vec::new()));
+        return Ok((cast(&decompose_widened(&op, &inputs)?, result_dtype)?, Vec::new()));
     }
     for x in inputs.iter_mut().flatten() {
         *x = op.arrange(x)?;
@@ -88,7 +105,25 @@ pub fn run_with_statistics<F: Fused>(op: F, inputs: &[Option<&Tensor>]) -> Resul
         let gradients = op.backward(pass, &pass.inputs()?, op.arrange(pass.grad())?.array())?;
         Ok(gradients.into_iter().map(|gradient| gradient.map(Tensor::from)).collect())
     });
-    Ok((cast(&result, first.dtype())?, statistics))
+    Ok((cast(&result, result_dtype)?, statistics))
+}
+
+/// Gives each float input the dtype that goes with its position.
+fn cast_floats<'a>(
+    inputs: impl Iterator<Item = Option<&'a Tensor>>,
+    dtype_at: impl Fn(usize) -> DType,
+) -> Result<Vec<Option<Tensor>>> {
+    let convert = |index, x: &Tensor| if x.dtype().is_float() { cast(x, dtype_at(index)) } else { Ok(x.clone()) };
+    inputs.enumerate().map(|(index, x)| x.map(|x| convert(index, x)).transpose()).collect()
+}
+
+/// Like a kernel, a decomposition works on 16-bit floats in float32.
+fn decompose_widened(op: &impl Fused, inputs: &Inputs) -> Result<Tensor> {
+    let dtype = given(inputs, 0).dtype();
+    if !dtype.is_half() {
+        return op.decompose(inputs);
+    }
+    op.decompose(&cast_floats(inputs.iter().map(Option::as_ref), |_| DType::F32)?)
 }
 
 fn differentiate_decomposition(op: &impl Fused, pass: &Backward) -> Result<Gradients> {
@@ -97,7 +132,7 @@ fn differentiate_decomposition(op: &impl Fused, pass: &Backward) -> Result<Gradi
     let inputs: Vec<_> = pass.inputs()?.into_iter().map(own_node).collect();
     let wanted = (0..inputs.len()).filter(|&index| pass.needed()[index]);
     let targets: Vec<_> = wanted.map(|index| given(&inputs, index)).collect();
-    let roots = vec![(op.decompose(&inputs)?, pass.grad().clone())];
+    let roots = vec![(cast(&decompose_widened(op, &inputs)?, pass.grad().dtype())?, pass.grad().clone())];
     let mut found = autograd::gradients(roots, &targets, Walk { create_graph: true, retain_graph: true })?.into_iter();
     Ok(pass.needed().iter().map(|&needed| if needed { found.next().flatten() } else { None }).collect())
 }

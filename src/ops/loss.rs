@@ -2,14 +2,13 @@
 
 use super::argument::choice;
 use super::elementwise::{div, eq, masked_fill, mul, ne, neg};
-use super::fused::{self, Fused, Inputs, empty_like, given, gradient_array, input};
+use super::fused::{self, Fused, Inputs, empty_like, given, input, statistic_array};
 use super::indexing::{as_label_error, gather, select_along};
 use super::prelude::*;
 use super::reduce::{holds_everywhere, mean, sum};
 use super::softmax::log_softmax;
-use super::transfer::widened;
 use super::view::unsqueeze;
-use crate::autograd::Backward;
+use crate::autograd::{Backward, mode};
 use crate::tensor::layout::broadcasts_to;
 
 choice!(Reduction { None = "none", Mean = "mean", Sum = "sum" });
@@ -89,6 +88,10 @@ struct CrossEntropy {
 }
 
 impl Fused for CrossEntropy {
+    fn result_dtype(dtype: DType) -> DType {
+        dtype.compute()
+    }
+
     fn kernel(&self) -> Kernel {
         Kernel::CrossEntropy { ignore_index: self.ignore_index }
     }
@@ -100,31 +103,36 @@ impl Fused for CrossEntropy {
 
     fn forward(&self, inputs: &Inputs) -> Result<(Array, Vec<Array>)> {
         let logits = given(inputs, 0);
-        let (losses, log_sums) = (empty_like(logits, &logits.shape()[..1])?, empty_like(logits, &logits.shape()[..1])?);
+        let rows = &logits.shape()[..1];
+        let (losses, log_sums) = (statistic_array(logits, rows)?, statistic_array(logits, rows)?);
         dispatch(&self.kernel(), &[input(inputs, 0), input(inputs, 1)], &[Some(&losses), Some(&log_sums)])?;
         Ok((losses, vec![log_sums]))
     }
 
     fn backward(&self, pass: &Backward, inputs: &Inputs, grad: &Array) -> Result<Vec<Option<Array>>> {
-        let (dlogits, log_sums) = (gradient_array(pass, 0)?, pass.statistic(0)?);
+        let (logits, log_sums) = (given(inputs, 0), pass.statistic(0)?);
+        let dlogits = empty_like(logits, logits.shape())?;
         let operands = [grad.into(), input(inputs, 0), input(inputs, 1), (&log_sums).into()];
-        dispatch(&Kernel::CrossEntropyBackward { ignore_index: self.ignore_index }, &operands, &[dlogits.as_ref()])?;
-        Ok(vec![dlogits])
+        dispatch(&Kernel::CrossEntropyBackward { ignore_index: self.ignore_index }, &operands, &[Some(&dlogits)])?;
+        Ok(vec![Some(dlogits)])
     }
 }
 
-/// Checks scores and class weights, and runs `loss` on them in one dtype.
+/// Checks scores and class weights, and runs `loss` on them. Both arrive in at least float32, unless `takes_half`
+/// says that it can read 16-bit scores: a language model's logits are too large to copy.
 fn over_classes(
     scores: &Tensor,
+    takes_half: bool,
     weights: Option<&Tensor>,
     loss: impl FnOnce(&Tensor, Option<&Tensor>) -> Result<Tensor>,
 ) -> Result<Tensor> {
     needs_float(scores)?;
     at_least_dims(scores, 1)?;
     weights.map_or(Ok(()), |weights| has_shape("weight", weights, &scores.shape()[scores.dims() - 1..]))?;
-    let run =
-        |scores: &Tensor| loss(scores, weights.map(|weights| cast(weights, scores.dtype())).transpose()?.as_ref());
-    widened(scores, run).map_err(as_label_error)
+    let (own, wide) = (scores.dtype(), scores.dtype().compute());
+    let weights = weights.map(|weights| cast(weights, wide)).transpose()?;
+    let result = loss(&cast(scores, if takes_half { own } else { wide })?, weights.as_ref()).map_err(as_label_error)?;
+    cast(&result, if mode::get().autocast.is_some() { wide } else { own })
 }
 
 fn nll_loss(
@@ -134,7 +142,7 @@ fn nll_loss(
     ignore_index: i64,
     reduction: Reduction,
 ) -> Result<Tensor> {
-    over_classes(x, weight, |x, weight| {
+    over_classes(x, false, weight, |x, weight| {
         let labels = Labels::new(x, target, weight, ignore_index)?;
         labels.reduce(labels.pick(x)?, reduction, Ok)
     })
@@ -149,7 +157,8 @@ fn cross_entropy_loss(
     smoothing: f64,
 ) -> Result<Tensor> {
     probability("labelSmoothing", smoothing)?;
-    over_classes(logits, weight, |logits, weight| {
+    let needs_only_the_kernel = smoothing == 0.0 && !target.dtype().is_float();
+    over_classes(logits, needs_only_the_kernel, weight, |logits, weight| {
         let classes = logits.shape()[logits.dims() - 1];
         let (kept, spread) = (1.0 - smoothing, smoothing / classes as f64);
         // The loss against a target that gives each class the probability `p`.

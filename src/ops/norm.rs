@@ -1,7 +1,7 @@
 //! Layer, RMS, group and batch normalisation: one kernel, told which elements share their statistics.
 
 use super::elementwise::{add, mul, square};
-use super::fused::{self, Fused, Inputs, empty_like, given, gradient_array, input};
+use super::fused::{self, Fused, Inputs, empty_like, given, input, statistic_array};
 use super::in_place::copy_;
 use super::prelude::*;
 use super::reduce::Over;
@@ -34,6 +34,8 @@ impl Normalise {
 }
 
 impl Fused for Normalise {
+    const WIDE_PARAMETERS: bool = true;
+
     fn kernel(&self) -> Kernel {
         Kernel::Norm { norm: self.norm, eps: self.eps }
     }
@@ -55,14 +57,16 @@ impl Fused for Normalise {
             Norm::Batch => (&x.shape()[1..], 3),
         };
         let y = empty_like(x, x.shape())?;
-        let statistics = (0..count).map(|_| empty_like(x, shape)).collect::<Result<Vec<_>>>()?;
+        let statistics = (0..count).map(|_| statistic_array(x, shape)).collect::<Result<Vec<_>>>()?;
         let outputs: Vec<_> = [&y].into_iter().chain(&statistics).map(Some).collect();
         dispatch(&self.kernel(), &[0, 1, 2].map(|index| input(inputs, index)), &outputs)?;
         Ok((y, statistics))
     }
 
     fn backward(&self, pass: &Backward, inputs: &Inputs, grad: &Array) -> Result<Vec<Option<Array>>> {
-        let gradients = (0..3).map(|index| gradient_array(pass, index)).collect::<Result<Vec<_>>>()?;
+        let like_input = |index| empty_like(given(inputs, index), given(inputs, index).shape());
+        let gradient = |index: usize| pass.needed()[index].then(|| like_input(index)).transpose();
+        let gradients = (0..3).map(gradient).collect::<Result<Vec<_>>>()?;
         let (mean, scale) = (pass.statistic(0)?, pass.statistic(1)?);
         dispatch(
             &Kernel::NormBackward { norm: self.norm },
