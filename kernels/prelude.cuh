@@ -126,7 +126,7 @@ template <> INLINE i64 uniform<i64>(u64 key, u64 counter) { return threefry(key,
 // ---- Faults. A kernel cannot throw, so it leaves a note that the host's next read turns into an error ----
 
 struct Fault { u64 kind; i64 index, size; };
-constexpr u64 OUT_OF_RANGE = 1, DIVISION_BY_ZERO = 2;
+constexpr u64 OUT_OF_RANGE = 1, DIVISION_BY_ZERO = 2, BAD_LABEL = 3;
 
 // Only the first fault is kept.
 INLINE void report(Fault* fault, u64 kind, i64 index = 0, i64 size = 0) {

@@ -84,9 +84,13 @@ pub fn run_with_statistics<F: Fused>(op: F, inputs: &[Option<&Tensor>]) -> Resul
     let stays_narrow = F::WIDE_PARAMETERS && first.dtype().is_half() && promoted != DType::F64;
     let wanted = if stays_narrow { first.dtype() } else { promoted };
     let (dtype, supported) = working_dtype(&op.kernel(), first.device(), wanted);
-    let mut inputs = cast_floats(inputs.iter().copied(), |index| {
-        if F::WIDE_PARAMETERS && index > 0 { dtype.compute() } else { dtype }
-    })?;
+    let mut inputs =
+        cast_floats(
+            inputs.iter().copied(),
+            |index| {
+                if F::WIDE_PARAMETERS && index > 0 { dtype.compute() } else { dtype }
+            },
+        )?;
     let result_dtype = F::result_dtype(first.dtype());
     if !supported || inputs.iter().flatten().any(|x| x.size() == 0) || !op.suits(&inputs) {
         return Ok((cast(&decompose_widened(&op, &inputs)?, result_dtype)?, Vec::new()));

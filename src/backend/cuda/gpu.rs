@@ -99,6 +99,9 @@ impl Gpu {
         let error = match fault {
             [0, ..] => return Ok(()),
             [1, index, size] => Error::OutOfRange { index, size: size as usize }.to_string(),
+            [3, label, classes] => {
+                format!("labels must be from 0 to {} for {classes} classes, got {label}", classes - 1)
+            }
             _ => "an integer was divided by zero".into(),
         };
         self.zero(self.fault, size_of::<Fault>())?;

@@ -1,10 +1,13 @@
 //! The CUDA back end. Kernels are compiled as they are first needed, and queued on one stream for each GPU.
 
 pub mod compiler;
+mod cudnn;
 pub mod driver;
+mod fused;
 mod gpu;
 mod launch;
 pub mod libraries;
+mod steps;
 
 pub use compiler::{Define, Source};
 pub use gpu::Gpu;
@@ -80,11 +83,11 @@ impl Backend for Cuda {
         gpu.check_fault()
     }
 
-    fn supports(&self, _kernel: &Kernel, _dtype: DType) -> bool {
-        false
+    fn supports(&self, _kernel: &Kernel, dtype: DType) -> bool {
+        fused::supports(dtype)
     }
 
-    fn run(&self, kernel: &Kernel, _inputs: &[Input], _outputs: &[Output]) -> Result<()> {
-        bail!("the CUDA back end has no kernel for {kernel:?}")
+    fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+        fused::run(self.gpu()?, kernel, inputs, outputs)
     }
 }

@@ -1,0 +1,248 @@
+//! A computation as cuDNN wants it told: a graph of operations on tensors of four dims.
+
+use super::descriptor::{Descriptor, Link, Outcome};
+use crate::tensor::{Array, DType};
+use cudarc::cudnn::sys::{
+    cudnnBackendAttributeName_t::{self as Name, *},
+    cudnnBackendDescriptorType_t::{self as Kind, *},
+    cudnnDataType_t::{self as DataType, *},
+    cudnnPointwiseMode_t, cudnnReduceTensorOp_t,
+};
+
+/// The alignment, in bytes, that cuDNN's fast engines need.
+pub const ALIGNED: u64 = 16;
+
+/// All that a plan knows of a tensor. Strides count elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Form {
+    pub dims: [i64; 4],
+    pub strides: [i64; 4],
+    pub dtype: DType,
+    pub alignment: u64,
+    /// Whether it is one number, read from the host's memory at each call.
+    pub by_value: bool,
+}
+
+impl Form {
+    pub fn packed(dims: [i64; 4], dtype: DType) -> Form {
+        let strides = [1, 2, 3, 4].map(|next| dims[next..].iter().product());
+        Form { dims, strides, dtype, alignment: ALIGNED, by_value: false }
+    }
+
+    /// The form of an array of four dims that starts at an aligned address.
+    pub fn of(array: &Array) -> Form {
+        let dims = [0, 1, 2, 3].map(|dim| array.shape()[dim] as i64);
+        Form { strides: [0, 1, 2, 3].map(|dim| array.strides()[dim] as i64), ..Form::packed(dims, array.dtype()) }
+    }
+
+    pub fn permuted(self, order: [usize; 4]) -> Form {
+        Form { dims: order.map(|dim| self.dims[dim]), strides: order.map(|dim| self.strides[dim]), ..self }
+    }
+
+    pub fn transposed(self) -> Form {
+        self.permuted([0, 1, 3, 2])
+    }
+
+    pub fn of_type(self, dtype: DType) -> Form {
+        Form { dtype, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Tensor {
+    pub link: Link,
+    pub form: Form,
+}
+
+pub fn data_type(dtype: DType) -> DataType {
+    match dtype {
+        DType::Bool => CUDNN_DATA_BOOLEAN,
+        DType::U8 => CUDNN_DATA_UINT8,
+        DType::I32 => CUDNN_DATA_INT32,
+        DType::I64 => CUDNN_DATA_INT64,
+        DType::F16 => CUDNN_DATA_HALF,
+        DType::BF16 => CUDNN_DATA_BFLOAT16,
+        DType::F32 => CUDNN_DATA_FLOAT,
+        DType::F64 => CUDNN_DATA_DOUBLE,
+    }
+}
+
+/// The id of the operand at a position of the list that made the graph.
+pub fn operand_id(position: usize) -> i64 {
+    position as i64 + 1
+}
+
+/// Where an operation's result goes: to an operand, or to a virtual tensor that need never be in memory.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Operand(Tensor),
+    Virtual(Form),
+}
+
+impl From<Tensor> for Target {
+    fn from(tensor: Tensor) -> Target {
+        Target::Operand(tensor)
+    }
+}
+
+impl From<Form> for Target {
+    fn from(form: Form) -> Target {
+        Target::Virtual(form)
+    }
+}
+
+#[derive(Default)]
+pub struct Graph {
+    pub operands: Vec<Option<Tensor>>,
+    pub operations: Vec<Link>,
+    /// Keeps all that the links refer to alive.
+    descriptors: Vec<Descriptor>,
+    last_id: i64,
+}
+
+impl Graph {
+    /// Every operand that is present must then be used.
+    pub fn new(operands: &[Option<Form>]) -> Outcome<Graph> {
+        let mut graph = Graph { last_id: operand_id(operands.len()), ..Graph::default() };
+        for (position, form) in operands.iter().enumerate() {
+            let tensor = form.map(|form| graph.tensor(form, operand_id(position), false)).transpose()?;
+            graph.operands.push(tensor);
+        }
+        Ok(graph)
+    }
+
+    /// The first `N` operands, all of which are present.
+    pub fn required<const N: usize>(&self) -> [Tensor; N] {
+        std::array::from_fn(|position| self.operands[position].expect("this operand is required"))
+    }
+
+    pub fn keep(&mut self, descriptor: Descriptor) -> Outcome<Link> {
+        let link = descriptor.link();
+        self.descriptors.push(descriptor.finish()?);
+        Ok(link)
+    }
+
+    /// Adds an operation, after giving it links to its tensors and settings.
+    pub fn operation(&mut self, operation: Descriptor, links: &[(Name, Link)]) -> Outcome<()> {
+        let operation = links.iter().try_fold(operation, |operation, &(name, link)| operation.with(name, link))?;
+        let link = self.keep(operation)?;
+        self.operations.push(link);
+        Ok(())
+    }
+
+    fn tensor(&mut self, form: Form, id: i64, is_virtual: bool) -> Outcome<Tensor> {
+        let tensor = Descriptor::new(CUDNN_BACKEND_TENSOR_DESCRIPTOR)?
+            .with(CUDNN_ATTR_TENSOR_DATA_TYPE, data_type(form.dtype))?
+            .with_all(CUDNN_ATTR_TENSOR_DIMENSIONS, &form.dims)?
+            .with_all(CUDNN_ATTR_TENSOR_STRIDES, &form.strides)?
+            .with(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)?
+            .with(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, form.alignment as i64)?
+            .with(CUDNN_ATTR_TENSOR_IS_VIRTUAL, is_virtual)?
+            .with(CUDNN_ATTR_TENSOR_IS_BY_VALUE, form.by_value)?;
+        Ok(Tensor { link: self.keep(tensor)?, form })
+    }
+
+    /// Adds an operation that has one result, which is its attribute `name`.
+    fn yielding(&mut self, kind: Kind, links: &[(Name, Link)], name: Name, target: Target) -> Outcome<Tensor> {
+        let result = match target {
+            Target::Operand(tensor) => tensor,
+            Target::Virtual(form) => {
+                self.last_id += 1;
+                self.tensor(form, self.last_id, true)?
+            }
+        };
+        self.operation(Descriptor::new(kind)?, &[links, &[(name, result.link)]].concat())?;
+        Ok(result)
+    }
+
+    /// An elementwise operation on up to three tensors. It computes in float32, unless its result is bool.
+    pub fn map(&mut self, mode: cudnnPointwiseMode_t, inputs: &[Tensor], target: impl Into<Target>) -> Outcome<Tensor> {
+        let target = target.into();
+        let is_predicate = matches!(target, Target::Virtual(Form { dtype: DType::Bool, .. }));
+        self.pointwise(pointwise_settings(mode, if is_predicate { DType::Bool } else { DType::F32 })?, inputs, target)
+    }
+
+    /// Each element's position along `axis` of `like`.
+    pub fn positions(&mut self, like: Tensor, axis: i64, compute: DType) -> Outcome<Tensor> {
+        let settings = pointwise_settings(cudnnPointwiseMode_t::CUDNN_POINTWISE_GEN_INDEX, compute)?;
+        self.pointwise(settings.with(CUDNN_ATTR_POINTWISE_AXIS, axis)?, &[like], like.form.of_type(DType::I32).into())
+    }
+
+    fn pointwise(&mut self, settings: Descriptor, inputs: &[Tensor], target: Target) -> Outcome<Tensor> {
+        let names = [
+            CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+            CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+            CUDNN_ATTR_OPERATION_POINTWISE_TDESC,
+        ];
+        let mut links = vec![(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, self.keep(settings)?)];
+        links.extend(names.into_iter().zip(inputs.iter().map(|input| input.link)));
+        self.yielding(
+            CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR,
+            &links,
+            CUDNN_ATTR_OPERATION_POINTWISE_YDESC,
+            target,
+        )
+    }
+
+    /// `limits` are tensors that hold, for each of the batch, how many of the rows, the columns and the inner dim count.
+    pub fn matmul(
+        &mut self,
+        [a, b]: [Tensor; 2],
+        limits: [Option<Tensor>; 3],
+        target: impl Into<Target>,
+    ) -> Outcome<Tensor> {
+        let settings =
+            Descriptor::new(CUDNN_BACKEND_MATMUL_DESCRIPTOR)?.with(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT)?;
+        let mut links = vec![
+            (CUDNN_ATTR_OPERATION_MATMUL_ADESC, a.link),
+            (CUDNN_ATTR_OPERATION_MATMUL_BDESC, b.link),
+            (CUDNN_ATTR_OPERATION_MATMUL_DESC, self.keep(settings)?),
+        ];
+        let names = [
+            CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC,
+            CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC,
+            CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC,
+        ];
+        links.extend(names.into_iter().zip(limits).filter_map(|(name, limit)| Some((name, limit?.link))));
+        self.yielding(
+            CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR,
+            &links,
+            CUDNN_ATTR_OPERATION_MATMUL_CDESC,
+            target.into(),
+        )
+    }
+
+    /// Reduces the dims in which the target is smaller than `x`.
+    pub fn reduce(&mut self, op: cudnnReduceTensorOp_t, x: Tensor, target: impl Into<Target>) -> Outcome<Tensor> {
+        let settings = Descriptor::new(CUDNN_BACKEND_REDUCTION_DESCRIPTOR)?
+            .with(CUDNN_ATTR_REDUCTION_OPERATOR, op)?
+            .with(CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_DATA_FLOAT)?;
+        let links = [
+            (CUDNN_ATTR_OPERATION_REDUCTION_DESC, self.keep(settings)?),
+            (CUDNN_ATTR_OPERATION_REDUCTION_XDESC, x.link),
+        ];
+        self.yielding(
+            CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR,
+            &links,
+            CUDNN_ATTR_OPERATION_REDUCTION_YDESC,
+            target.into(),
+        )
+    }
+
+    /// Swaps the last two dims, and converts.
+    pub fn transpose(&mut self, x: Tensor, dtype: DType) -> Outcome<Tensor> {
+        let (links, form) = ([(CUDNN_ATTR_OPERATION_RESHAPE_XDESC, x.link)], x.form.transposed().of_type(dtype));
+        self.yielding(
+            CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR,
+            &links,
+            CUDNN_ATTR_OPERATION_RESHAPE_YDESC,
+            form.into(),
+        )
+    }
+}
+
+fn pointwise_settings(mode: cudnnPointwiseMode_t, compute: DType) -> Outcome<Descriptor> {
+    Descriptor::new(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)?
+        .with(CUDNN_ATTR_POINTWISE_MODE, mode)?
+        .with(CUDNN_ATTR_POINTWISE_MATH_PREC, data_type(compute))
+}

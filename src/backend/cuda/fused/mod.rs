@@ -1,0 +1,133 @@
+//! The fused kernels. Each file here plans the launches of its namesake in kernels/fused/.
+//!
+//! They store float32, float16 or bfloat16, and accumulate in float32. No sum uses atomics, so results repeat exactly.
+
+mod attention;
+mod conv;
+mod norm;
+mod pool;
+mod softmax;
+
+use super::{Argument, Gpu, Grid, Source, address};
+use crate::backend::{Input, Kernel, Output};
+use crate::error::Result;
+use crate::tensor::{Array, DType};
+
+const WARP: usize = 32;
+/// The side of the product that a block of tile.cuh makes, and its number of threads.
+const TILE: usize = 64;
+const TILE_THREADS: usize = 256;
+
+pub fn supports(dtype: DType) -> bool {
+    dtype.compute() == DType::F32
+}
+
+pub fn run(gpu: &Gpu, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+    let input = |index: usize| inputs[index].array();
+    let output = || wanted(outputs, 0);
+    match *kernel {
+        Kernel::Softmax { log } => softmax::forward(gpu, log, input(0), output()),
+        Kernel::SoftmaxBackward { log } => softmax::backward(gpu, log, input(0), input(1), output()),
+        Kernel::CrossEntropy { ignore_index } => softmax::cross_entropy(gpu, ignore_index, inputs, outputs),
+        Kernel::CrossEntropyBackward { ignore_index } => {
+            softmax::cross_entropy_backward(gpu, ignore_index, inputs, output())
+        }
+        Kernel::Norm { norm, eps } => norm::forward(gpu, norm, eps as f32, inputs, outputs),
+        Kernel::NormBackward { norm } => norm::backward(gpu, norm, inputs, outputs),
+        Kernel::Conv { window, groups } => conv::forward(gpu, &window, groups, inputs, output()),
+        Kernel::ConvBackwardInput { window, groups } => conv::backward_input(gpu, &window, groups, inputs, output()),
+        Kernel::ConvBackwardWeight { window, groups } => conv::backward_weight(gpu, &window, groups, inputs, outputs),
+        Kernel::MaxPool { window } => pool::max(gpu, &window, input(0), output(), outputs[1]),
+        Kernel::MaxPoolBackward { window } => pool::max_backward(gpu, &window, input(0), input(1), output()),
+        Kernel::AvgPool { window, count_padding } => pool::average(gpu, &window, count_padding, input(0), output()),
+        Kernel::AvgPoolBackward { window, count_padding } => {
+            pool::average_backward(gpu, &window, count_padding, input(0), output())
+        }
+        Kernel::Attention(options) => attention::forward(gpu, &options, inputs, outputs),
+        Kernel::AttentionBackward(options) => attention::backward(gpu, &options, inputs, outputs),
+        _ => bail!("the CUDA back end has no kernel for {kernel:?}"),
+    }
+}
+
+fn wanted<'a>(outputs: &[Output<'a>], index: usize) -> &'a Array {
+    outputs[index].expect("the kernel's contract needs this output")
+}
+
+fn last_size(x: &Array) -> usize {
+    x.shape()[x.dims() - 1]
+}
+
+/// The kernels of one source, for one dtype and one width of access.
+struct Module<'a> {
+    gpu: &'a Gpu,
+    source: &'static Source,
+    dtype: DType,
+    /// How many elements one access moves.
+    pack: usize,
+}
+
+impl<'a> Module<'a> {
+    /// For kernels that read an element at a time.
+    fn plain(gpu: &'a Gpu, source: &'static Source, dtype: DType) -> Self {
+        Module { gpu, source, dtype, pack: 1 }
+    }
+
+    /// With 16-byte accesses if every row of `x`, and of the others with that row length, is aligned for them.
+    fn packed(gpu: &'a Gpu, source: &'static Source, x: &Array, others: &[Option<&Array>]) -> Self {
+        let pack = 16 / x.dtype().bytes();
+        let starts_aligned = others.iter().flatten().chain([&x]).all(|array| address(array).is_multiple_of(16));
+        let pack = if starts_aligned && last_size(x).is_multiple_of(pack) { pack } else { 1 };
+        Module { gpu, source, dtype: x.dtype(), pack }
+    }
+
+    fn launch(&self, entry: &'static str, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
+        let function =
+            self.gpu.function(self.source, entry, &[("T", self.dtype.into()), ("PACK", self.pack.into())])?;
+        self.gpu.launch(function, grid, arguments)
+    }
+
+    /// Launches a kernel on a matrix like `x`. Its rows and its width follow `pointers` and precede `settings`.
+    fn on_rows(
+        &self,
+        entry: &'static str,
+        x: &Array,
+        pointers: &[Option<&Array>],
+        settings: &[&dyn Argument],
+    ) -> Result<()> {
+        let (rows, width) = (x.shape()[0], x.shape()[1]);
+        self.launch(entry, row_grid(rows, width / self.pack), &[&pointers, &rows, &width, &settings])
+    }
+}
+
+/// Threads for rows that each take `accesses` reads, about eight to a thread. See `this_row` in rows.cuh.
+fn row_grid(rows: usize, accesses: usize) -> Grid {
+    let lanes = (accesses / 8).next_power_of_two().clamp(WARP, 1024);
+    let rows_in_block = if lanes == WARP { 4 } else { 1 };
+    Grid { threads: [lanes, rows_in_block, 1], ..Grid::new(rows.div_ceil(rows_in_block), 0) }
+}
+
+/// A block for each tile of `products` matrices. See `Corner` in tile.cuh.
+fn tile_grid(products: usize, rows: usize, columns: usize) -> Grid {
+    Grid::new(products * rows.div_ceil(TILE) * columns.div_ceil(TILE), TILE_THREADS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::compiler::assert_compiles;
+    use super::*;
+
+    #[test]
+    fn every_variant_compiles() {
+        for dtype in [DType::F32, DType::F16, DType::BF16] {
+            let compile = |source: &Source, pack: usize| {
+                assert_compiles(&source.with(&[("T", dtype.into()), ("PACK", pack.into())]));
+            };
+            for source in [&softmax::SOURCE, &norm::SOURCE, &pool::SOURCE] {
+                compile(source, 1);
+                compile(source, 16 / dtype.bytes());
+            }
+            compile(&conv::SOURCE, 1);
+            compile(&attention::SOURCE, 1);
+        }
+    }
+}
