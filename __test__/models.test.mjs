@@ -131,7 +131,7 @@ describe('fromPretrained', () => {
   test('takes end tokens from generation_config.json, and settings from its options', async () => {
     const folder = copyOf('gpt2');
     writeFileSync(join(folder, 'generation_config.json'), '\uFEFF{"eos_token_id": [4, 5]}\r\n');
-    const { config } = await GPT2.fromPretrained(folder, { config: { attnPdrop: 0.3 } });
+    const { config } = await GPT2.fromPretrained(folder, { config: { attnPdrop: 0.3, nHead: undefined } });
     assert.deepEqual([config.eosTokenId, config.attnPdrop], [[4, 5], 0.3]);
   });
 
@@ -155,6 +155,8 @@ describe('fromPretrained', () => {
     ['gpt2', { add_cross_attention: true }, /sets add_cross_attention to true/],
     ['gpt2', { model_type: 'gpt_neo' }, /sets model_type to "gpt_neo", and only "gpt2"/],
     ['gpt2', { n_head: 3 }, /nHead must divide nEmbd/],
+    ['gpt2', { num_attention_heads: 5 }, /nHead must divide nEmbd, got 5/],
+    ['llama', { is_causal: false }, /sets is_causal to false/],
     ['gpt2', { n_layer: 3 }, /missing keys: transformer\.h\.2\.ln_1\.weight/],
     ['gpt2', { n_layer: 1 }, /unexpected keys: transformer\.h\.1/],
     ['gpt2', { vocab_size: 4e9 }, /wte\.weight needs \[4000000000, 16\], got \[40, 16\]/],

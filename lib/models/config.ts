@@ -29,7 +29,7 @@ export function refuseUnsupported(json: Json, supported: Json): void {
 /** Throws unless `json` is the config of an unquantized `transformers` model of this type. */
 export function checkModelType(json: Json, type: string): void {
   if (json.model_type === undefined) throw new Error(`config.json must have the model_type "${type}", and has none`);
-  refuseUnsupported(json, { model_type: type, quantization_config: null });
+  refuseUnsupported(json, { model_type: type, quantization_config: null, is_causal: true });
 }
 
 export function orNull(rule: Rule): Rule {

@@ -39,7 +39,9 @@ export function generate(model: LanguageModel, prompts: unknown, options?: Gener
   inEvalMode(model, () => noGrad(() => extend(model, texts, settings)));
   if (!(prompts instanceof Tensor)) return isBatch ? texts : texts[0];
 
-  const [length, padding] = [longest(texts), model.config.padTokenId ?? settings.stops[0]];
+  // Some configs say -1 for no padding token.
+  const padding = [model.config.padTokenId, ...settings.stops].find(count.accepts);
+  const length = longest(texts);
   const rows = texts.map((text) => text.concat(Array(length - text.length).fill(padding)));
   return tensor(isBatch ? rows : rows[0], { dtype: 'int64', device: prompts.device });
 }

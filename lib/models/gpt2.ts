@@ -1,4 +1,4 @@
-// GPT-2 (Radford et al., 2019): learned positions, then blocks of attention and a small network, each after a layer norm.
+// GPT-2 (Radford et al., 2019): learned positions, then blocks that each hold attention and a small network.
 
 import type { Tensor } from '../core/index.js';
 import type { FilePath } from '../io/index.js';
@@ -201,7 +201,10 @@ const FORMAT: Format<GPT2, GPT2Config> = {
     checkModelType(json, 'gpt2');
     // reorder_and_upcast_attn needs no check: it asks for attention in float32, which is how ours always runs.
     refuseUnsupported(json, { add_cross_attention: false, pruned_heads: {} });
-    return fromJson<GPT2Config>(json, SCHEMA);
+    // `transformers` also takes these four by the names that its other models use.
+    const { hidden_size: n_embd = json.n_embd, max_position_embeddings: n_positions = json.n_positions } = json;
+    const { num_attention_heads: n_head = json.n_head, num_hidden_layers: n_layer = json.n_layer } = json;
+    return fromJson<GPT2Config>({ ...json, n_embd, n_positions, n_head, n_layer }, SCHEMA);
   },
   readKey(key) {
     // Older files hold each layer's causal mask, and the original ones lack the first part of each key.

@@ -65,7 +65,7 @@ export abstract class LanguageModel extends SnakeCaseModule {
     return this.lmHead.forward(given.dims === 1 ? features.squeeze(0) : features);
   }
 
-  /** Room for the keys and values of `batch` texts of up to `maxLength` tokens, to pass to `forward` inside `noGrad`. */
+  /** Room for the keys and values of `batch` texts of up to `maxLength` tokens, for `forward` inside `noGrad`. */
   createCache(batch: number, maxLength: number, options?: { quantized?: boolean }): KvCache[] {
     const { quantized } = readOptions('createCache', options, { quantized: [flag, false] });
     const { layers, heads, headDim } = this.cacheShape;

@@ -51,6 +51,7 @@ export async function loadPretrained<Model extends Module, Config>(
     config: [optional(record)],
   });
   const target = { device: settings.device, dtype: settings.dtype };
+  const overrides = Object.entries(settings.config ?? {}).filter(([, value]) => value !== undefined);
   try {
     const source = new Source(name, settings.revision);
     const json = await source.json('config.json');
@@ -60,7 +61,7 @@ export async function loadPretrained<Model extends Module, Config>(
     if (generation?.eos_token_id !== undefined) Object.assign(config, { eosTokenId: generation.eos_token_id });
 
     // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
-    const model = withPlaceholders(() => format.build({ ...config, ...settings.config }));
+    const model = withPlaceholders(() => format.build({ ...config, ...Object.fromEntries(overrides) }));
     fillPlaceholders(model, renameKeys(load(await source.weights(), target), format.readKey));
     origins.set(model, { config: json, generation });
     return model.to(target).eval();
@@ -80,7 +81,7 @@ function renameKeys(state: StateDict, rename: (key: string) => string | undefine
   return Object.fromEntries(renamed);
 }
 
-/** `writeConfig` gets the config.json that the model was loaded with, or else an empty one, and brings it up to date. */
+/** `writeConfig` gets the config.json that the model was loaded with, or an empty one, and brings it up to date. */
 export function savePretrained(model: Module, path: FilePath, writeConfig: (original: Json) => Json): void {
   const op = `${model.constructor.name}.savePretrained`;
   const folder = checkPath(op, path);

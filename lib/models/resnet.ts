@@ -5,7 +5,7 @@ import { maxPool2d, type Tensor } from '../core/index.js';
 import { transforms, type Transform } from '../data/index.js';
 import type { FilePath } from '../io/index.js';
 import { BatchNorm2d, Conv2d, init, Linear, Module, Sequential } from '../nn/index.js';
-import { aTensor, check, formatShape } from '../nn/rules.js';
+import { aTensor, check, either, formatShape, listOf, size, text } from '../nn/rules.js';
 import { loadPretrained, savePretrained, type Format, type PretrainedOptions } from './pretrained.js';
 import { ARCHITECTURES, completeConfig, readConfigJson, withoutLabels, writeConfigJson } from './resnet-config.js';
 import type { Architecture, ResNetConfig } from './resnet-config.js';
@@ -127,7 +127,7 @@ export class ResNet extends Module {
     this.fc = new Linear(features, this.config.numClasses);
   }
 
-  /** Loads a Hub repository in timm's format, such as 'timm/resnet18.a1_in1k', or a folder. The model is in eval mode. */
+  /** Loads a timm repository on the Hub, such as 'timm/resnet18.a1_in1k', or a folder. The model is in eval mode. */
   static fromPretrained(repoOrFolder: FilePath, options?: PretrainedOptions<ResNetConfig>): Promise<ResNet> {
     return loadPretrained(FORMAT, repoOrFolder, options);
   }
@@ -156,6 +156,7 @@ export class ResNet extends Module {
 
   /** Replaces the last layer with a new one, for this many classes or for classes with these names. */
   resetClassifier(classes: number | readonly string[]): this {
+    check('resetClassifier', 'classes', classes, either(size, listOf(text)));
     const labelNames = Array.isArray(classes) ? classes : null;
     this.#config = Object.freeze(
       completeConfig({ ...this.config, labelNames, numClasses: labelNames?.length ?? (classes as number) }),
@@ -179,7 +180,7 @@ export class ResNet extends Module {
     return transforms.compose(resizeToCover, transforms.centerCrop([height, width]), transforms.normalize(mean, std));
   }
 
-  /** Writes a folder that `fromPretrained` loads, and Python's `timm.create_model('local-dir:FOLDER', pretrained=True)`. */
+  /** Writes a folder that `fromPretrained` loads, and that Python's timm loads as 'local-dir:FOLDER'. */
   savePretrained(folder: FilePath): void {
     const { inFeatures, outFeatures } = this.fc;
     // Assigning to `fc`, as is usual with torchvision, also gives the model new classes.

@@ -50,7 +50,7 @@ export function ropeRates(headDim: number, theta: number, scaling: RopeScaling |
 function slowed(rate: number, scaling: RopeScaling | null): number {
   if (!scaling) return rate;
   if (scaling.ropeType === 'linear') return rate / scaling.factor;
-  // Llama 3 keeps the pairs that turn many times within the original context, slows those that do not, and blends between.
+  // Llama 3 keeps the pairs that turn often within the original context, slows the rest, and blends between.
   const turns = (rate * scaling.originalMaxPositionEmbeddings) / (2 * Math.PI);
   const blend = (turns - scaling.lowFreqFactor) / (scaling.highFreqFactor - scaling.lowFreqFactor);
   const kept = Math.min(Math.max(blend, 0), 1);
