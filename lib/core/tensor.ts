@@ -184,6 +184,11 @@ export class Tensor extends TensorHandle {
     return handleOf(this) === 0 ? 'Tensor(freed)' : formatTensor(this);
   }
 
+  /** Makes `loss < 0.1` compare the value. It would otherwise be silently false. */
+  [Symbol.toPrimitive](hint: string): number | string {
+    return hint === 'number' ? this.item() : this.toString();
+  }
+
   /** @internal */
   [Symbol.for('nodejs.util.inspect.custom')](): string {
     return this.toString();

@@ -1,25 +1,39 @@
 import { ops } from '../bridge.js';
-import { checkOptions } from '../options.js';
+import { checkOptions, describeValue } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
 /** A tensor, which is broadcast, or a plain value. */
 export type Operand = Tensor | number | boolean | bigint;
 
+export interface AddOptions {
+  /** Multiplies `other` first. */
+  alpha?: number;
+}
+
+export function scaled(op: string, other: Operand, options: AddOptions | undefined): Operand {
+  checkOptions(op, options, ['alpha']);
+  const alpha = options?.alpha ?? 1;
+  if (typeof alpha !== 'number') throw new Error(`${op}: alpha must be a number, got ${describeValue(alpha)}`);
+  if (alpha === 1) return other;
+  return typeof other === 'number' ? other * alpha : ops.mul(other, alpha);
+}
+
 export abstract class ElementwiseMethods {
-  add(this: Tensor, other: Operand): Tensor {
-    return ops.add(this, other);
+  add(this: Tensor, other: Operand, options?: AddOptions): Tensor {
+    return ops.add(this, options === undefined ? other : scaled('add', other, options));
   }
 
-  sub(this: Tensor, other: Operand): Tensor {
-    return ops.sub(this, other);
+  sub(this: Tensor, other: Operand, options?: AddOptions): Tensor {
+    return ops.sub(this, options === undefined ? other : scaled('sub', other, options));
   }
 
   mul(this: Tensor, other: Operand): Tensor {
     return ops.mul(this, other);
   }
 
-  /** True division: integers give float32. */
-  div(this: Tensor, other: Operand): Tensor {
+  /** True division: integers give float32. To round the quotient use `floorDivide`. */
+  div(this: Tensor, other: Operand, options?: Record<string, never>): Tensor {
+    checkOptions('div', options, []);
     return ops.div(this, other);
   }
 

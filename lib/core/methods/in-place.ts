@@ -3,7 +3,7 @@
 import { ops } from '../bridge.js';
 import { onBehalfOf } from '../options.js';
 import type { Tensor } from '../tensor.js';
-import type { Operand } from './elementwise.js';
+import { type AddOptions, type Operand, scaled } from './elementwise.js';
 import type { SliceIndex } from './indexing.js';
 
 export abstract class InPlaceMethods {
@@ -12,12 +12,12 @@ export abstract class InPlaceMethods {
     return ops.set(this, index, value) as T;
   }
 
-  add_<T extends Tensor>(this: T, other: Operand): T {
-    return ops.add_(this, other) as T;
+  add_<T extends Tensor>(this: T, other: Operand, options?: AddOptions): T {
+    return ops.add_(this, scaled('add_', other, options)) as T;
   }
 
-  sub_<T extends Tensor>(this: T, other: Operand): T {
-    return ops.sub_(this, other) as T;
+  sub_<T extends Tensor>(this: T, other: Operand, options?: AddOptions): T {
+    return ops.sub_(this, scaled('sub_', other, options)) as T;
   }
 
   mul_<T extends Tensor>(this: T, other: Operand): T {
