@@ -5,3 +5,4 @@ export * from './data/index.js';
 export * from './io/index.js';
 export { progress, type Progress, type ProgressOptions } from './viz/progress.js';
 export * from './checkpoint/index.js';
+export * from './compile/index.js';

@@ -4,6 +4,7 @@
 pub mod error;
 pub mod autograd;
 pub mod backend;
+pub mod compile;
 pub mod expr;
 pub mod io;
 mod node;

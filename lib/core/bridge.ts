@@ -5,6 +5,7 @@ import { collectGarbage } from './collector.js';
 import { native } from './native.js';
 import { describeValue } from './options.js';
 import type { Tensor } from './tensor.js';
+import { tracing } from './tracing.js';
 
 /** @internal */
 export let handleOf: (tensor: TensorHandle) => number;
@@ -113,6 +114,7 @@ function writeCompound(at: number, value: unknown, depth: number): number {
 
 /** @internal */
 export function writeArguments(values: readonly unknown[]): void {
+  tracing.current?.beforeCall(values);
   let at = 1;
   for (let i = 0; i < values.length; i++) at = write(at, values[i], 0);
   mailbox[0] = values.length;
@@ -123,6 +125,7 @@ export function writeArguments(values: readonly unknown[]): void {
 export function attach<T extends Tensor>(tensor: T, handle: number): T {
   setHandle(tensor, handle);
   tensors.made?.push(tensor);
+  tracing.current?.made(tensor);
   return tensor;
 }
 

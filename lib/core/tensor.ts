@@ -58,7 +58,10 @@ const [backward, setGrad, setRequiresGrad, retainGrad] = ['backward', 'setGrad',
 );
 
 function describe(tensor: Tensor, op: string): Float64Array {
-  if (!native.describe(handleOf(tensor))) throw new Error(`${op}: needs a live tensor, got one that was freed`);
+  if (!native.describe(handleOf(tensor)))
+    throw new Error(
+      `${op}: needs a live tensor, got one that was freed, or that a compiled function made and did not return`,
+    );
   return mailbox;
 }
 

@@ -1,4 +1,5 @@
 // Forward hooks. They wrap one instance's `forward`, so a module without hooks pays nothing for them.
+import { tracing } from '../core/tracing.js';
 
 /** Undoes the registration of a hook. */
 export interface HookHandle {
@@ -50,6 +51,8 @@ export class Hooks {
 
   #run(forward: Forwarding['forward'], inputs: unknown[]): unknown {
     const entries = this.#entries;
+    tracing.current?.guardModule(this.#module);
+    tracing.current?.guard("a module's hooks", () => this.#entries);
     for (const { when, hook } of entries) {
       const replaced = when === 'before' ? hook(this.#module, inputs) : undefined;
       if (replaced !== undefined) inputs = Array.isArray(replaced) ? replaced : [replaced];

@@ -1,6 +1,7 @@
 // The keys and values of the tokens seen so far, so that generating a token does not recompute them.
 import { keep, ones, zeros } from '../core/index.js';
 import type { DType, Tensor } from '../core/index.js';
+import { tracing } from '../core/tracing.js';
 import { LAYER_SCHEMA } from './parameter.js';
 import type { LayerOptions, Settled } from './parameter.js';
 import { aTensor, check, count, flag, formatShape, isFloat, readOptions, sameShape, size } from './rules.js';
@@ -11,6 +12,8 @@ export interface KvCacheOptions extends LayerOptions {
 }
 
 const TIME = 2;
+const FIXED_CACHE =
+  'Its shapes change with each token. Compile the parts around it, or scatter into a tensor of fixed size at a position that is a tensor';
 
 /** Room for `[batch, heads, maxLength, headDim]` values. */
 interface Store {
@@ -72,6 +75,7 @@ export class KvCache {
 
   /** The number of tokens held. */
   get length(): number {
+    tracing.current?.guardField(this, 'length', this.#length);
     return this.#length;
   }
 
@@ -80,6 +84,7 @@ export class KvCache {
    * The results may be views of the cache, which appends after a `reset()` overwrite.
    */
   append(keys: Tensor, values: Tensor): { keys: Tensor; values: Tensor } {
+    tracing.current?.refuse('KvCache.append', 'grow a cache', FIXED_CACHE);
     const time = check('KvCache.append', 'keys', keys, aTensor).shape[TIME];
     this.#checkTokens('keys', keys, time);
     this.#checkTokens('values', check('KvCache.append', 'values', values, aTensor), time);
@@ -106,6 +111,7 @@ export class KvCache {
 
   /** Empties the cache and keeps its memory. */
   reset(): void {
+    tracing.current?.refuse('KvCache.reset', 'empty a cache', 'Do that before the call');
     this.#length = 0;
   }
 

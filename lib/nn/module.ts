@@ -2,6 +2,7 @@
 import { nativeEffect } from '../core/bridge.js';
 import { Device, Tensor, zeros } from '../core/index.js';
 import type { DeviceLike, DType } from '../core/index.js';
+import { announceForward, repeated, tracing } from '../core/tracing.js';
 import { Hooks } from './hooks.js';
 import type { HookHandle } from './hooks.js';
 import { copyInto, isBuffer, isSaved, LAYER_SCHEMA, Parameter } from './parameter.js';
@@ -27,10 +28,27 @@ type Reach = 'once' | 'every' | 'children';
  * also inside arrays, Maps, Sets and plain objects.
  */
 export abstract class Module {
-  /** Whether dropout and batch norm act as in training. Set it with `train()` and `eval()`. */
-  training = true;
+  #training = true;
   readonly #registered = new Map<string, unknown>();
   #hooks: Hooks | undefined;
+
+  constructor() {
+    announceForward(new.target.prototype);
+  }
+
+  /** Whether dropout and batch norm act as in training. Set it with `train()` and `eval()`. */
+  get training(): boolean {
+    tracing.current?.guardModule(this);
+    return this.#training;
+  }
+
+  set training(on: boolean) {
+    tracing.current?.guardModule(this);
+    repeated(
+      () => (this.#training = on),
+      (object, key) => object === this && key === 'training',
+    );
+  }
 
   abstract forward(...inputs: never[]): unknown;
 

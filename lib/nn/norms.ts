@@ -2,6 +2,7 @@
 import { batchNorm, groupNorm, layerNorm, noGrad, ones, rmsNorm, zeros } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
 import { ones_, zeros_ } from './init.js';
+import { tracing } from '../core/tracing.js';
 import { Module } from './module.js';
 import { buffer, emptyParameter, LAYER_SCHEMA } from './parameter.js';
 import type { LayerOptions, Parameter, Settled } from './parameter.js';
@@ -193,6 +194,9 @@ export abstract class BatchNorm extends Norm {
       throw new Error(`${this.#name}: needs an input of ${needs}, got ${formatShape(shape)}`);
     }
     const counter = this.training ? this.numBatchesTracked : undefined;
+    if (counter && this.momentum === null) {
+      tracing.current?.refuse(this.#name, 'keep a cumulative average (momentum: null)', 'Give it a momentum');
+    }
     const output = batchNorm(input, this.runningMean, this.runningVar, {
       weight: this.weight,
       bias: this.bias,

@@ -1,7 +1,7 @@
 import { nativeEffect } from '../core/bridge.js';
 import { flag, nameArguments, nonNegative } from '../nn/rules.js';
 import type { GroupState } from './group-state.js';
-import { Optimizer } from './optimizer.js';
+import { liveSettings, Optimizer } from './optimizer.js';
 import type { Algorithm, Params } from './optimizer.js';
 
 const adagradStep = nativeEffect('adagradStep');
@@ -37,8 +37,8 @@ export class Adagrad extends Optimizer<AdagradSettings> {
   }
 
   protected update(group: AdagradSettings, state: GroupState): void {
-    const { lr, lrDecay, eps, weightDecay, maximize } = group;
+    const numbers = liveSettings(group, ['lr', 'lrDecay', 'eps', 'weightDecay'], ['weightDecay']);
     const sums = state.column('sum', group.initialAccumulatorValue);
-    adagradStep(state.params, state.column('step'), sums, lr, lrDecay, eps, weightDecay, maximize);
+    adagradStep(state.params, state.column('step'), sums, ...numbers, group.maximize);
   }
 }

@@ -1,7 +1,7 @@
 import { nativeEffect } from '../core/bridge.js';
 import { belowOne, flag, nameArguments, nonNegative } from '../nn/rules.js';
 import type { GroupState } from './group-state.js';
-import { Optimizer } from './optimizer.js';
+import { liveSettings, Optimizer } from './optimizer.js';
 import type { Algorithm, Params } from './optimizer.js';
 
 const adamStep = nativeEffect('adamStep');
@@ -47,11 +47,7 @@ function step(group: AdamSettings, state: GroupState, decoupled: boolean): void 
     state.column('expAvg'),
     state.column('expAvgSq'),
     group.amsgrad ? state.column('maxExpAvgSq') : [],
-    group.lr,
-    group.beta1,
-    group.beta2,
-    group.eps,
-    group.weightDecay,
+    ...liveSettings(group, IN_ORDER, ['weightDecay']),
     decoupled,
     group.maximize,
   );

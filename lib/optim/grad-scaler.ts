@@ -1,6 +1,8 @@
 // Loss scaling for float16, whose small gradients would otherwise round to zero.
 import { nativeEffect } from '../core/bridge.js';
+import { full, keep, noGrad, where } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { tracing } from '../core/tracing.js';
 import {
   aTensor,
   check,
@@ -19,6 +21,7 @@ import type { Optimizer } from './optimizer.js';
 import { anOptimizer } from './scheduler.js';
 
 const scaleGrads = nativeEffect('scaleGrads');
+const writeOnlyIf = nativeEffect('writeOnlyIf');
 
 interface Policy {
   /** Multiplies the scale after `growthInterval` steps in a row with finite gradients. */
@@ -49,9 +52,12 @@ const POLICY: Schema<Policy> = {
 /** Each iteration: `scaler.scale(loss).backward(); scaler.step(optimizer); scaler.update();` */
 export class GradScaler {
   readonly enabled: boolean;
+  /** The state when it was made or loaded. Its scale and tracker move on in `#tensors`. */
   #state: GradScalerState;
+  /** On the device, so that a compiled step need not read them. */
+  #tensors: { scale: Tensor; growthTracker: Tensor } | undefined;
   /** The optimizers unscaled since the last `update()`. */
-  readonly #unscaled = new Map<Optimizer, { isFinite: boolean; stepped: boolean }>();
+  readonly #unscaled = new Map<Optimizer, { isFinite: Tensor; stepped: boolean }>();
 
   constructor(options?: GradScalerOptions) {
     const { initScale, enabled, ...policy } = readOptions<Required<GradScalerOptions>>('GradScaler', options, {
@@ -65,7 +71,7 @@ export class GradScaler {
 
   /** The factor that `scale` applies. */
   getScale(): number {
-    return this.enabled ? this.#state.scale : 1;
+    return this.enabled ? this.stateDict().scale : 1;
   }
 
   /** The loss times the current scale. */
@@ -73,7 +79,7 @@ export class GradScaler {
     check('GradScaler.scale', 'the loss', loss, aTensor);
     if (!this.enabled) return loss;
     // The default scale is itself past the largest float16.
-    return (loss.dtype === 'float16' ? loss.to('float32') : loss).mul(this.#state.scale);
+    return (loss.dtype === 'float16' ? loss.to('float32') : loss).mul(this.#beside(loss).scale);
   }
 
   /** Divides the gradients by the scale. `step` does it for you; call it first if you clip. */
@@ -81,6 +87,9 @@ export class GradScaler {
     const op = 'GradScaler.unscale_';
     check(op, 'the argument', optimizer, anOptimizer);
     if (!this.enabled) return;
+    if (this.#unscaled.size === 0) {
+      tracing.current?.guard('a GradScaler without calling its update()', () => this.#unscaled.size);
+    }
     if (this.#unscaled.has(optimizer))
       throw new Error(`${op}: these gradients are already unscaled. Call update() first`);
     const params = optimizer.paramGroups.flatMap((group) => group.params).filter((param) => param.grad);
@@ -88,42 +97,73 @@ export class GradScaler {
     if (params.some((param) => param.dtype === 'float16')) {
       throw new Error(`${op}: float16 gradients would vanish again. Keep parameters in float32 and use autocast`);
     }
-    scaleGrads(params, 1 / this.#state.scale);
-    this.#unscaled.set(optimizer, { isFinite: Number.isFinite(gradNorm(params, Infinity).item()), stepped: false });
+    scaleGrads(params, this.#beside(params[0]).scale.to('float64').reciprocal());
+    this.#unscaled.set(optimizer, { isFinite: keep(gradNorm(params, Infinity).isFinite()), stepped: false });
   }
 
-  /** Steps the optimizer unless a gradient is NaN or infinite, and returns whether it did. */
+  /**
+   * Steps the optimizer unless a gradient is NaN or infinite, and returns whether it did.
+   * Inside `compile` the device decides without telling, and this returns true.
+   */
   step(optimizer: Optimizer): boolean {
     check('GradScaler.step', 'the argument', optimizer, anOptimizer);
     if (!this.#unscaled.has(optimizer)) this.unscale_(optimizer);
-    const status = this.#unscaled.get(optimizer) ?? { isFinite: true, stepped: false };
-    if (status.stepped) throw new Error('GradScaler.step: this optimizer has already stepped. Call update() first');
-    if (status.isFinite) optimizer.step();
-    status.stepped = true;
-    return status.isFinite;
+    const status = this.#unscaled.get(optimizer);
+    if (status?.stepped) throw new Error('GradScaler.step: this optimizer has already stepped. Call update() first');
+    const steps = !status || tracing.current !== undefined || status.isFinite.item() === 1;
+    writeOnlyIf(status?.isFinite);
+    try {
+      if (steps) optimizer.step();
+    } finally {
+      writeOnlyIf(undefined);
+    }
+    if (status) status.stepped = true;
+    return steps;
   }
 
   /** Ends an iteration: shrinks the scale after an overflow, grows it after a run without one, or sets `newScale`. */
   update(newScale?: number): void {
     if (!this.enabled) return;
-    const state = this.#state;
     if (newScale !== undefined) {
-      state.scale = Math.fround(check('GradScaler.update', 'newScale', newScale, positive));
+      const scale = Math.fround(check('GradScaler.update', 'newScale', newScale, positive));
+      if (this.#tensors) this.#tensors.scale.fill_(scale);
+      else this.#state.scale = scale;
     } else if (this.#unscaled.size === 0) {
       throw new Error('GradScaler.update: no optimizer has stepped since the last update. Call step(optimizer) first');
-    } else if ([...this.#unscaled.values()].some((status) => !status.isFinite)) {
-      state.scale = Math.fround(state.scale * state.backoffFactor);
-      state.growthTracker = 0;
-    } else if (++state.growthTracker >= state.growthInterval) {
-      const grown = Math.fround(state.scale * state.growthFactor);
-      if (Number.isFinite(grown)) state.scale = grown;
-      state.growthTracker = 0;
+    } else {
+      const flags = [...this.#unscaled.values()].map((status) => status.isFinite);
+      noGrad(() => this.#adapt(flags.reduce((all, flag) => all.logicalAnd(flag.to(all.device)))));
     }
     this.#unscaled.clear();
   }
 
+  #adapt(isFinite: Tensor): void {
+    const { growthFactor, backoffFactor, growthInterval } = this.#state;
+    const { scale, growthTracker } = this.#beside(isFinite);
+    const times = (factor: number) => scale.to('float64').mul(factor).to('float32');
+    const [run, grown] = [growthTracker.add(1).mul(isFinite), times(growthFactor)];
+    const isDue = run.ge(growthInterval);
+    scale.copy_(where(isFinite, where(isDue.logicalAnd(grown.isFinite()), grown, scale), times(backoffFactor)));
+    growthTracker.copy_(where(isDue, 0, run));
+  }
+
+  /** The scale and the tracker, on the device of `tensor`. */
+  #beside({ device }: Tensor): { scale: Tensor; growthTracker: Tensor } {
+    const { scale, growthTracker } = (this.#tensors ??= {
+      scale: keep(full([], this.#state.scale, { device })),
+      growthTracker: keep(full([], this.#state.growthTracker, { device, dtype: 'int64' })),
+    });
+    [scale, growthTracker].forEach((tensor) => tensor.hotSwapDevice(device));
+    tracing.current?.guard("a GradScaler's state", () => this.#tensors);
+    return this.#tensors;
+  }
+
   stateDict(): GradScalerState {
-    return { ...this.#state };
+    const moved = this.#tensors && {
+      scale: this.#tensors.scale.item(),
+      growthTracker: this.#tensors.growthTracker.item(),
+    };
+    return { ...this.#state, ...moved };
   }
 
   /** Throws what `loadStateDict` would, and changes nothing. */
@@ -133,6 +173,7 @@ export class GradScaler {
 
   loadStateDict(state: GradScalerState): void {
     this.#state = readState(state);
+    this.#tensors = undefined;
     this.#unscaled.clear();
   }
 }

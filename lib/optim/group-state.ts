@@ -1,6 +1,7 @@
 // What an optimizer remembers about one group's parameters, laid out as the arrays that a native step takes.
 import { full, keep } from '../core/index.js';
 import type { DeviceLike, DType, Tensor } from '../core/index.js';
+import { tracing } from '../core/tracing.js';
 import { conversions, copyInto } from '../nn/parameter.js';
 
 /** One parameter's state by name, such as `step` and `expAvg`. */
@@ -30,9 +31,11 @@ export class GroupState {
   /** Readies the state for a step. Once every parameter has had a gradient, this is two comparisons. */
   refresh(): void {
     if (this.#conversionsSeen !== conversions) this.#followParams();
-    if (!this.#waiting.some((param) => param.grad)) return;
-    for (const param of this.#waiting) if (param.grad) this.#states.set(param, {});
-    this.#relist();
+    if (this.#waiting.some((param) => param.grad)) {
+      for (const param of this.#waiting) if (param.grad) this.#states.set(param, {});
+      this.#relist();
+    }
+    tracing.current?.guardField(this, 'params', this.params);
   }
 
   /** The state `name` of each of `params`, made and filled with `initial` on first use. */

@@ -1,6 +1,8 @@
 // Muon, written on public ops: momentum, then an update whose singular values are all pushed towards 1.
+import { ops } from '../core/bridge.js';
 import { noGrad } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { live } from '../core/tracing.js';
 import {
   finite,
   flag,
@@ -83,17 +85,32 @@ export class Muon extends Optimizer<MuonSettings> {
   }
 
   protected update(group: MuonSettings, state: GroupState): void {
-    const { lr, weightDecay, momentum, nesterov, adjustLrFn } = group;
+    const { nesterov, adjustLrFn } = group;
     noGrad(() => {
       state.column('momentumBuffer').forEach((average, i) => {
         const param = state.params[i];
         const grad = param.grad?.to(average.dtype);
         if (!grad) return;
-        average.copy_(average.lerp(grad, 1 - momentum));
-        const direction = orthogonalise(nesterov ? grad.lerp(average, momentum) : average, group);
-        const rate = lr * LR_ADJUSTMENTS[adjustLrFn](param.shape[0], param.shape[1]);
-        const decayed = param.to(average.dtype).mul(1 - lr * weightDecay);
-        param.copy_(decayed.sub(direction.to(average.dtype).mul(rate)));
+        // As tensors, so that a compiled step follows a scheduler.
+        const setting = (read: () => number) => ops.liveScalar(...live(group, () => [read()]), String(param.device));
+        average.copy_(
+          average.lerp(
+            grad,
+            setting(() => 1 - group.momentum),
+          ),
+        );
+        const direction = orthogonalise(
+          nesterov
+            ? grad.lerp(
+                average,
+                setting(() => group.momentum),
+              )
+            : average,
+          group,
+        );
+        const adjustment = LR_ADJUSTMENTS[adjustLrFn](param.shape[0], param.shape[1]);
+        const decayed = param.to(average.dtype).mul(setting(() => 1 - group.lr * group.weightDecay));
+        param.copy_(decayed.sub(direction.to(average.dtype).mul(setting(() => group.lr * adjustment))));
       });
     });
   }

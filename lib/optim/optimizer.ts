@@ -2,6 +2,7 @@
 import { nativeEffect } from '../core/bridge.js';
 import { Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
+import { live, tracing } from '../core/tracing.js';
 import { Module } from '../nn/module.js';
 import { aTensor, check, formatShape, isFloat, isPlainObject, list, nonNegative } from '../nn/rules.js';
 import { oneOf, optional, readOptions, record, sameShape, text } from '../nn/rules.js';
@@ -64,6 +65,19 @@ export function listTensors(owner: string, tensors: unknown): Tensor[] {
   return [...new Set(toArray(owner, tensors))].map((item) => check(owner, 'each parameter', item as Tensor, aTensor));
 }
 
+/**
+ * A group's numbers, for a native step to take in this order. A compiled step reads them again for each replay,
+ * so a scheduler works from outside it. Only whether each of `switches` is 0 is fixed, since that picks the rule.
+ */
+export function liveSettings<Key extends string>(
+  group: Record<NoInfer<Key>, number>,
+  keys: readonly Key[],
+  switches: readonly NoInfer<Key>[],
+): number[] {
+  if (tracing.current) for (const key of switches) tracing.current.guard(key, () => group[key] === 0);
+  return live(group, () => keys.map((key) => group[key]));
+}
+
 /** Updates parameters from their gradients. */
 export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
   readonly #algorithm: Algorithm<S>;
@@ -98,6 +112,7 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
 
   /** The groups, in the order given. Parameters given without a group form one. */
   get paramGroups(): readonly ParamGroup<S>[] {
+    this.#guardGroups();
     return this.#groups;
   }
 
@@ -132,11 +147,13 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
 
   /** Sets every parameter's `grad` to null. */
   zeroGrad(): void {
+    this.#guardGroups();
     zeroGrad(this.#params);
   }
 
   /** Updates every parameter that has a gradient. */
   step(): void {
+    this.#guardGroups();
     for (let i = 0; i < this.#groups.length; i++) {
       const state = this.#states[i];
       state.refresh();
@@ -170,6 +187,10 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
       this.#states[i].load(states);
       Object.assign(this.#groups[i], settings);
     });
+  }
+
+  #guardGroups(): void {
+    tracing.current?.guardField(this.#groups, 'length', this.#groups.length);
   }
 
   #readGroup(options: object, params: readonly Tensor[]): S & GroupExtras {
@@ -235,8 +256,12 @@ function guarded<T extends object>(
     let value = settings[key];
     Object.defineProperty(group, key, {
       enumerable: true,
-      get: () => value,
+      get: () => {
+        tracing.current?.guardField(group, key, value);
+        return value;
+      },
       set: (next: typeof value) => {
+        tracing.current?.refuse(owner, `set ${key}`, 'Set it before the call');
         value = check(owner, key, next, schema[key][0]);
       },
     });

@@ -1,4 +1,5 @@
 // The scheduler that watches a metric rather than the step count.
+import { tracing } from '../core/tracing.js';
 import { Tensor } from '../core/index.js';
 import { anyNumber, belowOne, check, count, nonNegative, oneOf, oneOrEach, optional } from '../nn/rules.js';
 import type { Rule } from '../nn/rules.js';
@@ -58,6 +59,7 @@ export class ReduceLROnPlateau extends Scheduler<Settings, Watch> {
   /** Records the latest value of the metric. NaN counts as no improvement. */
   step(metric: number | Tensor): void {
     check(`${NAME}.step`, 'the metric', metric, aMetric);
+    tracing.current?.refuse(`${NAME}.step`, 'watch a metric', 'Return the metric, and step outside');
     const value = typeof metric === 'number' ? metric : Number(metric.item());
     const watch = this.progress;
     watch.lastEpoch++;

@@ -1,7 +1,7 @@
 import { nativeEffect } from '../core/bridge.js';
 import { flag, fraction, nameArguments, nonNegative } from '../nn/rules.js';
 import type { GroupState } from './group-state.js';
-import { Optimizer } from './optimizer.js';
+import { liveSettings, Optimizer } from './optimizer.js';
 import type { Algorithm, Params } from './optimizer.js';
 
 const rmspropStep = nativeEffect('rmspropStep');
@@ -41,17 +41,15 @@ export class RMSprop extends Optimizer<RMSpropSettings> {
   }
 
   protected update(group: RMSpropSettings, state: GroupState): void {
+    const numbers = liveSettings(group, ['lr', 'alpha', 'eps', 'weightDecay', 'momentum'], ['weightDecay', 'momentum']);
+    const momentum = numbers.at(-1);
     rmspropStep(
       state.params,
       state.column('step'),
       state.column('squareAvg'),
       group.centered ? state.column('gradAvg') : [],
-      group.momentum === 0 ? [] : state.column('momentumBuffer'),
-      group.lr,
-      group.alpha,
-      group.eps,
-      group.weightDecay,
-      group.momentum,
+      momentum === 0 ? [] : state.column('momentumBuffer'),
+      ...numbers,
       group.maximize,
     );
   }

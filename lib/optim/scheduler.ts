@@ -1,4 +1,5 @@
 // What all learning-rate schedulers share: their options, their progress, and saving and loading both.
+import { repeated, tracing } from '../core/tracing.js';
 import { check, nonNegative, oneOf, readOptions, record } from '../nn/rules.js';
 import type { Rule, Schema } from '../nn/rules.js';
 import { Optimizer } from './optimizer.js';
@@ -47,6 +48,7 @@ export abstract class Scheduler<Options extends object = object, P extends Progr
 
   /** How many times it has stepped. */
   get lastEpoch(): number {
+    tracing.current?.guardField(this, 'lastEpoch', this.progress.lastEpoch);
     return this.progress.lastEpoch;
   }
 
@@ -75,6 +77,11 @@ export abstract class Scheduler<Options extends object = object, P extends Progr
 
   loadStateDict(state: SchedulerState): void {
     [this.options, this.progress] = this.#read(state);
+  }
+
+  /** Runs `step`. A compiled function that calls this runs it again after each replay. */
+  protected repeatedly(step: () => void): void {
+    repeated(step, (object) => object === this || this.optimizer.paramGroups.includes(object as ParamGroup));
   }
 
   #read(state: SchedulerState): [Options, P] {
@@ -117,7 +124,7 @@ export abstract class LRScheduler<Options extends object = object> extends Sched
 
   /** Moves on by one epoch, or one batch: the unit is however often you call it. */
   step(): void {
-    this.moveTo(this.lastEpoch + 1);
+    this.repeatedly(() => this.moveTo(this.lastEpoch + 1));
   }
 
   /** Starts again from each group's initial rate. */

@@ -43,7 +43,7 @@ export class SequentialLR extends Scheduler<SequentialLROptions> {
 
   /** Moves on by one step. */
   step(): void {
-    this.#moveTo(this.lastEpoch + 1);
+    this.repeatedly(() => this.#moveTo(this.lastEpoch + 1));
   }
 
   /** Starts again from the first scheduler. */

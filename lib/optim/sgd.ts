@@ -1,7 +1,7 @@
 import { nativeEffect } from '../core/bridge.js';
 import { flag, fraction, nameArguments, nonNegative } from '../nn/rules.js';
 import type { GroupState } from './group-state.js';
-import { Optimizer } from './optimizer.js';
+import { liveSettings, Optimizer } from './optimizer.js';
 import type { Algorithm, Params } from './optimizer.js';
 
 const sgdStep = nativeEffect('sgdStep');
@@ -43,8 +43,10 @@ export class SGD extends Optimizer<SGDSettings> {
     super(ALGORITHM, params, nameArguments('SGD', args, ['lr']));
   }
 
-  protected update({ lr, momentum, dampening, weightDecay, nesterov, maximize }: SGDSettings, state: GroupState): void {
+  protected update(group: SGDSettings, state: GroupState): void {
+    const numbers = liveSettings(group, ['lr', 'momentum', 'dampening', 'weightDecay'], ['momentum', 'weightDecay']);
+    const [, momentum] = numbers;
     const buffers = momentum === 0 ? [] : state.column('momentumBuffer');
-    sgdStep(state.params, state.column('step'), buffers, lr, momentum, dampening, weightDecay, nesterov, maximize);
+    sgdStep(state.params, state.column('step'), buffers, ...numbers, group.nesterov, group.maximize);
   }
 }

@@ -2,6 +2,7 @@
 
 use super::node::{Edge, Node};
 use super::{Tensor, mode};
+use crate::compile::recorder;
 use crate::error::Result;
 use crate::ops;
 use smallvec::{SmallVec, smallvec};
@@ -83,6 +84,7 @@ impl Walk {
                 if !needed.contains(&true) {
                     continue;
                 }
+                recorder::reach_node(node.sequence)?;
                 mode::change(|mode| mode.op = node.name);
                 let results = node.apply(&arrivals, &needed)?;
                 drop(arrivals);

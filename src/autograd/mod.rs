@@ -10,6 +10,6 @@ mod record;
 mod tensor;
 
 pub use engine::{Walk, backward, gradients};
-pub use node::{Backward, Gradients};
+pub use node::{Backward, Gradients, next_node_number};
 pub use record::Record;
 pub use tensor::Tensor;

@@ -92,9 +92,17 @@ impl Port {
     }
 }
 
+thread_local! {
+    static NODES_MADE: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The sequence number that the next node will get.
+pub fn next_node_number() -> u64 {
+    NODES_MADE.get()
+}
+
 impl Node {
     pub fn new(inputs: SmallVec<[Option<Edge>; 3]>, ports: SmallVec<[Port; 1]>, body: Option<Body>) -> Rc<Node> {
-        thread_local!(static NODES_MADE: Cell<u64> = const { Cell::new(0) });
         let sequence = NODES_MADE.replace(NODES_MADE.get() + 1);
         Rc::new(Node { name: super::mode::get().op, sequence, inputs, ports, body: RefCell::new(body) })
     }

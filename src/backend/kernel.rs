@@ -102,6 +102,24 @@ pub enum Kernel {
     AttentionBackward(Attention),
 }
 
+impl Kernel {
+    /// The stream that it draws random numbers from, if it does.
+    pub fn stream_mut(&mut self) -> Option<&mut Stream> {
+        match self {
+            Kernel::Map(map) | Kernel::Reduce { map, .. } => map.stream.as_mut(),
+            Kernel::Attention(options) | Kernel::AttentionBackward(options) => {
+                options.dropout.as_mut().map(|(_, stream)| stream)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether what its outputs held beforehand matters.
+    pub fn updates_outputs(&self) -> bool {
+        matches!(self, Kernel::Matmul { accumulate: true } | Kernel::Scatter { .. })
+    }
+}
+
 /// An elementwise program. Inputs are converted to `compute` as they are read, and results from it as they are stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Map {

@@ -8,6 +8,7 @@ mod device;
 mod kernel;
 mod pool;
 mod settings;
+pub mod watch;
 
 pub use device::{Device, Pressure, set_reclaimer};
 pub use kernel::*;
@@ -38,6 +39,28 @@ pub trait Backend {
     fn supports(&self, kernel: &Kernel, dtype: DType) -> bool;
     /// Runs a kernel on operands that keep the contract written on its [`Kernel`] variant.
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()>;
+
+    /// Whether it implements [`Backend::capture`]. Without that, a compiled function calls `run` for each kernel.
+    fn can_capture(&self) -> bool {
+        false
+    }
+
+    /// Stores the launches that `work` makes, without running them, so that they can all be launched at once.
+    ///
+    /// - `work` calls `run` and nothing else. The same kernels have just run on the same buffers, so all is compiled.
+    /// - Each [`Stream`] in them is `[n, 0]`. Its real key is row `n` of `keys`, int32 `[streams, 2]`,
+    ///   which the kernel must read when it runs. Other numbers that change reach a Map as 0-d float64 arrays.
+    /// - Both are rewritten by `upload` before each launch, which must be ordered after the launch before.
+    /// - The operands outlive the capture. Any other memory that `run` uses meanwhile, the capture must keep.
+    fn capture(&self, _keys: &Array, _work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Captured>> {
+        bail!("this device cannot capture its work")
+    }
+}
+
+/// Launches stored by [`Backend::capture`], such as a CUDA graph.
+pub trait Captured {
+    /// Queues them all, as if by `run`.
+    fn launch(&self) -> Result<()>;
 }
 
 /// The one way that work reaches a device.
@@ -50,6 +73,9 @@ pub fn dispatch(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result
     }
     if outputs.iter().flatten().all(|output| output.size() == 0) {
         return Ok(());
+    }
+    if watch::is_on() {
+        return watch::run(kernel, inputs, outputs);
     }
     device.backend().run(kernel, inputs, outputs)
 }

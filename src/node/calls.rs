@@ -5,7 +5,7 @@ use super::mailbox::{self, Arguments};
 use super::store::{self, Handle};
 use super::{collector, guarded};
 use crate::autograd::Tensor;
-use crate::backend::Device;
+use crate::backend::{Device, watch};
 use crate::error::Result;
 use crate::ops::argument::{Value, parse};
 use crate::ops::registry::{self, Returned, Written};
@@ -83,9 +83,13 @@ pub fn upload(object: Unknown, values: Unknown) -> napi::Result<u32> {
         let (dtype, device): (DType, Device) = (parse(arguments.get(2), "dtype")?, parse(arguments.get(3), "device")?);
         // SAFETY: the array is an argument of this call, and the only JS that can run meanwhile is the collector.
         let bytes = unsafe { &*Host::current()?.memory_of(values.raw())? };
-        let array =
-            Array::from_bytes(bytes, &shape, given, &if given == dtype { device.clone() } else { Device::cpu() })?;
-        bind(convert(&array.into(), &device, dtype)?, &object)
+        let first_stop = if given == dtype { device.clone() } else { Device::cpu() };
+        // To a recording it is one constant, whichever way it came.
+        let tensor = watch::unwatched(|| {
+            convert(&Array::from_bytes(bytes, &shape, given, &first_stop)?.into(), &device, dtype)
+        })?;
+        watch::notify(|watcher| watcher.uploaded(&tensor))?;
+        bind(tensor, &object)
     })
 }
 

@@ -69,6 +69,7 @@ fn sweep(request: Request) -> Result<()> {
     let (host, began) = (Host::current()?, Instant::now());
     let major = matches!(request, Request::MajorCollection);
     host.request(request)?;
+    host.scoped(|| super::compile::sweep(host, |_, owner| !host.is_alive(owner)))?;
     let (promoted, young) = host.scoped(|| store::with(|store| (store.sweep(host, major), store.young_count())))?;
     let mut state = STATE.get();
     state.young_limit = young + MOST_YOUNG;

@@ -2,6 +2,7 @@
 
 mod calls;
 mod collector;
+mod compile;
 mod files;
 mod host;
 mod mailbox;

@@ -31,6 +31,7 @@ pub fn connect(env: Env, server: Unknown, host_memory: f64) -> napi::Result<()> 
     Device::all().iter().for_each(collector::start);
     let disconnect = |()| {
         if let Ok(host) = Host::current() {
+            super::compile::sweep(host, |_, _| true);
             store::with(|store| store.clear(host));
             Device::all().iter().for_each(Device::empty_cache);
             host.disconnect();

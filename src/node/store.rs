@@ -15,6 +15,8 @@ struct Entry {
     handle: Handle,
     object: Weak,
     minors_survived: u8,
+    /// How many tensors were inserted before it.
+    number: u64,
 }
 
 #[derive(Default)]
@@ -23,6 +25,7 @@ pub struct Store {
     vacant: Vec<Handle>,
     young: Vec<Entry>,
     old: Vec<Entry>,
+    pub inserted: u64,
     /// Results that wait for JS to make their objects, the next one last.
     pub waiting: Vec<Option<Tensor>>,
 }
@@ -51,8 +54,10 @@ impl Store {
             self.slots.push(None);
             self.slots.len() as Handle
         });
+        tensor.storage().expose();
         self.slots[handle as usize - 1] = Some(tensor);
-        self.young.push(Entry { handle, object, minors_survived: 0 });
+        self.young.push(Entry { handle, object, minors_survived: 0, number: self.inserted });
+        self.inserted += 1;
         handle
     }
 
@@ -64,8 +69,19 @@ impl Store {
     #[inline]
     pub fn get(&mut self, handle: Handle) -> Result<&Tensor> {
         self.slot(handle).and_then(|slot| slot.as_ref()).ok_or_else(|| {
-            invalid!("needs a live tensor, got one that was freed by free(), by `using`, or at the end of a scope()")
+            invalid!(
+                "needs a live tensor, got one that was freed by free(), by `using`, or at the end of a scope(), \
+                 or one that a compiled function made and did not return"
+            )
         })
+    }
+
+    /// Frees the tensors inserted since `inserted` was `first`, but not those in `kept`.
+    pub fn free_since(&mut self, first: u64, kept: &[Handle]) {
+        let kept: std::collections::HashSet<_> = kept.iter().collect();
+        for entry in self.young.iter().chain(&self.old).filter(|entry| entry.number >= first) {
+            self.slots[entry.handle as usize - 1].take_if(|_| !kept.contains(&entry.handle));
+        }
     }
 
     pub fn young_count(&self) -> usize {

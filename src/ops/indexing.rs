@@ -149,7 +149,11 @@ fn one_hot(labels: &Tensor, classes: i64) -> Result<Tensor> {
     ensure!(classes >= -1, "numClasses must be 0 or more, or -1 to infer it, got {classes}");
     ensure!(classes > 0 || labels.size() > 0, "needs numClasses, since it cannot be inferred from no labels");
     let mut classes = classes;
-    if labels.size() > 0 {
+    if classes > 0 && crate::compile::recorder::is_recording() {
+        // A replay reads nothing back, so it has a lookup check the labels.
+        let all = positions(&[classes as usize], labels.device())?;
+        gathered(&all, 0, &reshaped(labels, &[labels.size()])?).map_err(as_label_error)?;
+    } else if labels.size() > 0 {
         let [lowest, highest] = [item(&min(labels, None, false)?)? as i64, item(&max(labels, None, false)?)? as i64];
         classes = if classes == -1 { highest.saturating_add(1).max(1) } else { classes };
         if let Some(index) = [lowest, highest].into_iter().find(|label| !(0..classes).contains(label)) {

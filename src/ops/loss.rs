@@ -5,7 +5,7 @@ use super::elementwise::{div, eq, masked_fill, mul, ne, neg};
 use super::fused::{self, Fused, Inputs, empty_like, given, input, statistic_array};
 use super::indexing::{as_label_error, gather, select_along};
 use super::prelude::*;
-use super::reduce::{holds_everywhere, mean, sum};
+use super::reduce::{mean, require, sum};
 use super::softmax::log_softmax;
 use super::view::unsqueeze;
 use crate::autograd::{Backward, mode};
@@ -252,10 +252,10 @@ fn binary_weight<'a>(x: &Tensor, target: &Tensor, name: &str, weight: Option<&'a
 fn bce_loss(p: &Tensor, target: &Tensor, weight: Option<&Tensor>, reduction: Reduction) -> Result<Tensor> {
     let weight = binary_weight(p, target, "weight", weight)?;
     let in_range = compute!(Typing::Predicate, [p, target], |p, target| p.min(target).ge(0.0) * p.max(target).le(1.0))?;
-    ensure!(
-        holds_everywhere(&in_range)?,
-        "inputs and targets must be from 0 to 1, got one that is not. For logits use bceWithLogitsLoss"
-    );
+    require(
+        &in_range,
+        "inputs and targets must be from 0 to 1, got one that is not. For logits use bceWithLogitsLoss",
+    )?;
     // PyTorch bounds the logarithms and the gradient's divisor, so that a certain prediction stays finite.
     let losses = compute!(Typing::FloatOnly, [p, target], |p, t| (t - 1.0) * (-p).log1p().max(-100.0) - t * p.log().max(-100.0),
         gradient: |_, g| [g * (p - t) / ((1.0 - p) * p).max(1e-12), g * ((-p).log1p() - p.log())])?;

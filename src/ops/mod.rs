@@ -28,6 +28,7 @@ mod pool;
 pub mod random;
 mod rearrange;
 mod reduce;
+mod replayed;
 mod resample;
 mod softmax;
 mod statistics;
@@ -37,6 +38,7 @@ mod window;
 
 pub use elementwise::add;
 pub use in_place::add_into;
+pub use indexing::as_label_error;
 pub use reduce::{has_nan, sum_to_shape};
 pub use transfer::{clone, contiguous, convert, store, to_vec};
 
@@ -60,6 +62,7 @@ const FAMILIES: &[&[registry::Op]] = &[
     random::OPS,
     rearrange::OPS,
     reduce::OPS,
+    replayed::OPS,
     resample::OPS,
     softmax::OPS,
     statistics::OPS,

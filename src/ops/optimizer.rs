@@ -8,6 +8,7 @@ use super::reduce::Over;
 use super::statistics::norm;
 use crate::autograd::mode;
 use crate::backend::{Map, ReduceOp};
+use crate::compile::recorder;
 use crate::expr::Program;
 use crate::program;
 use smallvec::SmallVec;
@@ -25,12 +26,14 @@ struct Update<const STATES: usize> {
 
 /// Applies `rule` to each parameter that has a gradient. An empty list of states is one that the rule leaves out.
 /// `variant` must tell apart all the programs that `rule` can build, since they are cached by it.
-fn step<const STATES: usize, const SETTINGS: usize>(
+/// `derive` turns the `given` numbers into the rule's settings; a compiled step calls it again for each replay.
+fn step<const STATES: usize, const GIVEN: usize, const SETTINGS: usize>(
     variant: (&'static str, [bool; 4]),
     params: &[&Tensor],
     steps: &[&Tensor],
     states: [&[&Tensor]; STATES],
-    settings: [f64; SETTINGS],
+    given: [f64; GIVEN],
+    derive: impl Fn([f64; GIVEN]) -> [f64; SETTINGS] + 'static,
     rule: impl FnOnce(&mut Update<STATES>, &[Expr; SETTINGS]),
 ) -> Result<()> {
     thread_local!(static PROGRAMS: RefCell<HashMap<(&'static str, [bool; 4]), &'static Program>> = RefCell::default());
@@ -41,6 +44,8 @@ fn step<const STATES: usize, const SETTINGS: usize>(
         let used = update.states.into_iter().zip(states).filter(|(_, list)| !list.is_empty()).map(|(state, _)| state);
         Program::intern(&used.chain([update.param]).collect::<Vec<_>>())
     };
+    let settings = derive(given);
+    let live = recorder::live_numbers(GIVEN, move |given| derive(std::array::from_fn(|i| given[i])));
     if params.is_empty() {
         return Ok(());
     }
@@ -68,7 +73,7 @@ fn step<const STATES: usize, const SETTINGS: usize>(
         inputs.extend(settings.map(|value| Input::Scalar(Scalar::Number(value))));
         // The moments of a weight that gets no gradient decay through the denormal range.
         let map = Map { flush_denormals: true, ..Map::new(program, param.dtype().compute()) };
-        dispatch(&Kernel::Map(map), &inputs, &outputs)?;
+        recorder::with_live(live, 3 + STATES..inputs.len(), || dispatch(&Kernel::Map(map), &inputs, &outputs))?;
     }
     Ok(())
 }
@@ -102,7 +107,8 @@ fn sgd_step(
         params,
         steps,
         [velocities],
-        [lr, momentum, 1.0 - dampening, decay],
+        [lr, momentum, dampening, decay],
+        |[lr, momentum, dampening, decay]| [lr, momentum, 1.0 - dampening, decay],
         |u, [lr, momentum, gain, decay]| {
             u.prepare_grad(maximize, decays.then_some(decay));
             let [velocity] = &mut u.states;
@@ -131,22 +137,17 @@ fn adam_step(
 ) -> Result<()> {
     let (decays, amsgrad) = (decay != 0.0, !largest.is_empty());
     let variant = ("adam", [decays, decoupled, amsgrad, maximize]);
-    let settings = [
-        lr,
-        1.0 - beta1,
-        beta2,
-        1.0 - beta2,
-        beta1.ln(),
-        beta2.ln(),
-        eps,
-        if decoupled { 1.0 - lr * decay } else { decay },
-    ];
+    let derive = move |[lr, beta1, beta2, eps, decay]: [f64; 5]| {
+        let decay = if decoupled { 1.0 - lr * decay } else { decay };
+        [lr, 1.0 - beta1, beta2, 1.0 - beta2, beta1.ln(), beta2.ln(), eps, decay]
+    };
     step(
         variant,
         params,
         steps,
         [means, squares, largest],
-        settings,
+        [lr, beta1, beta2, eps, decay],
+        derive,
         |u, [lr, gain1, beta2, gain2, log1, log2, eps, decay]| {
             u.prepare_grad(maximize, (decays && !decoupled).then_some(decay));
             if decays && decoupled {
@@ -179,13 +180,13 @@ fn rmsprop_step(
 ) -> Result<()> {
     let (decays, centered, has_momentum) = (decay != 0.0, !means.is_empty(), !velocities.is_empty());
     let variant = ("rmsprop", [decays, centered, has_momentum, maximize]);
-    let settings = [lr, alpha, 1.0 - alpha, eps, decay, momentum];
     step(
         variant,
         params,
         steps,
         [squares, means, velocities],
-        settings,
+        [lr, alpha, eps, decay, momentum],
+        |[lr, alpha, eps, decay, momentum]| [lr, alpha, 1.0 - alpha, eps, decay, momentum],
         |u, [lr, alpha, gain, eps, decay, momentum]| {
             u.prepare_grad(maximize, decays.then_some(decay));
             let [square, mean, velocity] = &mut u.states;
@@ -215,6 +216,7 @@ fn adagrad_step(
         steps,
         [sums],
         [lr, lr_decay, eps, decay],
+        |given| given,
         |u, [lr, lr_decay, eps, decay]| {
             u.prepare_grad(maximize, decays.then_some(decay));
             let [sum] = &mut u.states;

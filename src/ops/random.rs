@@ -5,10 +5,11 @@ use super::elementwise::{add, div, ge, is_finite, le, logical_and, minimum, mul,
 use super::indexing::gather;
 use super::ordering::{cumsum, sorted_positions};
 use super::prelude::*;
-use super::reduce::{holds_everywhere, sum};
+use super::reduce::{require, sum};
 use super::transfer::to_vec;
 use super::view::narrowed;
 use crate::backend::{Map, Stream};
+use crate::compile::recorder;
 use crate::expr::{Program, random::threefry};
 use crate::program;
 use std::cell::Cell;
@@ -33,23 +34,45 @@ pub fn replace_generator(generator: Generator) -> Generator {
     GENERATOR.replace(generator)
 }
 
+impl Generator {
+    /// The stream that it gives after `skipped` others.
+    pub fn stream(self, skipped: u64) -> Stream {
+        Stream(threefry(Stream([self.seed as u32, (self.seed >> 32) as u32]), self.after(skipped).streams_taken))
+    }
+
+    pub fn after(self, streams: u64) -> Generator {
+        Generator { streams_taken: self.streams_taken.wrapping_add(streams), ..self }
+    }
+
+    /// 0 if it has not come from `earlier` by taking streams.
+    pub fn streams_since(self, earlier: Generator) -> u64 {
+        let count = self.streams_taken.wrapping_sub(earlier.streams_taken);
+        if self.seed == earlier.seed && count <= u32::MAX.into() { count } else { 0 }
+    }
+}
+
 pub fn next_stream() -> Stream {
-    let Generator { seed, streams_taken } = GENERATOR.get();
-    GENERATOR.set(Generator { seed, streams_taken: streams_taken.wrapping_add(1) });
-    Stream(threefry(Stream([seed as u32, (seed >> 32) as u32]), streams_taken))
+    GENERATOR.replace(generator().after(1)).stream(0)
+}
+
+fn refuse_in_compile() -> Result<()> {
+    recorder::refuse("read or set the random state", "Do that before the call")
 }
 
 fn manual_seed(seed: i64) -> Result<()> {
+    refuse_in_compile()?;
     GENERATOR.set(Generator { seed: seed as u64, streams_taken: 0 });
     Ok(())
 }
 
 fn get_rng_state() -> Result<Tensor> {
+    refuse_in_compile()?;
     let Generator { seed, streams_taken } = generator();
     Ok(Array::from_slice(&[seed as i64, streams_taken as i64], &[2], &Device::cpu())?.into())
 }
 
 fn set_rng_state(state: &Tensor) -> Result<()> {
+    refuse_in_compile()?;
     let (dtype, shape) = (state.dtype(), state.shape());
     ensure!(
         dtype == DType::I64 && shape == [2],
@@ -107,7 +130,7 @@ fn randperm(n: usize, dtype: DType, device: Device) -> Result<Tensor> {
 fn bernoulli(p: &Tensor) -> Result<Tensor> {
     needs_float(p)?;
     let in_range = logical_and(&ge(p, 0.0.into())?, &le(p, 1.0.into())?)?;
-    ensure!(holds_everywhere(&in_range)?, "probabilities must be from 0 to 1, got one that is not");
+    require(&in_range, "probabilities must be from 0 to 1, got one that is not")?;
     formula!(|p| Expr::random(0).lt(p)).apply_with(Some(next_stream()), Typing::FloatOnly, &[p.into()])
 }
 
@@ -132,14 +155,13 @@ fn multinomial(weights: &Tensor, count: usize, replacement: bool) -> Result<Tens
     let classes = weights.shape()[last];
     ensure!(count > 0, "needs to draw 1 or more samples, got 0");
     let is_valid = logical_and(&ge(weights, 0.0.into())?, &is_finite(weights)?)?;
-    ensure!(holds_everywhere(&is_valid)?, "weights must be finite and 0 or more, got one that is not");
+    require(&is_valid, "weights must be finite and 0 or more, got one that is not")?;
     let possible = sum(&cast(weights, DType::Bool)?, Some(vec![-1]), false)?;
     let needed = if replacement { 1 } else { count };
-    ensure!(
-        holds_everywhere(&ge(&possible, (needed as i64).into())?)?,
-        "drawing {count} {} replacement needs {needed} or more weights above 0 in each row, got fewer",
-        if replacement { "with" } else { "without" }
-    );
+    let how = if replacement { "with" } else { "without" };
+    let message =
+        format!("drawing {count} {how} replacement needs {needed} or more weights above 0 in each row, got fewer");
+    require(&ge(&possible, (needed as i64).into())?, &message)?;
     let shape = resized(weights.shape(), last, count);
     if !replacement && count > 1 {
         // Give each class an exponential waiting time at its own rate: they arrive in the order of the draws.

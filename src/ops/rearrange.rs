@@ -7,7 +7,7 @@ use super::indexing::{index_add, select_along};
 use super::join::cat;
 use super::ordering::cumsum;
 use super::prelude::*;
-use super::reduce::{holds_everywhere, sum};
+use super::reduce::{require, sum};
 use super::transfer::{contiguous_copy, item};
 use super::view::{expanded, flatten, narrowed, regrouped, reversed, splice};
 use std::rc::Rc;
@@ -52,7 +52,7 @@ fn repeat_interleave(x: &Tensor, repeats: Operand, dim: Option<i64>) -> Result<T
     let counts = &expanded(counts, &[size])?;
     let in_range =
         compute!(Typing::Predicate, [counts, (i64::MAX / 2) / size.max(1) as i64], |n, most| n.ge(0.0) * n.le(most))?;
-    ensure!(holds_everywhere(&in_range)?, "repeats must be 0 or more, and fit in memory, got one that does not");
+    require(&in_range, "repeats must be 0 or more, and fit in memory, got one that does not")?;
     let total = item(&sum(counts, None, false)?)? as usize;
     // Mark where each element's run ends; the running count of marks is then the element to read.
     let ends = cumsum(counts, 0)?;

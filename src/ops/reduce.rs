@@ -5,7 +5,8 @@ use super::ordering::products_before;
 use super::prelude::*;
 use super::transfer::{item, widened};
 use super::view::{expanded, flatten, permuted, regrouped, reversed};
-use crate::backend::{Map, ReduceOp};
+use crate::backend::{Map, ReduceOp, watch};
+use crate::compile::recorder;
 use crate::expr::Program;
 use crate::program;
 
@@ -173,8 +174,16 @@ fn all(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
 }
 
 /// Reads the answer back from the device.
-pub fn holds_everywhere(condition: &Tensor) -> Result<bool> {
-    Ok(item(&all(condition, None, false)?)? != 0.0)
+/// Throws `message` unless `condition` holds everywhere.
+pub fn require(condition: &Tensor, message: &str) -> Result<()> {
+    let holds = all(condition, None, false)?;
+    ensure!(watch::unwatched(|| item(&holds))? != 0.0, "{message}");
+    if !recorder::is_recording() {
+        return Ok(());
+    }
+    // A replay reads nothing back. It checks by indexing a table of one, out of range where the condition fails.
+    let index = compute!(Typing::Exactly(DType::I64), [&holds], |holds| 1.0 - holds)?;
+    recorder::failing_as(message, || super::indexing::gather(&index, 0, &index).map(drop))
 }
 
 pub fn has_nan(x: &Tensor) -> Result<bool> {

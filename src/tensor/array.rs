@@ -2,7 +2,7 @@
 
 use super::layout::checked_size;
 use super::{DType, Element, Layout, Storage};
-use crate::backend::Device;
+use crate::backend::{Device, watch};
 use crate::error::Result;
 use std::rc::Rc;
 
@@ -34,6 +34,7 @@ impl Array {
         ensure!(needed * dtype.bytes() == bytes.len(), "shape {shape:?} needs {needed} values, got {given}");
         let array = Self::empty(shape, dtype, device)?;
         device.backend().upload(bytes, array.storage.buffer())?;
+        watch::notify(|watcher| watcher.uploaded(&array))?;
         Ok(array)
     }
 
@@ -44,12 +45,22 @@ impl Array {
     /// Copies a contiguous array to the host.
     pub fn read_bytes(&self, into: &mut [u8]) -> Result<()> {
         assert!(self.layout.is_contiguous() && into.len() == self.size() * self.dtype.bytes());
+        watch::notify(|watcher| watcher.before_read())?;
         self.device().backend().download(self.storage.buffer(), self.layout.offset * self.dtype.bytes(), into)
     }
 
     /// The same storage under a layout derived from this array's by [`Layout`]'s methods.
     pub fn view(&self, layout: Layout) -> Array {
         Array { storage: self.storage.clone(), layout, dtype: self.dtype }
+    }
+
+    /// Every element that `layout` names must lie inside `storage` whenever a kernel gets the array.
+    pub(crate) fn over(storage: Rc<Storage>, layout: Layout, dtype: DType) -> Array {
+        Array { storage, layout, dtype }
+    }
+
+    pub(crate) fn shared_storage(&self) -> &Rc<Storage> {
+        &self.storage
     }
 
     pub fn storage(&self) -> &Storage {
@@ -88,9 +99,9 @@ impl Array {
         Rc::ptr_eq(&self.storage, &other.storage)
     }
 
-    /// Whether nothing else can see this storage. It may choose an optimisation, never behaviour:
-    /// under a garbage collector the answer is not repeatable.
+    /// Whether nothing else can see this storage. One that the host has held never counts: under a garbage collector
+    /// the answer would not be repeatable, and two recordings of one function would differ.
     pub fn owns_storage(&self) -> bool {
-        Rc::strong_count(&self.storage) == 1
+        Rc::strong_count(&self.storage) == 1 && !self.storage.is_exposed()
     }
 }

@@ -120,6 +120,16 @@ impl Layout {
         order
     }
 
+    /// The places from its first element in memory to its last.
+    pub fn span(&self) -> std::ops::Range<usize> {
+        if self.size() == 0 {
+            return 0..0;
+        }
+        let reaches = || self.shape.iter().zip(&self.strides).map(|(&size, &stride)| (size as isize - 1) * stride);
+        let [back, on] = [isize::min, isize::max].map(|pick| reaches().map(|reach| pick(reach, 0)).sum());
+        self.offset.wrapping_add_signed(back)..self.offset.wrapping_add_signed(on) + 1
+    }
+
     /// Whether two elements share a place. Of the views that ops make, only a broadcast can cause that.
     pub fn overlaps_itself(&self) -> bool {
         self.size() > 0 && self.shape.iter().zip(&self.strides).any(|(&size, &stride)| size > 1 && stride == 0)

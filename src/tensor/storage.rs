@@ -5,21 +5,63 @@ use crate::error::Result;
 use std::cell::Cell;
 
 pub struct Storage {
-    buffer: Buffer,
+    buffer: Cell<Buffer>,
     device: Device,
+    /// 0 for a stand-in, which owns no buffer.
+    serial: u64,
+    exposed: Cell<bool>,
     version: Cell<u64>,
     superseded: Cell<bool>,
+}
+
+thread_local! {
+    static NEXT_SERIAL: Cell<u64> = const { Cell::new(1) };
 }
 
 impl Storage {
     #[inline]
     pub fn new(device: &Device, bytes: usize) -> Result<Storage> {
         let buffer = device.allocate(bytes)?;
-        Ok(Storage { buffer, device: device.clone(), version: Cell::new(0), superseded: Cell::new(false) })
+        Ok(Storage::of(buffer, device, NEXT_SERIAL.with(|next| next.replace(next.get() + 1))))
     }
 
+    #[inline]
+    fn of(buffer: Buffer, device: &Device, serial: u64) -> Storage {
+        let (buffer, version, flag) = (Cell::new(buffer), Cell::new(0), Cell::new(false));
+        Storage { buffer, device: device.clone(), serial, version, exposed: flag.clone(), superseded: flag }
+    }
+
+    /// A storage with no memory of its own. A kernel may use it only while it points at a live one that is large enough.
+    pub(crate) fn stand_in(device: &Device) -> Storage {
+        Storage::of(Buffer { address: 0, bytes: 0 }, device, 0)
+    }
+
+    pub(crate) fn point_at(&self, other: &Storage) {
+        assert!(self.serial == 0 && self.device == other.device);
+        self.buffer.set(other.buffer());
+    }
+
+    #[inline]
     pub fn buffer(&self) -> Buffer {
-        self.buffer
+        self.buffer.get()
+    }
+
+    /// Tells it from every other storage that this thread has made. A later one has a larger number.
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    pub fn next_serial() -> u64 {
+        NEXT_SERIAL.get()
+    }
+
+    /// Notes that the host has held it. When the host lets go is up to its garbage collector.
+    pub fn expose(&self) {
+        self.exposed.set(true);
+    }
+
+    pub fn is_exposed(&self) -> bool {
+        self.exposed.get()
     }
 
     pub fn device(&self) -> &Device {
@@ -48,6 +90,8 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        self.device.release(self.buffer);
+        if self.serial != 0 {
+            self.device.release(self.buffer());
+        }
     }
 }

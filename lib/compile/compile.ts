@@ -1,0 +1,108 @@
+// `compile`: picks the variant that fits a call and replays it, or records the function once more.
+
+import { native } from '../core/native.js';
+import { describeValue } from '../core/options.js';
+import { tracing } from '../core/tracing.js';
+import { Recording } from './recording.js';
+import { at, currentSite } from './site.js';
+import { split, type Split } from './structure.js';
+import { MOST_TRIES, Outcome, Variant } from './variant.js';
+
+const MOST_VARIANTS = 32;
+
+type AnyFunction = (...args: unknown[]) => unknown;
+
+class Compiled {
+  /** The most recently used comes first. */
+  readonly variants: Variant[] = [];
+  /** Calls in a row in which the function changed JS state that it also reads. */
+  #ownChanges = 0;
+  #hasWarned = false;
+
+  constructor(readonly fn: AnyFunction) {}
+
+  call(self: unknown, args: unknown[]): unknown {
+    // An outer recording takes these ops as its own, and anomalies are found op by op.
+    if (tracing.current || native.isDetectingAnomalies()) return this.fn.apply(self, args);
+    const call = split(args);
+    call.outline.push(self);
+    const { variants } = this;
+    for (let i = 0; i < variants.length; i++) {
+      const variant = variants[i];
+      const outcome = variant.enter(call);
+      if (outcome === Outcome.Obsolete) variants.splice(i--, 1)[0].drop();
+      if (outcome === Outcome.Obsolete || outcome === Outcome.DoesNotFit) continue;
+      if (i > 0) variants.unshift(...variants.splice(i, 1));
+      return outcome === Outcome.Replayed ? variant.collect(call) : this.#record(self, call, variant);
+    }
+    return this.#record(self, call, undefined);
+  }
+
+  #record(self: unknown, call: Split, variant: Variant | undefined): unknown {
+    const recording = new Recording();
+    const results = recording.run(this.fn.bind(self), { ...call, outline: call.outline.slice(0, -1) });
+    const change = recording.ownChange();
+    this.#ownChanges = change === undefined ? 0 : this.#ownChanges + 1;
+    if (change !== undefined) {
+      native.dropRecording(recording.number);
+      if (variant?.isSettled || this.#ownChanges >= MOST_TRIES) {
+        if (variant) this.variants.shift()?.drop();
+        throw new Error(
+          `compile: the function changes ${change}${at(currentSite())}, and a replay runs no JS to do that. ` +
+            'Change it outside the function, or keep it in a tensor that is written in place',
+        );
+      }
+    } else if (variant) {
+      try {
+        variant.compare(recording, results);
+      } catch (error) {
+        this.variants.shift()?.drop();
+        throw error;
+      }
+    } else {
+      this.#add(new Variant(call.outline, recording));
+    }
+    return recording.result(results, call);
+  }
+
+  #add(variant: Variant): void {
+    if (this.variants.unshift(variant) <= MOST_VARIANTS) return;
+    this.variants.pop()?.drop();
+    if (this.#hasWarned) return;
+    this.#hasWarned = true;
+    process.emitWarning(
+      `compile: a function has been called in more than ${MOST_VARIANTS} ways${at(currentSite())}, so it keeps being ` +
+        'recorded, which is slower than eager mode. Each shape, plain argument and module setting makes a way: ' +
+        'pad to a few shapes, and pass numbers that change as tensors',
+      { code: 'WEFT_COMPILE_CHURN' },
+    );
+  }
+}
+
+const compiledFunctions = new WeakMap<object, Compiled>();
+
+/**
+ * Gives a function that does what `fn` does, faster. Its first few calls run `fn` and record the kernels;
+ * later ones replay them, fused, in one native call. What cannot be replayed faithfully throws.
+ */
+export function compile<Args extends unknown[], Result>(fn: (...args: Args) => Result): (...args: Args) => Result {
+  if (typeof fn !== 'function') throw new Error(`compile: needs a function, got ${describeValue(fn)}`);
+  if (/Async|Generator/.test(Object.prototype.toString.call(fn))) {
+    throw new Error('compile: needs a synchronous function, got an async one or a generator. Await outside it');
+  }
+  const compiled = new Compiled(fn as AnyFunction);
+  function call(this: unknown, ...args: Args): Result {
+    return compiled.call(this, args) as Result;
+  }
+  compiledFunctions.set(call, compiled);
+  return call;
+}
+
+/** The plans of a compiled function as text, the latest first: each kernel, the ops fused into it, and bytes. */
+export function explain(fn: (...args: never[]) => unknown): string {
+  const compiled = compiledFunctions.get(fn);
+  if (!compiled) throw new Error(`explain: needs a function from compile(), got ${describeValue(fn)}`);
+  const plans = compiled.variants.filter((variant) => variant.isSettled);
+  if (plans.length === 0) return 'No plan yet: it is made once two calls in a row have done the same.';
+  return plans.map(({ recording }, i) => `Plan ${i + 1}: ${native.describeRecording(recording.number)}`).join('\n\n');
+}

@@ -1,0 +1,53 @@
+// Finds the line of the user's code that is running.
+
+import { findSourceMap } from 'node:module';
+import { dirname, sep } from 'node:path';
+
+export interface Site {
+  file: string;
+  line: number;
+  column: number;
+}
+
+const LIBRARY = dirname(__dirname) + sep;
+const DEEPEST_CALL = 40;
+
+/** Keeps no stack frame, since a frame would keep the tensor that it was called on. */
+function firstOutsideLibrary(_: Error, frames: NodeJS.CallSite[]): Site | undefined {
+  for (const frame of frames) {
+    const file = frame.getFileName();
+    if (!file || file.startsWith(LIBRARY) || file.startsWith('node:')) continue;
+    return { file, line: frame.getLineNumber() ?? 0, column: frame.getColumnNumber() ?? 0 };
+  }
+  return undefined;
+}
+
+export function currentSite(): Site | undefined {
+  const { prepareStackTrace, stackTraceLimit } = Error;
+  const holder: { stack?: Site } = {};
+  // Reflect.set, because these are read-only under --frozen-intrinsics.
+  Reflect.set(Error, 'prepareStackTrace', firstOutsideLibrary);
+  Reflect.set(Error, 'stackTraceLimit', DEEPEST_CALL);
+  try {
+    Error.captureStackTrace(holder);
+    return typeof holder.stack === 'object' ? holder.stack : undefined;
+  } finally {
+    Reflect.set(Error, 'prepareStackTrace', prepareStackTrace);
+    Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
+  }
+}
+
+/** ` (at file:line)`, through a source map if there is one. */
+export function at(site: Site | undefined): string {
+  if (site === undefined) return '';
+  const entry = findSourceMap(site.file)?.findEntry(site.line - 1, site.column - 1);
+  const isMapped = entry !== undefined && 'originalSource' in entry;
+  return ` (at ${isMapped ? `${entry.originalSource}:${entry.originalLine + 1}` : `${site.file}:${site.line}`})`;
+}
+
+export function withSite(error: Error, site: Site | undefined): Error {
+  const { message, stack } = error;
+  error.message = message + at(site);
+  error.stack = stack?.replace(message, () => error.message);
+  return error;
+}

@@ -1,0 +1,144 @@
+//! Replay on a back end that can [capture](crate::backend::Backend::capture) its launches, as CUDA can.
+//!
+//! A capture holds addresses. So temporaries and gradients keep their buffers between calls, arguments are copied in,
+//! results are copied out, and the numbers that change are uploaded to a fixed place.
+
+use super::boundary::Place;
+use super::passes::Graph;
+use super::plan::{Failure, Plan, Scratch, Values};
+use super::trace::{Role, Slot, Trace};
+use crate::backend::{Captured, Device, Input};
+use crate::error::Result;
+use crate::ops::{random::Generator, store};
+use crate::tensor::{Array, DType, Layout, Storage};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+pub struct Capturing {
+    device: Device,
+    streams: u64,
+    /// The slots of arguments and results.
+    copied: Vec<Slot>,
+    held: Option<Held>,
+}
+
+struct Held {
+    /// Declared first, so that it goes before the memory that it names.
+    captured: Option<(Addresses, Box<dyn Captured>)>,
+    scratch: Scratch,
+    storages: HashMap<Slot, Rc<Storage>>,
+    /// The keys of the random streams, and the live numbers.
+    keys: Array,
+    numbers: Array,
+    /// Where the last call had its slots.
+    seen: Option<Addresses>,
+}
+
+type Addresses = Vec<(usize, usize)>;
+
+impl Capturing {
+    /// `None` unless all the work is on one device that captures.
+    pub fn new(trace: &Trace, graph: &Graph) -> Option<Capturing> {
+        let mut devices = graph.steps.iter().flat_map(|step| step.views()).map(|view| &graph.slots[view.slot].device);
+        let device = devices.next().filter(|device| device.backend().can_capture())?;
+        let arguments = trace.visitors.iter().filter(|visitor| visitor.tensor.is_none()).map(|visitor| &visitor.view);
+        // A column of a large table spans all of it, which would cost more to copy than a capture saves.
+        let is_sparse = |view: &super::trace::View| {
+            matches!(graph.slots[view.slot].role, Role::Given)
+                && graph.slots[view.slot].length > 8 * view.layout.size() + (1 << 16)
+        };
+        if devices.any(|other| other != device) || arguments.clone().any(is_sparse) {
+            return None;
+        }
+        let copied = arguments.chain(trace.results.iter().map(|result| &result.view)).map(|view| view.slot).collect();
+        Some(Capturing { device: device.clone(), streams: trace.streams, copied, held: None })
+    }
+
+    pub fn rest(&mut self) {
+        self.held = None;
+    }
+
+    pub fn run(
+        &mut self,
+        plan: &mut Plan,
+        places: &mut [Option<Place>],
+        numbers: &[f64],
+        generator: Generator,
+    ) -> std::result::Result<(), Failure> {
+        let held = match &mut self.held {
+            Some(held) => held,
+            None => self.held.insert(Held {
+                captured: None,
+                scratch: plan.allocate_scratch()?,
+                storages: HashMap::new(),
+                keys: Array::empty(&[self.streams as usize, 2], DType::I32, &self.device)?,
+                numbers: Array::empty(&[numbers.len()], DType::F64, &self.device)?,
+                seen: None,
+            }),
+        };
+        let mut inner = places.to_vec();
+        for moving in plan.moving.iter().filter(|moving| moving.is_new || self.copied.contains(&moving.slot)) {
+            // The user may still hold last call's gradient.
+            let storage = match held.storages.get(&moving.slot).filter(|storage| Rc::strong_count(storage) == 1) {
+                Some(storage) => storage.clone(),
+                None => plan.new_storage(moving.slot)?,
+            };
+            held.storages.insert(moving.slot, storage.clone());
+            let own = inner[moving.slot].insert((storage, 0));
+            places[moving.slot].iter().try_for_each(|given| copy(plan, moving.slot, given, own))?;
+        }
+
+        let address = |(storage, start): &Place| (storage.buffer().address, *start);
+        let addresses: Addresses = plan.moving.iter().flat_map(|moving| &inner[moving.slot]).map(address).collect();
+        let is_steady = held.seen.replace(addresses.clone()).as_ref() == Some(&addresses);
+        if is_steady && held.captured.as_ref().is_none_or(|(captured, _)| *captured != addresses) {
+            held.capture(plan, &inner, addresses.clone())?;
+        }
+        match held.captured.as_ref().filter(|(captured, _)| *captured == addresses) {
+            Some((_, captured)) => {
+                let keys: Vec<_> = (0..self.streams).map(|number| generator.stream(number).0).collect();
+                for (bytes, array) in
+                    [(bytemuck::cast_slice(&keys), &held.keys), (bytemuck::cast_slice(numbers), &held.numbers)]
+                {
+                    if !bytes.is_empty() {
+                        self.device.backend().upload(bytes, array.storage().buffer())?;
+                    }
+                }
+                captured.launch()?;
+            }
+            None => plan.run(&inner, &held.scratch, &Values::Host { numbers, generator })?,
+        }
+
+        for moving in &plan.moving {
+            let (slot, own) = (moving.slot, inner[moving.slot].as_ref().expect("each moving slot has a place"));
+            if !self.copied.contains(&slot) {
+                places[slot] = Some(own.clone());
+            } else if moving.is_new {
+                copy(plan, slot, own, places[slot].insert((plan.new_storage(slot)?, 0)))?;
+            } else if moving.is_written {
+                places[slot].iter().try_for_each(|given| copy(plan, slot, own, given))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Held {
+    fn capture(&mut self, plan: &mut Plan, places: &[Option<Place>], addresses: Addresses) -> Result<()> {
+        self.captured = None;
+        let number = |index| self.numbers.view(self.numbers.layout().select(0, index));
+        let numbers: Vec<_> = (0..self.numbers.size()).map(number).collect();
+        let mut work =
+            || plan.run(places, &self.scratch, &Values::Device { numbers: &numbers }).map_err(|failure| failure.error);
+        self.captured = Some((addresses, self.keys.device().backend().capture(&self.keys, &mut work)?));
+        Ok(())
+    }
+}
+
+fn copy(plan: &Plan, slot: Slot, from: &Place, to: &Place) -> Result<()> {
+    let info = &plan.graph.slots[slot];
+    let [from, to] = [from, to].map(|(storage, offset)| {
+        Array::over(storage.clone(), Layout { offset: *offset, ..Layout::contiguous(&[info.length]) }, info.dtype)
+    });
+    store(Input::Array(&from), &to)
+}

@@ -1,0 +1,58 @@
+//! Rewrites a trace's steps so that they do the same with less work.
+
+use super::trace::{Operand, Origin, Role, Slot, SlotInfo, Step, Trace, View};
+use crate::backend::{Kernel, Map};
+use crate::program;
+use crate::tensor::Layout;
+
+/// Steps under improvement. Passes may add slots, but those of the trace keep their numbers.
+pub struct Graph {
+    pub slots: Vec<SlotInfo>,
+    pub steps: Vec<Step>,
+    /// Whether the caller can see each slot afterwards.
+    escapes: Vec<bool>,
+    /// Whether each slot escapes or is used by a step. Filled in last.
+    pub is_needed: Vec<bool>,
+}
+
+pub fn optimise(trace: &Trace) -> Graph {
+    let mut escapes = vec![false; trace.slots.len()];
+    trace.escapes().for_each(|view| escapes[view.slot] = true);
+    let mut graph = Graph { slots: trace.slots.clone(), steps: trace.steps.clone(), escapes, is_needed: Vec::new() };
+    graph.protect_constants(&trace.written());
+    graph.is_needed = graph.escapes.clone();
+    graph.steps.iter().flat_map(Step::views).for_each(|view| graph.is_needed[view.slot] = true);
+    graph
+}
+
+impl Graph {
+    /// Whether nothing but the steps can see a slot.
+    pub fn is_temporary(&self, slot: Slot) -> bool {
+        matches!(self.slots[slot].role, Role::Local) && !self.escapes[slot]
+    }
+
+    fn add_slot(&mut self, info: SlotInfo) -> Slot {
+        self.slots.push(info);
+        self.escapes.push(false);
+        self.slots.len() - 1
+    }
+
+    /// A constant is uploaded once, so one that gets written, here or by the caller, starts as a copy.
+    fn protect_constants(&mut self, written: &[bool]) {
+        for (slot, &is_written) in written.iter().enumerate() {
+            if !matches!(self.slots[slot].role, Role::Constant(_)) || !(is_written || self.escapes[slot]) {
+                continue;
+            }
+            let original = self.add_slot(self.slots[slot].clone());
+            self.slots[slot].role = Role::Local;
+            let whole = |slot| View { slot, layout: Layout::contiguous(&[self.slots[slot].length]) };
+            let copy = Step {
+                kernel: Kernel::Map(Map::new(program!(|x| [x.into()]), self.slots[slot].dtype.compute())),
+                inputs: vec![Operand::View(whole(original))],
+                outputs: vec![Some(whole(slot))],
+                origin: Origin { ops: vec!["tensor"], call: 0, streams_taken: 0, failure: None },
+            };
+            self.steps.insert(0, copy);
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! A trace made ready to run, and its replay.
+//!
+//! Each step's arrays are built once, on stand-in storages. A replay points the stand-ins at this call's arguments,
+//! at new storages for the results, and at buffers that it borrows from the pool until it ends.
+
+use super::boundary::{Bound, Place};
+use super::buffers::{self, Assignment};
+use super::capture::Capturing;
+use super::passes::{self, Graph};
+use super::trace::{Operand, Origin, Role, Slot, Step, Trace, View};
+use crate::autograd::{Record, Tensor, mode};
+use crate::backend::{Device, Input, Kernel, Output, Stream, dispatch, watch};
+use crate::error::{Error, Result};
+use crate::ops::{self, random};
+use crate::tensor::{Array, DType, Layout, Scalar, Storage};
+use smallvec::SmallVec;
+use std::rc::Rc;
+
+/// Why a replay stopped, and in which of the host's calls that step was recorded.
+pub struct Failure {
+    pub error: Error,
+    pub source: Option<(&'static str, u32)>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure { error, source: None }
+    }
+}
+
+/// What changes from one replay to the next, besides memory.
+pub(super) enum Values<'a> {
+    Host {
+        numbers: &'a [f64],
+        generator: random::Generator,
+    },
+    /// For a capture: each number is a 0-d array, and streams keep their numbers.
+    Device {
+        numbers: &'a [Array],
+    },
+}
+
+/// A step's arrays: its inputs, then its outputs.
+type Arrays = Vec<Option<Array>>;
+
+pub struct Plan {
+    pub(super) graph: Graph,
+    pub(super) assignment: Assignment,
+    /// The storage that each slot's arrays are built on. Temporaries that share a buffer share this too.
+    storages: Vec<Rc<Storage>>,
+    /// The stand-in for each buffer of temporaries.
+    scratch: Vec<Rc<Storage>>,
+    arrays: Vec<Arrays>,
+    /// The slots that are another storage in each call, with the step and the operand of each use.
+    pub(super) moving: Vec<Moving>,
+    /// The outside slots that it writes.
+    written: Vec<Slot>,
+    capturing: Option<Capturing>,
+}
+
+pub(super) struct Moving {
+    pub slot: Slot,
+    /// Whether the replay makes it, rather than being given it.
+    pub is_new: bool,
+    pub is_written: bool,
+    pub uses: Vec<(usize, usize)>,
+    start: usize,
+}
+
+fn operand_views(step: &Step) -> impl Iterator<Item = Option<&View>> {
+    step.inputs.iter().map(Operand::view).chain(step.outputs.iter().map(Option::as_ref))
+}
+
+impl Plan {
+    pub fn new(trace: &Trace) -> Result<Plan> {
+        let graph = passes::optimise(trace);
+        let assignment = buffers::assign(&graph);
+        let stand_in = |device: &Device| Rc::new(Storage::stand_in(device));
+        let scratch: Vec<_> = assignment.buffers.iter().map(|(device, _)| stand_in(device)).collect();
+        let storage = |(slot, info): (Slot, &super::trace::SlotInfo)| match (&info.role, assignment.of_slot[slot]) {
+            (Role::Fixed(storage), _) => Ok(storage.clone()),
+            (Role::Constant(bytes), _) => {
+                Array::from_bytes(bytes, &[info.length], info.dtype, &info.device).map(|x| x.shared_storage().clone())
+            }
+            (_, Some(buffer)) => Ok(scratch[buffer].clone()),
+            _ => Ok(stand_in(&info.device)),
+        };
+        let storages: Vec<_> = graph.slots.iter().enumerate().map(storage).collect::<Result<_>>()?;
+
+        let mut uses = vec![Vec::new(); graph.slots.len()];
+        let mut arrays = Vec::new();
+        for (index, step) in graph.steps.iter().enumerate() {
+            let array = |(operand, view): (usize, Option<&View>)| {
+                let View { slot, layout } = view?;
+                uses[*slot].push((index, operand));
+                Some(Array::over(storages[*slot].clone(), layout.clone(), graph.slots[*slot].dtype))
+            };
+            arrays.push(operand_views(step).enumerate().map(array).collect());
+        }
+        let was_written = trace.written();
+        let moving = uses.into_iter().enumerate().filter_map(|(slot, uses)| {
+            let is_new = matches!(graph.slots[slot].role, Role::Local) && !graph.is_temporary(slot);
+            let is_used = matches!(graph.slots[slot].role, Role::Given) && !uses.is_empty();
+            (is_new || is_used).then(|| Moving { slot, is_new, is_written: was_written[slot], uses, start: 0 })
+        });
+        let is_outside = |slot: &Slot| matches!(trace.slots[*slot].role, Role::Given | Role::Fixed(_));
+        let written = (0..trace.slots.len()).filter(is_outside).filter(|&slot| was_written[slot]).collect();
+        let (moving, capturing) = (moving.collect::<Vec<_>>(), Capturing::new(trace, &graph));
+        Ok(Plan { graph, assignment, storages, scratch, arrays, moving, written, capturing })
+    }
+
+    /// Lets go of the memory that it holds between replays, to make room for an eager run.
+    pub fn rest(&mut self) {
+        self.capturing.iter_mut().for_each(Capturing::rest);
+    }
+
+    /// `given` holds the numbers that the trace's derivations take.
+    pub fn replay(&mut self, trace: &Trace, call: Bound, given: &[f64]) -> std::result::Result<Vec<Tensor>, Failure> {
+        let Bound { visitors, mut places } = call;
+        let numbers = derive(trace, given)?;
+        // Gradients that are to be replaced go first, so that their buffers can serve again.
+        for (tensor, visitor) in visitors.iter().zip(&trace.visitors) {
+            if let Some(old) = visitor.before.grad.as_ref().filter(|_| visitor.before.grad != visitor.after.grad) {
+                tensor.set_grad(None);
+                if !self.graph.is_needed[old.slot] {
+                    places[old.slot] = None;
+                }
+            }
+        }
+        for &slot in &self.written {
+            places[slot].as_ref().map_or(&self.storages[slot], |(storage, _)| storage).bump_version();
+        }
+        let generator = random::generator();
+        match self.capturing.take_if(|_| !watch::is_on()) {
+            Some(mut capturing) => {
+                let outcome = capturing.run(self, &mut places, &numbers, generator);
+                self.capturing = Some(capturing);
+                outcome?;
+            }
+            None => {
+                for moving in self.moving.iter().filter(|moving| moving.is_new) {
+                    places[moving.slot] = Some((self.new_storage(moving.slot)?, 0));
+                }
+                let scratch = self.allocate_scratch()?;
+                self.run(&places, &scratch, &Values::Host { numbers: &numbers, generator })?;
+            }
+        }
+        random::replace_generator(generator.after(trace.streams));
+        Ok(self.leave(trace, &visitors, &places)?)
+    }
+
+    pub(super) fn new_storage(&self, slot: Slot) -> Result<Rc<Storage>> {
+        Storage::new(&self.graph.slots[slot].device, self.graph.slots[slot].bytes()).map(Rc::new)
+    }
+
+    pub(super) fn allocate_scratch(&self) -> Result<Scratch> {
+        let mut scratch = Scratch(Vec::with_capacity(self.scratch.len()));
+        for (device, bytes) in &self.assignment.buffers {
+            scratch.0.push(Storage::new(device, *bytes)?);
+        }
+        Ok(scratch)
+    }
+
+    /// Runs the steps, with each moving slot at its place.
+    pub(super) fn run(
+        &mut self,
+        places: &[Option<Place>],
+        scratch: &Scratch,
+        values: &Values,
+    ) -> std::result::Result<(), Failure> {
+        for (stand_in, storage) in self.scratch.iter().zip(&scratch.0) {
+            stand_in.point_at(storage);
+        }
+        for moving in &mut self.moving {
+            let (storage, start) = places[moving.slot].as_ref().expect("each moving slot has a place");
+            self.storages[moving.slot].point_at(storage);
+            if *start != moving.start {
+                for &(step, operand) in &moving.uses {
+                    let array = self.arrays[step][operand].as_mut().expect("a use is an array");
+                    let offset = array.layout().offset - moving.start + start;
+                    *array = array.view(Layout { offset, ..array.layout().clone() });
+                }
+                moving.start = *start;
+            }
+        }
+        let is_watched = watch::is_on();
+        for (step, arrays) in self.graph.steps.iter().zip(&self.arrays) {
+            if is_watched {
+                mode::change(|mode| mode.op = super::print::label(&step.origin));
+            }
+            launch(step, arrays, values).map_err(|error| failure(error, &step.origin, values))?;
+        }
+        Ok(())
+    }
+
+    /// Leaves gradients and modes as the function would have, and makes the results.
+    fn leave(&self, trace: &Trace, visitors: &[&Tensor], places: &[Option<Place>]) -> Result<Vec<Tensor>> {
+        let array = |View { slot, layout }: &View| {
+            let (storage, start) = places[*slot].clone().unwrap_or_else(|| (self.storages[*slot].clone(), 0));
+            Array::over(storage, Layout { offset: layout.offset + start, ..layout.clone() }, trace.slots[*slot].dtype)
+        };
+        for (tensor, visitor) in visitors.iter().zip(&trace.visitors) {
+            tensor.set_requires_grad(visitor.after.requires_grad)?;
+            if visitor.before.grad != visitor.after.grad {
+                tensor.set_grad(visitor.after.grad.as_ref().map(array));
+            }
+        }
+        if trace.switches[0] != trace.switches[1] {
+            mode::change(|mode| mode.grad_enabled = trace.switches[1].grad_enabled);
+            trace.switches[1].device.make_current();
+        }
+        trace.results_from(trace.results.iter().map(|result| array(&result.view)))
+    }
+}
+
+/// The temporaries' memory. It goes back to the pool last first, so the next replay gets the same buffers.
+pub(super) struct Scratch(Vec<Storage>);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        while self.0.pop().is_some() {}
+    }
+}
+
+fn derive(trace: &Trace, mut given: &[f64]) -> Result<Vec<f64>> {
+    let mut numbers = Vec::new();
+    for derivation in &trace.derivations {
+        let Some(own) = given.split_off(..derivation.takes) else { bail!("got too few settings for a replay") };
+        (derivation.derive)(own, &mut numbers);
+    }
+    Ok(numbers)
+}
+
+fn launch(step: &Step, arrays: &Arrays, values: &Values) -> Result<()> {
+    let mut inputs = SmallVec::<[Input; 16]>::new();
+    for (operand, array) in step.inputs.iter().zip(arrays) {
+        inputs.push(match (operand, values) {
+            (Operand::Scalar(scalar), _) => Input::Scalar(*scalar),
+            (Operand::Live(index), Values::Host { numbers, .. }) => Input::Scalar(Scalar::Number(numbers[*index])),
+            (Operand::Live(index), Values::Device { numbers }) => Input::Array(&numbers[*index]),
+            _ => array.as_ref().into(),
+        });
+    }
+    let outputs: SmallVec<[Output; 8]> = arrays[step.inputs.len()..].iter().map(Option::as_ref).collect();
+    let mut kernel: Kernel = step.kernel.clone();
+    if let (Some(stream), Values::Host { generator, .. }) = (kernel.stream_mut(), values) {
+        let Stream([number, _]) = *stream;
+        *stream = generator.stream(number.into());
+    }
+    dispatch(&kernel, &inputs, &outputs)
+}
+
+/// Words an error as the op would have, and leaves the generator where the op would have.
+#[cold]
+fn failure(error: Error, origin: &Origin, values: &Values) -> Failure {
+    if let Values::Host { generator, .. } = values {
+        random::replace_generator(generator.after(origin.streams_taken));
+    }
+    let error = match (&origin.failure, origin.op()) {
+        (Some(message), _) => invalid!("{message}"),
+        (_, "crossEntropyLoss" | "nllLoss" | "oneHot") => ops::as_label_error(error),
+        _ => error,
+    };
+    Failure { error, source: Some((origin.op(), origin.call)) }
+}
+
+impl Trace {
+    /// The tensors that the caller gets. A replay leaves no tape, so a backward pass that reaches one must throw.
+    pub fn results_from(&self, arrays: impl Iterator<Item = Array>) -> Result<Vec<Tensor>> {
+        thread_local!(static LEAF: std::cell::OnceCell<Tensor> = const { std::cell::OnceCell::new() });
+        let result = |(array, returned): (Array, &super::trace::Returned)| {
+            let result = if returned.requires_grad {
+                let leaf = LEAF.with(|leaf| leaf.get_or_init(placeholder_leaf).clone());
+                leaf.set_requires_grad(true)?;
+                let record = || Record::new(&[Some(&leaf)]).joint_rule(array, |_| Err(invalid!("{NO_TAPE}")));
+                mode::with(|mode| mode.grad_enabled = true, record)
+            } else {
+                array.into()
+            };
+            if !matches!(self.slots[returned.view.slot].role, Role::Local | Role::Constant(_)) {
+                result.mark_as_view();
+            }
+            Ok(result)
+        };
+        arrays.zip(&self.results).map(result).collect()
+    }
+}
+
+const NO_TAPE: &str = "cannot go back through the result of a compiled function, which leaves no tape. \
+     Call backward() inside that function, or detach() the result";
+
+fn placeholder_leaf() -> Tensor {
+    Array::over(Rc::new(Storage::stand_in(&Device::cpu())), Layout::contiguous(&[0]), DType::F32).into()
+}

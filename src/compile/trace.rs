@@ -1,0 +1,235 @@
+//! What a recording holds: kernels over numbered storages, and how those storages meet the world outside.
+
+use crate::autograd::Tensor;
+use crate::backend::{Device, Kernel};
+use crate::expr::{Binary, Node};
+use crate::tensor::{DType, Layout, Scalar, Storage};
+use std::rc::Rc;
+
+/// A storage of the recording, by number.
+pub type Slot = usize;
+
+#[derive(Clone)]
+pub enum Role {
+    /// Made by the function.
+    Local,
+    /// Made by the function from values on the host.
+    Constant(Rc<[u8]>),
+    /// Holds an argument or an earlier gradient, and may be another storage in each call.
+    Given,
+    /// The same storage in every call: a parameter, a moment, a running statistic.
+    Fixed(Rc<Storage>),
+}
+
+#[derive(Clone)]
+pub struct SlotInfo {
+    pub role: Role,
+    pub dtype: DType,
+    pub device: Device,
+    /// How many elements its views span.
+    pub length: usize,
+}
+
+impl SlotInfo {
+    pub fn bytes(&self) -> usize {
+        self.length * self.dtype.bytes()
+    }
+}
+
+/// In a `Given` slot, the offset counts from the first element that the call was given.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct View {
+    pub slot: Slot,
+    pub layout: Layout,
+}
+
+#[derive(Clone)]
+pub enum Operand {
+    View(View),
+    Scalar(Scalar),
+    /// A number that is read anew for each replay, such as a learning rate.
+    Live(usize),
+    Absent,
+}
+
+impl Operand {
+    pub fn view(&self) -> Option<&View> {
+        if let Operand::View(view) = self { Some(view) } else { None }
+    }
+}
+
+impl PartialEq for Operand {
+    fn eq(&self, other: &Operand) -> bool {
+        match (self, other) {
+            (Self::View(a), Self::View(b)) => a == b,
+            // By their bits, so that NaN equals itself and 0 differs from -0.
+            (Self::Scalar(Scalar::Number(a)), Self::Scalar(Scalar::Number(b))) => a.to_bits() == b.to_bits(),
+            (Self::Scalar(a), Self::Scalar(b)) => a == b,
+            (Self::Live(a), Self::Live(b)) => a == b,
+            (Self::Absent, Self::Absent) => true,
+            _ => false,
+        }
+    }
+}
+
+/// Where a step came from.
+#[derive(Clone)]
+pub struct Origin {
+    /// The user's op, after any that were fused into it.
+    pub ops: Vec<&'static str>,
+    /// The host's number for the call that it ran in.
+    pub call: u32,
+    /// How many random streams had been taken by then.
+    pub streams_taken: u64,
+    /// What to say if it fails, in place of the kernel's own words.
+    pub failure: Option<Rc<str>>,
+}
+
+impl Origin {
+    pub fn op(&self) -> &'static str {
+        self.ops[self.ops.len() - 1]
+    }
+}
+
+#[derive(Clone)]
+pub struct Step {
+    /// Its stream, if it has one, is `[n, 0]` for the `n`th that the call takes.
+    pub kernel: Kernel,
+    pub inputs: Vec<Operand>,
+    pub outputs: Vec<Option<View>>,
+    pub origin: Origin,
+}
+
+impl Step {
+    pub fn input_views(&self) -> impl Iterator<Item = &View> {
+        self.inputs.iter().filter_map(Operand::view)
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &View> {
+        self.outputs.iter().flatten()
+    }
+
+    /// Its inputs, and the outputs that it adds to.
+    pub fn reads(&self) -> impl Iterator<Item = &View> {
+        self.input_views().chain(self.writes().filter(|_| self.kernel.updates_outputs()))
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.input_views().chain(self.writes())
+    }
+
+    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        let inputs = self.inputs.iter_mut().filter_map(|input| match input {
+            Operand::View(view) => Some(view),
+            _ => None,
+        });
+        inputs.chain(self.outputs.iter_mut().flatten())
+    }
+
+    /// Whether its inputs' values can make it throw. Such a step runs even if nothing reads its result.
+    pub fn can_fail(&self) -> bool {
+        let divides = |node: &Node<usize>| {
+            matches!(node, Node::Binary(Binary::Div | Binary::FloorDiv | Binary::Remainder | Binary::Pow, ..))
+        };
+        match self.kernel {
+            Kernel::Map(map) | Kernel::Reduce { map, .. } => {
+                !map.compute.is_float() && map.program.nodes.iter().any(divides)
+            }
+            Kernel::Gather { .. } | Kernel::Scatter { .. } | Kernel::CrossEntropy { .. } => true,
+            _ => false,
+        }
+    }
+}
+
+/// A tensor that was there before the call: an argument, or one that the function closes over.
+pub struct Visitor {
+    /// Absent for an argument.
+    pub tensor: Option<Tensor>,
+    pub view: View,
+    /// The first visitor that is this same tensor.
+    pub first: usize,
+    pub is_leaf: bool,
+    pub before: TapeState,
+    pub after: TapeState,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct TapeState {
+    pub requires_grad: bool,
+    pub grad: Option<View>,
+}
+
+/// The switches that a function's ops depend on.
+#[derive(Clone, PartialEq)]
+pub struct Switches {
+    pub grad_enabled: bool,
+    pub autocast: Option<DType>,
+    pub device: Device,
+}
+
+impl Switches {
+    pub fn current() -> Switches {
+        let mode = crate::autograd::mode::get();
+        Switches { grad_enabled: mode.grad_enabled, autocast: mode.autocast, device: Device::current() }
+    }
+}
+
+/// Turns some of the numbers that the host supplies for a replay into live operands.
+pub struct Derivation {
+    pub takes: usize,
+    pub derive: Box<Derive>,
+}
+
+pub type Derive = dyn Fn(&[f64], &mut Vec<f64>);
+
+#[derive(Clone, PartialEq)]
+pub struct Returned {
+    pub view: View,
+    pub requires_grad: bool,
+}
+
+pub struct Trace {
+    pub(super) slots: Vec<SlotInfo>,
+    pub(super) steps: Vec<Step>,
+    /// The arguments come first.
+    pub(super) visitors: Vec<Visitor>,
+    pub(super) results: Vec<Returned>,
+    pub(super) derivations: Vec<Derivation>,
+    pub(super) streams: u64,
+    pub(super) switches: [Switches; 2],
+    /// The serial numbers of the fixed storages, sorted.
+    pub(super) fixed: Vec<u64>,
+}
+
+impl Trace {
+    /// The tensors that the function closes over, in the order that it met them.
+    pub fn outside_tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.visitors.iter().filter_map(|visitor| visitor.tensor.as_ref())
+    }
+
+    /// What the caller can see afterwards: the results, and the gradients.
+    pub(super) fn escapes(&self) -> impl Iterator<Item = &View> {
+        let grads = self.visitors.iter().filter_map(|visitor| visitor.after.grad.as_ref());
+        self.results.iter().map(|result| &result.view).chain(grads)
+    }
+
+    /// For each slot, whether any step writes it.
+    pub(super) fn written(&self) -> Vec<bool> {
+        let mut written = vec![false; self.slots.len()];
+        self.steps.iter().flat_map(Step::writes).for_each(|view| written[view.slot] = true);
+        written
+    }
+
+    /// The outside tensors whose gradients it adds to without training them. Something else must do that.
+    pub fn accumulating(&self) -> Vec<Tensor> {
+        let written = self.written();
+        let accumulates = |Visitor { before, after, .. }: &&Visitor| {
+            before.grad == after.grad && after.grad.as_ref().is_some_and(|grad| written[grad.slot])
+        };
+        let trains = |visitor: &Visitor| visitor.before.requires_grad && written[visitor.view.slot];
+        if self.visitors.iter().any(trains) {
+            return Vec::new();
+        }
+        self.visitors.iter().filter(accumulates).filter_map(|visitor| visitor.tensor.clone()).collect()
+    }
+}
