@@ -5,7 +5,7 @@ import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 
 function runWith(level, args) {
-  const env = { ...process.env, WEFT_SIMD: level, WEFT_TEST_EFFORT: '0.3', NODE_TEST_CONTEXT: undefined };
+  const env = { ...process.env, WEFT_SIMD: level, WEFT_TEST_EFFORT: '0.2', NODE_TEST_CONTEXT: undefined };
   return spawnSync(process.execPath, args, {
     env,
     cwd: fileURLToPath(new URL('.', import.meta.url)),

@@ -7,7 +7,7 @@ const TOLERANCES = { float64: 1e-8, float32: 1e-5, float16: 4e-3, bfloat16: 3e-2
 /** That of the least precise tensor. */
 export const toleranceOf = (tensors) => Math.max(...tensors.map((tensor) => TOLERANCES[tensor.dtype] ?? 0));
 
-export const valuesOf = (tensor) => Array.from(tensor.toTypedArray(), Number);
+export const valuesOf = (tensor) => [...tensor.toTypedArray()].map(Number);
 
 /** Integers and booleans must be equal, and so must NaN and infinities. `expected` is flat. */
 export function assertClose(tensor, expected, what = 'result', tolerance = TOLERANCES[tensor.dtype]) {
@@ -15,16 +15,19 @@ export function assertClose(tensor, expected, what = 'result', tolerance = TOLER
   assert.equal(actual.length, expected.length, `${what} has ${actual.length} elements, not ${expected.length}`);
   const fail = (i) => assert.fail(`${what}[${i}] is ${actual[i]}, expected ${expected[i]}`);
   if (!(tensor.dtype in TOLERANCES)) {
-    for (let i = 0; i < actual.length; i++) if (BigInt(actual[i]) !== BigInt(expected[i])) fail(i);
+    // Loose equality compares a bigint exactly with a number, a boolean or digits.
+    for (let i = 0; i < actual.length; i++) if (actual[i] != expected[i]) fail(i);
     return;
   }
-  const wanted = (tensor.dtype === 'float64' ? Float64Array : Float32Array).from(expected, Number);
+  const wanted = new (tensor.dtype === 'float64' ? Float64Array : Float32Array)(expected);
   // Capped, so that one huge value does not excuse all the others.
-  const scale = wanted.reduce((most, value) => (Math.abs(value) < 1e3 ? Math.max(most, Math.abs(value)) : most), 1);
-  wanted.forEach((want, i) => {
+  let scale = 1;
+  for (let i = 0; i < wanted.length; i++) if (Math.abs(wanted[i]) < 1e3) scale = Math.max(scale, Math.abs(wanted[i]));
+  for (let i = 0; i < wanted.length; i++) {
+    const want = wanted[i];
     const close = Number.isFinite(want) && Math.abs(actual[i] - want) <= tolerance * (Math.abs(want) + scale);
     if (!close && !Object.is(actual[i], want)) fail(i);
-  });
+  }
 }
 
 /** An error written for users, rather than a panic or a JS engine's own complaint. */
