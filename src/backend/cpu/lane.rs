@@ -98,7 +98,7 @@ fn common_binary<T: Lane>(op: Binary, a: Side<T>, b: Side<T>, out: &mut [T]) {
 }
 
 macro_rules! float_lane {
-    ($T:ident, $random:path, $exp:expr, $log:expr, $tanh:expr, $sigmoid:expr, $erf:expr) => {
+    ($T:ident, $random:path, $own_unary:path) => {
         impl Lane for $T {
             type Wide = f64;
             const ZERO: Self = 0.0;
@@ -124,11 +124,9 @@ macro_rules! float_lane {
                 loops!(op, Unary, each(x, out) {
                     Neg => |x| -x, Abs => $T::abs, Sqrt => $T::sqrt,
                     Floor => $T::floor, Ceil => $T::ceil, Round => $T::round_ties_even, Trunc => $T::trunc,
-                    Exp => $exp, Expm1 => $T::exp_m1,
-                    Log => $log, Log1p => $T::ln_1p, Log2 => $T::log2, Log10 => $T::log10,
-                    Sin => $T::sin, Cos => $T::cos, Tan => $T::tan, Asin => $T::asin, Acos => $T::acos, Atan => $T::atan,
-                    Sinh => $T::sinh, Cosh => $T::cosh, Tanh => $tanh, Sigmoid => $sigmoid, Erf => $erf,
-                })
+                    Log2 => $T::log2, Log10 => $T::log10, Sinh => $T::sinh, Cosh => $T::cosh,
+                    Tan => $T::tan, Asin => $T::asin, Acos => $T::acos, Atan => $T::atan,
+                } else $own_unary(op, x, out))
             }
 
             fn binary(op: Binary, a: Side<Self>, b: Side<Self>, out: &mut [Self]) -> bool {
@@ -152,8 +150,29 @@ macro_rules! float_lane {
     };
 }
 
-float_lane!(f32, random::uniform_f32, math::exp, math::log, math::tanh, math::sigmoid, math::erf);
-float_lane!(f64, random::uniform_f64, f64::exp, f64::ln, f64::tanh, |x| 1.0 / (1.0 + (-x).exp()), libm::erf);
+float_lane!(f32, random::uniform_f32, unary_f32);
+float_lane!(f64, random::uniform_f64, unary_f64);
+
+/// The functions that networks lean on have vector forms in float32.
+fn unary_f32(op: Unary, x: &[f32], out: &mut [f32]) {
+    loops!(op, Unary, each(x, out) {
+        Exp => math::exp, Expm1 => math::expm1, Log => math::log, Log1p => math::log1p,
+        Sin => math::sin, Cos => math::cos, Tanh => math::tanh, Sigmoid => math::sigmoid, Erf => math::erf,
+    } else unreachable!("{op:?} is the same for every float"));
+    let is_huge = |x: &f32| x.abs() > math::LARGEST_ANGLE;
+    if matches!(op, Unary::Sin | Unary::Cos) && x.iter().fold(false, |found, x| found | is_huge(x)) {
+        for (out, x) in out.iter_mut().zip(x).filter(|(_, x)| is_huge(x)) {
+            *out = if op == Unary::Sin { x.sin() } else { x.cos() };
+        }
+    }
+}
+
+fn unary_f64(op: Unary, x: &[f64], out: &mut [f64]) {
+    loops!(op, Unary, each(x, out) {
+        Exp => f64::exp, Expm1 => f64::exp_m1, Log => f64::ln, Log1p => f64::ln_1p,
+        Sin => f64::sin, Cos => f64::cos, Tanh => f64::tanh, Sigmoid => |x| 1.0 / (1.0 + (-x).exp()), Erf => libm::erf,
+    } else unreachable!("{op:?} is the same for every float"));
+}
 
 impl Lane for i64 {
     type Wide = i64;

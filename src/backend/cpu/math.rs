@@ -4,6 +4,7 @@
 //! Each shrinks its argument to a short interval, where a minimax polynomial (lowest power first) is enough.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_PI, PI};
 
 /// What `LN_2` lost when it was rounded to a float32.
 const LN_2_REST: f32 = -1.904_654_2e-9;
@@ -26,6 +27,11 @@ const ERF: [f32; 8] = [
     0.000_378_815_86,
     -4.037_972_8e-5,
 ];
+/// `(sin r / r - 1) / r²`, in powers of `r²`, for `|r| ≤ π / 2`.
+const SIN: [f32; 4] = [-0.166_666_6, 0.008_333_069, -0.000_198_097_78, 2.606_102_7e-6];
+
+/// [`sin`] and [`cos`] hold up to here. Larger angles need more digits of π than two float64s have.
+pub const LARGEST_ANGLE: f32 = 1e9;
 
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
@@ -101,6 +107,50 @@ pub fn log(x: f32) -> f32 {
     if x == f32::INFINITY { x } else { result }
 }
 
+/// Within 2 ulp.
+#[inline(always)]
+pub fn expm1(x: f32) -> f32 {
+    // Halving and doubling keeps the power of two finite for as long as the result is.
+    let (n, q) = split_exp(at_most(at_least(x, -80.0), 89.0));
+    let half = power_of_two(n.wrapping_sub(1));
+    (if n == 0 { q } else { 2.0 * q.mul_add(half, half - 0.5) }).copysign(x)
+}
+
+/// Within 2 ulp.
+#[inline(always)]
+pub fn log1p(x: f32) -> f32 {
+    let sum = 1.0 + x;
+    let lost = (x - (sum - 1.0)) / sum;
+    (log(sum) + if lost.is_nan() { 0.0 } else { lost }).copysign(x)
+}
+
+/// `sin(x + turn * π)`. Taking off the nearest multiple of π cancels many digits, so this works in float64.
+#[inline(always)]
+fn turned_sine(x: f32, turn: f64) -> f32 {
+    const PI_REST: f64 = 1.224_646_799_147_353_2e-16;
+    const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
+    let rounded = (x as f64).mul_add(FRAC_1_PI, turn) + ROUNDER;
+    let multiple = rounded - ROUNDER - turn;
+    let r = multiple.mul_add(-PI_REST, multiple.mul_add(-PI, x as f64));
+    let [a, b, c, d] = [SIN[0] as f64, SIN[1] as f64, SIN[2] as f64, SIN[3] as f64];
+    let square = r * r;
+    let sine = r * square.mul_add(d, c).mul_add(square, b).mul_add(square, a).mul_add(square, 1.0);
+    // An odd multiple flips the sign.
+    f64::from_bits(sine.to_bits() ^ (rounded.to_bits() << 63)) as f32
+}
+
+/// Within 1 ulp, up to [`LARGEST_ANGLE`].
+#[inline(always)]
+pub fn sin(x: f32) -> f32 {
+    turned_sine(x, 0.0)
+}
+
+/// Within 1 ulp, up to [`LARGEST_ANGLE`].
+#[inline(always)]
+pub fn cos(x: f32) -> f32 {
+    turned_sine(x, 0.5)
+}
+
 /// Within 3 ulp.
 #[inline(always)]
 pub fn tanh(x: f32) -> f32 {
@@ -165,6 +215,11 @@ mod tests {
         let inputs = sweep();
         check(&inputs, exp, libm::exp, 1.5);
         check(&inputs, log, libm::log, 1.5);
+        check(&inputs, expm1, libm::expm1, 2.0);
+        check(&inputs, log1p, libm::log1p, 2.0);
+        let angles: Vec<_> = inputs.iter().copied().filter(|x| x.abs() <= LARGEST_ANGLE || !x.is_finite()).collect();
+        check(&angles, sin, libm::sin, 1.0);
+        check(&angles, cos, libm::cos, 1.0);
         check(&inputs, tanh, libm::tanh, 3.0);
         check(&inputs, erf, libm::erf, 2.5);
         check(&inputs, sigmoid, |x| 1.0 / (1.0 + libm::exp(-x)), 3.0);
@@ -180,6 +235,6 @@ mod tests {
 
     #[test]
     fn functions_saturate_exactly() {
-        assert_eq!([exp(0.0), tanh(20.0), erf(6.0), sigmoid(20.0), log(1.0)], [1.0, 1.0, 1.0, 1.0, 0.0]);
+        assert_eq!([exp(0.0), tanh(20.0), erf(6.0), sigmoid(20.0), cos(0.0), log(1.0)], [1.0, 1.0, 1.0, 1.0, 1.0, 0.0]);
     }
 }
