@@ -71,6 +71,20 @@ test('float32 sums do not stall at 2^24', () => {
   assertClose(x.unsqueeze(1).expand(count, 2).sum(0), [count, count], 'column sums', 0);
 });
 
+test('sums by index do not stall either', () => {
+  for (const [dtype, count] of [
+    ['bfloat16', 4096],
+    ['float16', 4096],
+    ['float32', 20_000_000],
+  ]) {
+    const table = ones([1, 1], { dtype, requiresGrad: true });
+    const [ids, terms] = [tensor([0], { dtype: 'int64' }).expand(count), ones([1], { dtype }).expand(count)];
+    weft.embedding(ids, table).backward({ gradient: terms.unsqueeze(1) });
+    assert.equal(table.grad.item(), count);
+    assert.equal(weft.zeros([1], { dtype }).indexAdd(0, ids, terms).item(), count);
+  }
+});
+
 test('ties share the gradient', () => {
   const [x, a, b] = [
     [1, 3, 3],

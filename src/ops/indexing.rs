@@ -6,7 +6,7 @@ use super::join::stack;
 use super::ordering::cumsum;
 use super::prelude::*;
 use super::reduce::{max, min, sum};
-use super::transfer::{item, store};
+use super::transfer::{item, store, widened};
 use super::view::{expanded, flatten, narrowed, regrouped, unsqueeze};
 use crate::error::Error;
 use crate::tensor::layout::broadcast_shapes;
@@ -49,6 +49,10 @@ fn gathered(x: &Tensor, dim: usize, index: &Tensor) -> Result<Tensor> {
 /// `base`, broadcast to `shape`, with `source` written or added at `index`.
 fn scattered(shape: &[usize], base: Operand, dim: usize, index: &Tensor, source: &Tensor, add: bool) -> Result<Tensor> {
     ensure!(shape[dim] > 0 || index.size() == 0, "needs a dim with room for the indices, got dim {dim} of {shape:?}");
+    if add && source.dtype().is_half() {
+        // A running sum of ones stalls at 256 in bfloat16.
+        return widened(source, |source| scattered(shape, base, dim, index, source, add));
+    }
     let output = Array::empty(shape, source.dtype(), source.device())?;
     store(base.input(), &output)?;
     dispatch(&Kernel::Scatter { dim, add }, &[Input::Array(index), Input::Array(source)], &[Some(&output)])?;

@@ -1,37 +1,55 @@
 //! The Gather and Scatter kernels. Where one index serves a whole row, as in an embedding, the row moves at once.
 
+use super::map;
 use super::memory::address;
 use super::simd::vectorized;
 use super::threads;
 use super::walk::{Walk, place};
+use crate::backend::Map;
 use crate::error::{Error, Result};
-use crate::tensor::{Array, Element, Shape};
-use crate::with_element;
+use crate::tensor::{Array, DType, Element, Shape};
+use crate::{program, with_element};
 use std::ops::Range;
 use std::sync::OnceLock;
 
 const TASK_ELEMENTS: usize = 16 << 10;
+/// Where this many terms may fall on one element, a running float32 sum drifts, and at 2^24 it stalls.
+const LONG_SUM: usize = 1 << 16;
 
 pub fn gather(dim: usize, source: &Array, index: &Array, output: &Array) -> Result<()> {
     let pairing = Pairing::new(dim, source, index, output);
     with_element!(output.dtype(), T => threads::for_ranges(index.size(), TASK_ELEMENTS, |range| {
         // SAFETY: both point at elements of their arrays, and each output element is in one range.
-        pairing.visit(range, |source: *mut T, output| unsafe { output.write(source.read()) });
+        pairing.visit(range, |source: *mut T, output: *mut T| unsafe { output.write(source.read()) });
     }));
     pairing.finish()
 }
 
 /// Runs on one thread, so repeated indices add up in a fixed order.
 pub fn scatter(dim: usize, add: bool, index: &Array, source: &Array, output: &Array) -> Result<()> {
+    if add && output.dtype() == DType::F32 && index.shape()[dim] > LONG_SUM.max(output.shape()[dim]) {
+        return add_in_float64(dim, index, source, output);
+    }
     let pairing = Pairing::new(dim, output, index, source);
     with_element!(output.dtype(), T => if add {
         // SAFETY: both point at elements of their arrays, and no other thread is at work.
-        pairing.visit(0..index.size(), |output: *mut T, source| unsafe { output.write(sum(output.read(), source.read())) });
+        pairing.visit(0..index.size(), |output: *mut T, source: *mut T| unsafe { output.write(sum(output.read(), source.read())) });
     } else {
         // SAFETY: as above.
-        pairing.visit(0..index.size(), |output: *mut T, source| unsafe { output.write(source.read()) });
+        pairing.visit(0..index.size(), |output: *mut T, source: *mut T| unsafe { output.write(source.read()) });
     });
     pairing.finish()
+}
+
+fn add_in_float64(dim: usize, index: &Array, source: &Array, output: &Array) -> Result<()> {
+    let copy = |from: &Array, to| map::run(Map::new(program!(|x| [x.into()]), DType::F64), &[from.into()], &[Some(to)]);
+    let totals = Array::empty(output.shape(), DType::F64, output.device())?;
+    copy(output, &totals)?;
+    let pairing = Pairing::new(dim, &totals, index, source);
+    // SAFETY: both point at elements of their arrays, and no other thread is at work.
+    pairing.visit(0..index.size(), |total: *mut f64, term: *mut f32| unsafe { *total += f64::from(*term) });
+    pairing.finish()?;
+    copy(&totals, output)
 }
 
 #[inline(always)]
@@ -61,7 +79,7 @@ impl Pairing {
         Pairing { walk, size: table.shape()[dim], stride: table.strides()[dim], out_of_range: OnceLock::new() }
     }
 
-    fn visit<T>(&self, range: Range<usize>, pair: impl Fn(*mut T, *mut T)) {
+    fn visit<T, U>(&self, range: Range<usize>, pair: impl Fn(*mut T, *mut U)) {
         if range.is_empty() {
             return;
         }
@@ -76,7 +94,7 @@ impl Pairing {
                     return None;
                 }
                 let in_table = table.pointer::<T>(table_at + i * strides[0] + position as isize * self.stride);
-                Some((in_table, other.pointer::<T>(other_at + i * strides[2])))
+                Some((in_table, other.pointer::<U>(other_at + i * strides[2])))
             };
             if strides != [1, 0, 1] {
                 (0..run as isize).filter_map(ends).for_each(|(in_table, in_other)| pair(in_table, in_other));
