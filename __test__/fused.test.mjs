@@ -99,6 +99,23 @@ test('norms are accurate where the mean dwarfs the spread', () => {
   });
 });
 
+test('batchNorm moves its running statistics, with the unbiased variance', () => {
+  for (const dtype of ['float32', 'float64', 'bfloat16']) {
+    const [x, mean, variance] = [
+      [
+        [1, 2],
+        [3, 6],
+        [5, 1],
+      ],
+      [0, 10],
+      [1, 1],
+    ].map((data) => weft.tensor(data, { dtype }));
+    weft.batchNorm(x, mean, variance, { training: true });
+    assertClose(mean, [0.3, 9.3]);
+    assertClose(variance, [1.3, 1.6]);
+  }
+});
+
 test('a softmax over millions of classes sums to 1', () => {
   const logits = weft.full([2 ** 22 + 3], 0.1);
   assertClose(logits.softmax().sum(), [1]);

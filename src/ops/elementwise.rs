@@ -3,7 +3,7 @@
 //! A gradient is given by hand where the expression's own would be slower, or differ from PyTorch's at a kink.
 
 use super::argument::choice;
-use super::formula::promote;
+use super::formula::{Formula, promote};
 use super::prelude::*;
 use crate::tensor::Element;
 use crate::with_element;
@@ -93,6 +93,9 @@ pub fn pow(x: &Tensor, exponent: Operand) -> Result<Tensor> {
         Some(power) if power < 0.0 && !dtype.is_float() => {
             bail!("integers need a power of 0 or more, got {power}. Convert them with to('float32')")
         }
+        Some(-0.5) => rsqrt(x),
+        Some(-1.0) => reciprocal(x),
+        Some(-2.0) => compute!(typing, [x], |x| 1.0 / x.square(), gradient: |y, g| [g * (-2.0 * y / x)]),
         _ => compute!(typing, [x, exponent], |x, exponent| x.pow(exponent)),
     }
 }
@@ -127,20 +130,21 @@ pub fn clamp(x: &Tensor, min: Option<Operand>, max: Option<Operand>) -> Result<T
 macro_rules! comparisons {
     ($($name:ident),+) => {$(
         pub fn $name<'a>(x: &'a Tensor, other: Operand<'a>) -> Result<Tensor> {
-            compute!(Typing::Predicate, [x, rounded_like(x, other)], |x, other| x.$name(other))
+            compare(x, other, formula!(|x, other| x.$name(other)))
         }
     )+};
 }
 
 comparisons!(eq, ne, lt, le, gt, ge);
 
-/// A number as a 16-bit tensor would store it, so that a tensor made from 0.1 equals 0.1.
-fn rounded_like<'a>(x: &Tensor, other: Operand<'a>) -> Operand<'a> {
+/// Both sides are rounded to a 16-bit promoted dtype first, so that a tensor made from 0.1 equals 0.1.
+fn compare(x: &Tensor, other: Operand, formula: &'static Formula) -> Result<Tensor> {
+    let dtype = promote(&[x.into(), other]);
+    let apply = |x: &Tensor, other: Operand| formula.apply(Typing::Predicate, &[x.into(), other]);
     match other {
-        Operand::Scalar(value) if x.dtype().is_half() => {
-            with_element!(x.dtype(), T => value.to::<T>().cast::<f64>().into())
-        }
-        _ => other,
+        _ if !dtype.is_half() => apply(x, other),
+        Operand::Scalar(value) => apply(x, with_element!(dtype, T => value.to::<T>().cast::<f64>().into())),
+        Operand::Tensor(other) => apply(&cast(x, dtype)?, (&cast(other, dtype)?).into()),
     }
 }
 
