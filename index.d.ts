@@ -35,6 +35,9 @@ export declare function describe(handle: number): boolean
 
 export declare function describeRecording(number: number): string
 
+/** Why there is no such device, if its name is of a built-in kind. */
+export declare function deviceAbsence(name: string): string | null
+
 /** The devices' names, in the order of their numbers. */
 export declare function deviceNames(): Array<string>
 
@@ -55,6 +58,15 @@ export declare function dropRecording(number: number): void
  */
 export declare function enterRecording(number: number, replays: boolean): number
 
+export interface Finding {
+  subject: string
+  isFine: boolean
+  detail: string
+}
+
+/** What `weft doctor` reports about this machine. */
+export declare function findings(): Array<Finding>
+
 export declare function finishProfile(): Array<KernelEvent>
 
 /**
@@ -70,6 +82,13 @@ export declare function free(handle: number): void
 
 /** Frees the tensors made since the last recording began, except those whose handles are given. */
 export declare function freeRecordedTensors(kept: Array<number>): void
+
+export declare function gpuSettings(): GpuSettings
+
+export interface GpuSettings {
+  allowTf32: boolean
+  deterministic: boolean
+}
 
 export declare function isDetectingAnomalies(): boolean
 
@@ -122,6 +141,8 @@ export declare function saveSafetensors(path: string, names: Array<string>, meta
 
 /** `name` says who asked, for the error message. */
 export declare function setDefaultDevice(name: string, device: string): void
+
+export declare function setGpuSettings(settings: GpuSettings): void
 
 export declare function setThreadCount(threads: number): void
 

@@ -99,7 +99,14 @@ template <> INLINE i64 lowest<i64>() { return -highest<i64>() - 1; }
 template <class T> INLINE T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> INLINE T smaller(T a, T b) { return a < b || a != a ? a : b; }
 
-// ---- Random numbers: the generator of src/expr/random.rs. A key has the stream's first word in its low half ----
+// ---- Random numbers: the generator of src/expr/random.rs ----
+
+// A stream's key, with its first word in the low half. A replayed kernel cannot be given a new one, so it reads it.
+struct Key {
+  u64 given;
+  const u64* stored;
+  INLINE operator u64() const { return stored ? *stored : given; }
+};
 
 INLINE u64 threefry(u64 key, u64 counter) {
   const u32 keys[3] = {(u32)key, (u32)(key >> 32), (u32)key ^ (u32)(key >> 32) ^ 0x1BD11BDAu};

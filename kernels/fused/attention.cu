@@ -75,7 +75,7 @@ struct Problem {
   i64 heads, group;  // `group` query heads share a key head.
   i32 causal, mask_is_bool;
   f32 scale, dropout_rate;
-  u64 dropout_key;
+  Key dropout_key;
 };
 
 // One query head of one sequence.

@@ -1,8 +1,8 @@
 // Devices, and the settings of the back ends.
 
 import './bridge.js';
-import { native } from './native.js';
-import { describeValue } from './options.js';
+import { chosenDevice, native } from './native.js';
+import { checkOptions, describeValue } from './options.js';
 
 /** The built-in kinds of device. */
 export const DeviceType = Object.freeze({ CPU: 'cpu', CUDA: 'cuda', WEBGPU: 'webgpu' } as const);
@@ -77,5 +77,29 @@ export function getNumThreads(): number {
   return native.threadCount();
 }
 
-if (process.env.WEFT_DEVICE) native.setDefaultDevice('WEFT_DEVICE', process.env.WEFT_DEVICE);
+/** Choices between speed and exactness on a GPU. The CPU is always exact and repeatable. */
+export interface GpuSettings {
+  /** Lets float32 products and convolutions round their operands to TensorFloat-32. Off by default. */
+  allowTf32: boolean;
+  /** Makes the same inputs give the same bits on the same GPU, even where that is slower. Off by default. */
+  deterministic: boolean;
+}
+
+export function getGpuSettings(): GpuSettings {
+  return native.gpuSettings();
+}
+
+/** Changes the settings that are given, for this thread. */
+export function setGpuSettings(settings: Partial<GpuSettings>): void {
+  checkOptions('setGpuSettings', settings ?? null, ['allowTf32', 'deterministic']);
+  const given = Object.entries(settings).filter(([, value]) => value !== undefined);
+  for (const [name, value] of given) {
+    if (typeof value !== 'boolean') {
+      throw new Error(`setGpuSettings: ${name} must be true or false, got ${describeValue(value)}`);
+    }
+  }
+  native.setGpuSettings({ ...native.gpuSettings(), ...Object.fromEntries(given) });
+}
+
+native.setDefaultDevice('WEFT_DEVICE', chosenDevice);
 if (process.env.WEFT_SIMD) native.forceSimd(process.env.WEFT_SIMD);

@@ -10,8 +10,11 @@ export {
   Device,
   type DeviceLike,
   DeviceType,
+  getGpuSettings,
   getNumThreads,
+  type GpuSettings,
   setDefaultDevice,
+  setGpuSettings,
   setNumThreads,
   synchronize,
 } from './device.js';

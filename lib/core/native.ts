@@ -1,23 +1,20 @@
-// Finds and loads the addon built for this platform.
+// Loads the addon that WEFT_DEVICE calls for, or without that setting, the best one that has been built.
 
-import { existsSync, readdirSync } from 'node:fs';
-import { join } from 'node:path';
+import { isMainThread } from 'node:worker_threads';
+import { type Addon, bestDevice, chooseAddon, findAddon, loadAddon } from './addons.js';
 
-type Addon = typeof import('../../index.js');
-
-const FOLDER = join(__dirname, '..', '..', 'native');
-
-function loadAddon(): Addon {
-  const prefix = `weft-cpu.${process.platform}-${process.arch}`;
-  const files = existsSync(FOLDER) ? readdirSync(FOLDER) : [];
-  const file = files.find((name) => name.startsWith(prefix) && name.endsWith('.node'));
-  if (file === undefined) {
-    throw new Error(`Weft needs its addon, and found no ${prefix}*.node in ${FOLDER}. Build it: npm run build:native`);
-  }
-  const addon = { exports: {} };
-  process.dlopen(addon, join(FOLDER, file));
-  return addon.exports as Addon;
-}
+const asked = process.env.WEFT_DEVICE || undefined;
+const path = chooseAddon(asked);
 
 /** @internal */
-export const native: Addon = loadAddon();
+export const native: Addon = loadAddon(path);
+
+/** @internal The default device to start with. */
+export const chosenDevice: string = asked ?? bestDevice(native);
+
+if (!asked && chosenDevice === 'cpu' && path === findAddon('cuda') && isMainThread) {
+  process.emitWarning(`Running on the CPU, because ${native.deviceAbsence('cuda')}`, {
+    type: 'WeftWarning',
+    detail: 'Run `npx weft doctor` to see more, or set WEFT_DEVICE=cpu to choose the CPU.',
+  });
+}

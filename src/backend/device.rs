@@ -1,14 +1,11 @@
 //! Devices: a back end with its buffer pool, and each thread's list of them.
 
 use super::pool::{MemoryStats, Pool, size_class};
-use super::{Backend, Buffer};
+use super::{Backend, Buffer, builtin};
 use crate::error::{Error, Result};
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
-
-#[cfg(not(feature = "cpu"))]
-compile_error!("every build needs the `cpu` feature, since to('cpu') must work");
 
 #[derive(Clone)]
 pub struct Device(Rc<State>);
@@ -33,7 +30,7 @@ pub enum Pressure {
 type Reclaimer = fn(&Device, Pressure) -> Result<()>;
 
 thread_local! {
-    static DEVICES: Vec<Device> = vec![Device::new("cpu", Box::new(super::cpu::Cpu))];
+    static DEVICES: Vec<Device> = builtin::devices().into_iter().map(|(name, backend)| Device::new(&name, backend)).collect();
     static DEFAULT: RefCell<Device> = RefCell::new(Device::cpu());
     static RECLAIMER: Cell<Reclaimer> = const { Cell::new(|_, _| Ok(())) };
 }
@@ -107,6 +104,11 @@ impl Device {
         self.0.pool.borrow_mut().shrink_to(self.backend(), 0);
     }
 
+    /// Takes every cached buffer out of the pool. Each is live until it is released.
+    pub fn take_cached(&self) -> Vec<Buffer> {
+        self.0.pool.borrow_mut().reuse_all()
+    }
+
     #[inline]
     pub(crate) fn allocate(&self, needed: usize) -> Result<Buffer> {
         let (bin, bytes) = size_class(needed);
@@ -125,7 +127,12 @@ impl Device {
         }
         RECLAIMER.get()(self, Pressure::Exhausted)?;
         self.empty_cache();
-        grow().ok_or_else(|| Error::OutOfMemory { device: self.to_string(), needed, live: self.stats().live_bytes })
+        if let Some(buffer) = grow() {
+            return Ok(buffer);
+        }
+        // A GPU that has failed refuses memory too, and this says why.
+        self.backend().synchronize()?;
+        Err(Error::OutOfMemory { device: self.to_string(), needed, live: self.stats().live_bytes })
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! The seam between ops and hardware: work is described as a [`Kernel`], and [`dispatch`] hands it to a [`Backend`].
 
+pub mod builtin;
 #[cfg(feature = "cpu")]
 pub mod cpu;
 #[cfg(feature = "cuda")]
@@ -10,9 +11,10 @@ mod pool;
 mod settings;
 pub mod watch;
 
+pub use builtin::Finding;
 pub use device::{Device, Pressure, set_reclaimer};
 pub use kernel::*;
-pub use pool::MemoryStats;
+pub use pool::{Allowances, MemoryStats};
 pub use settings::Settings;
 
 use crate::error::Result;
@@ -35,6 +37,13 @@ pub trait Backend {
     /// Fills `into` from byte `offset` of `buffer`, after all work queued so far.
     fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()>;
     fn synchronize(&self) -> Result<()>;
+    fn allowances(&self) -> Allowances {
+        Allowances::default()
+    }
+    /// Calls `work`. The kernels that it runs may be held back until it ends, so that several can share a launch.
+    fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        work()
+    }
     /// Whether it has a fused kernel, and that kernel's backward, for `dtype`. Required kernels are never asked about.
     fn supports(&self, kernel: &Kernel, dtype: DType) -> bool;
     /// Runs a kernel on operands that keep the contract written on its [`Kernel`] variant.

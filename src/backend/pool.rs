@@ -5,8 +5,21 @@ use super::{Backend, Buffer};
 const SMALLEST: usize = 64;
 /// Size classes per doubling: a buffer is at most 1/8 larger than asked for.
 const STEPS: usize = 8;
-/// Live and cached bytes together stay under the peak of live bytes, plus an eighth, plus this.
-const SPARE_BYTES: usize = 64 << 20;
+
+/// How much memory a device may hold beyond what its tensors need, so as to be faster.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowances {
+    /// Tensors that are dead but not yet collected may take this much, or a fifth of the high-water mark if more.
+    pub garbage_bytes: usize,
+    /// Live and cached bytes together stay under the peak of live bytes, plus an eighth, plus this.
+    pub cached_bytes: usize,
+}
+
+impl Default for Allowances {
+    fn default() -> Allowances {
+        Allowances { garbage_bytes: 8 << 20, cached_bytes: 64 << 20 }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MemoryStats {
@@ -56,7 +69,7 @@ impl Pool {
             return None;
         }
         let peak = self.stats.peak_bytes.max(live);
-        self.shrink_to(backend, (peak + peak / 8 + SPARE_BYTES).min(capacity) - live);
+        self.shrink_to(backend, (peak + peak / 8 + backend.allowances().cached_bytes).min(capacity) - live);
         backend.allocate(bytes).map(|buffer| self.count_as_live(buffer))
     }
 
@@ -69,6 +82,11 @@ impl Pool {
         self.bins[bin].buffers.push(buffer);
         self.stats.live_bytes -= buffer.bytes;
         self.stats.cached_bytes += buffer.bytes;
+    }
+
+    /// Hands out every cached buffer.
+    pub fn reuse_all(&mut self) -> Vec<Buffer> {
+        std::iter::from_fn(|| self.reuse(self.bins.iter().position(|bin| !bin.buffers.is_empty())?)).collect()
     }
 
     /// Frees cached buffers, of the sizes least recently reused first.

@@ -2,6 +2,7 @@
 //! and differentiated symbolically.
 
 mod build;
+mod cuda;
 mod derivative;
 mod program;
 pub mod random;

@@ -98,10 +98,17 @@ pub struct Program {
     pub reads_position: bool,
 }
 
+static INTERNED: LazyLock<Mutex<HashSet<&'static Program>>> = LazyLock::new(Mutex::default);
+
 impl Program {
+    /// Every program that has been built so far.
+    #[cfg(test)]
+    pub fn all() -> Vec<&'static Program> {
+        INTERNED.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().collect()
+    }
+
     /// Flattens `outputs`, computing each repeated subexpression once. Equal programs are one object.
     pub fn intern(outputs: &[Expr]) -> &'static Program {
-        static INTERNED: LazyLock<Mutex<HashSet<&'static Program>>> = LazyLock::new(Mutex::default);
         let program = Program::flatten(outputs);
         let mut interned = INTERNED.lock().unwrap_or_else(PoisonError::into_inner);
         interned.get(&program).copied().unwrap_or_else(|| {

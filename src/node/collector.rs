@@ -7,11 +7,10 @@ use super::host::{Host, Request};
 use super::store::{self, Promoted};
 use crate::backend::{Device, Pressure};
 use crate::error::Result;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// Garbage may take this much, or a fifth of the high-water mark if that is more.
-const LEAST_SLACK: usize = 8 << 20;
 /// Tensors handed to JS between two minor collections, however small they are.
 const MOST_YOUNG: usize = 2048;
 /// Tensors promoted between two major collections, beyond as many as outlived the last.
@@ -19,11 +18,17 @@ const MOST_PROMOTED: usize = 50_000;
 /// Major collections may take a tenth of the time, and save up this much.
 const MOST_CREDIT: Duration = Duration::from_millis(300);
 
+/// What is known of one device's memory.
 #[derive(Clone, Copy)]
-struct State {
+struct Marks {
     /// The most bytes that were live, or about to be, right after a collection.
     high_water: usize,
     high_water_at_major: usize,
+    least_slack: usize,
+}
+
+#[derive(Clone, Copy)]
+struct State {
     promoted: Promoted,
     survivors_of_major: usize,
     young_limit: usize,
@@ -33,9 +38,9 @@ struct State {
 }
 
 thread_local! {
+    /// By the device's number.
+    static MARKS: RefCell<HashMap<usize, Marks>> = RefCell::default();
     static STATE: Cell<State> = Cell::new(State {
-        high_water: 0,
-        high_water_at_major: 0,
         promoted: Promoted::default(),
         survivors_of_major: 0,
         young_limit: MOST_YOUNG,
@@ -44,22 +49,33 @@ thread_local! {
     });
 }
 
-impl State {
-    fn slack(&self) -> usize {
-        LEAST_SLACK.max(self.high_water / 5)
+impl Marks {
+    fn of(device: &Device) -> Marks {
+        MARKS.with_borrow(|marks| marks.get(&device.number()).copied()).unwrap_or_else(|| Marks {
+            high_water: 0,
+            high_water_at_major: 0,
+            least_slack: device.backend().allowances().garbage_bytes,
+        })
     }
 
+    /// How much garbage the device may hold.
+    fn slack(&self) -> usize {
+        self.least_slack.max(self.high_water / 5)
+    }
+}
+
+impl State {
     fn can_afford_major(&self) -> bool {
         Instant::now() >= self.earning_since
     }
 
     /// `live` may hide garbage in the old generation: a promoted tensor can hold a whole graph.
-    fn wants_major(&self, live: usize) -> bool {
-        let suspect = self.promoted.bytes.max(live.saturating_sub(self.high_water_at_major));
+    fn wants_major(&self, marks: &Marks, live: usize) -> bool {
+        let suspect = self.promoted.bytes.max(live.saturating_sub(marks.high_water_at_major));
         let allowed = if self.can_afford_major() {
-            self.slack() * 3 / 5
+            marks.slack() * 3 / 5
         } else {
-            (self.slack() * 2).max(self.high_water_at_major)
+            (marks.slack() * 2).max(marks.high_water_at_major)
         };
         suspect > allowed || self.promoted.tensors > MOST_PROMOTED + self.survivors_of_major
     }
@@ -86,22 +102,22 @@ fn sweep(request: Request) -> Result<()> {
 }
 
 /// Collects, with a major collection too if `major` asks for one, and sets the next mark.
-fn collect(device: &Device, incoming: usize, major: impl FnOnce(&State, usize) -> bool) -> Result<()> {
+fn collect(device: &Device, incoming: usize, major: impl FnOnce(&State, &Marks, usize) -> bool) -> Result<()> {
     let live = || device.stats().live_bytes + incoming;
     sweep(Request::MinorCollection)?;
-    let is_major = major(&STATE.get(), live());
+    let mut marks = Marks::of(device);
+    let is_major = major(&STATE.get(), &marks, live());
     if is_major {
         sweep(Request::MajorCollection)?;
     }
-    let mut state = STATE.get();
-    state.high_water = state.high_water.max(live());
+    marks.high_water = marks.high_water.max(live());
     if is_major {
         // What seemed live before may have been garbage, so the mark starts again from what is known to be.
-        (state.high_water, state.high_water_at_major) = (live(), live());
+        (marks.high_water, marks.high_water_at_major) = (live(), live());
     }
-    state.is_tidy = false;
-    STATE.set(state);
-    device.reclaim_above(state.high_water + state.slack());
+    STATE.set(State { is_tidy: false, ..STATE.get() });
+    MARKS.with_borrow_mut(|all| all.insert(device.number(), marks));
+    device.reclaim_above(marks.high_water + marks.slack());
     Ok(())
 }
 
@@ -109,12 +125,12 @@ fn collect(device: &Device, incoming: usize, major: impl FnOnce(&State, usize) -
 pub fn reclaim(device: &Device, pressure: Pressure) -> Result<()> {
     match pressure {
         Pressure::Growing(bytes) => collect(device, bytes, State::wants_major),
-        Pressure::Exhausted => collect(device, 0, |_, _| true),
+        Pressure::Exhausted => collect(device, 0, |_, _, _| true),
     }
 }
 
 pub fn start(device: &Device) {
-    device.reclaim_above(LEAST_SLACK);
+    device.reclaim_above(Marks::of(device).slack());
 }
 
 #[inline]
@@ -127,7 +143,7 @@ pub fn after_insert(young: usize) -> Result<()> {
 
 /// Collects as fully as the time allowance lets it, so that statistics count what is really in use.
 pub fn before_report() -> Result<()> {
-    collect(&Device::current(), 0, |state, live| state.can_afford_major() || state.wants_major(live))
+    collect(&Device::current(), 0, |state, marks, live| state.can_afford_major() || state.wants_major(marks, live))
 }
 
 /// Gives memory back once the program has stopped using tensors.
@@ -135,7 +151,7 @@ pub fn when_idle() -> Result<()> {
     if STATE.get().is_tidy && store::with(|store| store.young_count()) == 0 {
         return Ok(());
     }
-    collect(&Device::current(), 0, |_, _| true)?;
+    collect(&Device::current(), 0, |_, _, _| true)?;
     Device::all().iter().for_each(Device::empty_cache);
     STATE.set(State { is_tidy: true, ..STATE.get() });
     Ok(())

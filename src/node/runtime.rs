@@ -3,7 +3,7 @@
 use super::host::Host;
 use super::{collector, guarded, mailbox, store};
 use crate::autograd::mode;
-use crate::backend::{self, Device, cpu};
+use crate::backend::{self, Device, Settings, builtin, cpu};
 use crate::ops::argument::{Value, parse};
 use crate::tensor::DType;
 use napi::{Env, JsValue, Unknown};
@@ -117,6 +117,47 @@ pub fn set_default_device(name: String, device: String) -> napi::Result<()> {
 #[napi]
 pub fn synchronize() -> napi::Result<()> {
     guarded("synchronize", || Device::all().iter().try_for_each(|device| device.backend().synchronize()))
+}
+
+#[napi(object)]
+pub struct GpuSettings {
+    pub allow_tf32: bool,
+    pub deterministic: bool,
+}
+
+#[napi]
+pub fn gpu_settings() -> GpuSettings {
+    let Settings { allow_tf32, deterministic } = Settings::current();
+    GpuSettings { allow_tf32, deterministic }
+}
+
+#[napi]
+pub fn set_gpu_settings(settings: GpuSettings) {
+    Settings { allow_tf32: settings.allow_tf32, deterministic: settings.deterministic }.make_current();
+}
+
+/// Why there is no such device, if its name is of a built-in kind.
+#[napi]
+pub fn device_absence(name: String) -> Option<String> {
+    builtin::absence(&name)
+}
+
+#[napi(object)]
+pub struct Finding {
+    pub subject: String,
+    pub is_fine: bool,
+    pub detail: String,
+}
+
+/// What `weft doctor` reports about this machine.
+#[napi]
+pub fn findings() -> Vec<Finding> {
+    let describe = |backend::Finding { subject, outcome }| Finding {
+        subject,
+        is_fine: outcome.is_ok(),
+        detail: outcome.unwrap_or_else(|problem| problem.to_string()),
+    };
+    builtin::findings().into_iter().map(describe).collect()
 }
 
 #[napi]

@@ -3,7 +3,7 @@
 use super::formula::Operand;
 use super::registry::camel_case;
 use crate::autograd::Tensor;
-use crate::backend::Device;
+use crate::backend::{Device, builtin};
 use crate::error::Result;
 use crate::tensor::{DType, Scalar};
 use std::fmt;
@@ -55,7 +55,9 @@ pub fn parse<'a, T: Argument<'a>>(value: Option<&'a Value>, name: &str) -> Resul
 
 #[cold]
 fn mismatch(name: &str, expected: fn() -> String, value: &Value) -> crate::error::Error {
-    invalid!("{} must be {}, got {value}", camel_case(name), expected())
+    let absence = if let (Value::Text(text), "device") = (value, name) { builtin::absence(text) } else { None };
+    let cause = absence.map(|cause| format!(": {cause}")).unwrap_or_default();
+    invalid!("{} must be {}, got {value}{cause}", camel_case(name), expected())
 }
 
 macro_rules! argument {
@@ -96,7 +98,7 @@ argument! {
     DType, one_of(&DType::ALL.map(DType::name)), {
         Value::Text(name) => DType::ALL.into_iter().find(|dtype| dtype.name() == name)
     }
-    Device, format!("{}, the devices that this build can drive", one_of(&Device::names())), {
+    Device, format!("{}, the devices that can be used", one_of(&Device::names())), {
         Value::Absent => Some(Device::current()),
         Value::Text(name) => Device::named(name)
     }

@@ -178,6 +178,10 @@ impl Formula {
 
     /// With a stream for the formula's random nodes. Its gradient draws the same numbers again.
     pub fn apply_with(&'static self, stream: Option<Stream>, typing: Typing, operands: &[Operand]) -> Result<Tensor> {
+        if let Some(moved) = beside_the_others(operands)? {
+            let operand = |(moved, given): (_, &_)| Option::as_ref(moved).map_or(*given, Operand::Tensor);
+            return self.apply_with(stream, typing, &moved.iter().zip(operands).map(operand).collect::<Vec<_>>());
+        }
         let (compute, dtype) = typing.resolve(operands)?;
         let map = Map { stream, ..Map::new(self.program, compute) };
         let output = allocate_result(operands, dtype)?;
@@ -248,6 +252,20 @@ impl Partial {
         let mut values = program.expressions(|input| Expr::input(sources.partition_point(|&source| source < input)));
         Partial { formula: Formula::new(values.swap_remove(program.outputs[0]), sources.len()), sources }
     }
+}
+
+/// As in PyTorch, a 0-d tensor on the CPU may meet tensors on another device. Gives a copy there of each such operand.
+#[inline]
+pub fn beside_the_others(operands: &[Operand]) -> Result<Option<Vec<Option<Tensor>>>> {
+    let devices = || operands.iter().filter_map(Operand::tensor).map(|x| x.device());
+    if devices().zip(devices().skip(1)).all(|(one, next)| one == next) {
+        return Ok(None);
+    }
+    let cpu = Device::cpu();
+    let Some(device) = devices().find(|device| **device != cpu) else { return Ok(None) };
+    let strays = operands.iter().map(|operand| operand.tensor().filter(|x| x.dims() == 0 && *x.device() == cpu));
+    let moved = strays.map(|x| x.map(|x| super::convert(x, device, x.dtype())).transpose());
+    Ok(Some(moved.collect::<Result<Vec<_>>>()?).filter(|moved| moved.iter().any(Option::is_some)))
 }
 
 /// An array of the operands' broadcast shape. It keeps their order in memory, so channels-last survives a network.

@@ -5,7 +5,7 @@
 
 use super::argument::Value;
 use super::elementwise;
-use super::formula::Formula;
+use super::formula::{Formula, beside_the_others};
 use super::prelude::*;
 use super::registry::Written;
 use super::transfer::{convert, dense_like, store};
@@ -128,7 +128,8 @@ fn can_hold(x: &Tensor, result: DType) -> Result<()> {
 
 /// `x = formula(x, other)`.
 fn update(x: &Tensor, other: Operand, typing: Typing, formula: &'static Formula) -> Result<Written> {
-    let other = keeping_integers(x, other);
+    let moved = beside_the_others(&[x.into(), other])?.and_then(|mut moved| moved.pop().flatten());
+    let other = keeping_integers(x, moved.as_ref().map_or(other, Operand::Tensor));
     let (compute, dtype) = typing.resolve(&[x.into(), other])?;
     can_hold(x, dtype)?;
     if needs_gradient(x, x, &[other])? {

@@ -7,7 +7,7 @@ use super::prelude::*;
 use super::reduce::Over;
 use super::statistics::norm;
 use crate::autograd::mode;
-use crate::backend::{Map, ReduceOp};
+use crate::backend::{Map, ReduceOp, watch};
 use crate::compile::recorder;
 use crate::expr::Program;
 use crate::program;
@@ -54,8 +54,8 @@ fn step<const STATES: usize, const GIVEN: usize, const SETTINGS: usize>(
         steps.len() == params.len() && states.iter().all(|list| list.is_empty() || list.len() == params.len());
     ensure!(is_parallel, "needs state for each of {} parameters, got lists of other lengths", params.len());
 
-    for (index, param) in params.iter().enumerate() {
-        let Some(grad) = param.grad() else { continue };
+    let update = |(index, param): (usize, &&Tensor)| {
+        let Some(grad) = param.grad() else { return Ok(()) };
         let grad = apart_from(param, &grad.into())?;
         let own_states = states.map(|list| list.get(index).map(|state| state.array()));
         let outputs: SmallVec<[_; 4]> = own_states.into_iter().flatten().chain([param.array()]).map(Some).collect();
@@ -73,9 +73,18 @@ fn step<const STATES: usize, const GIVEN: usize, const SETTINGS: usize>(
         inputs.extend(settings.map(|value| Input::Scalar(Scalar::Number(value))));
         // The moments of a weight that gets no gradient decay through the denormal range.
         let map = Map { flush_denormals: true, ..Map::new(program, param.dtype().compute()) };
-        recorder::with_live(live, 3 + STATES..inputs.len(), || dispatch(&Kernel::Map(map), &inputs, &outputs))?;
+        recorder::with_live(live, 3 + STATES..inputs.len(), || dispatch(&Kernel::Map(map), &inputs, &outputs))
+    };
+    batched(params, || params.iter().enumerate().try_for_each(update))
+}
+
+/// Lets the parameters' device run the many small Maps of `work` in a few launches.
+fn batched(params: &[&Tensor], mut work: impl FnMut() -> Result<()>) -> Result<()> {
+    match params.first() {
+        // The profiler times each kernel by itself.
+        Some(param) if !watch::is_on() => param.device().backend().batch(&mut work),
+        _ => work(),
     }
-    Ok(())
 }
 
 impl<const STATES: usize> Update<STATES> {
@@ -236,7 +245,7 @@ fn grads<'a>(params: &'a [&Tensor]) -> impl Iterator<Item = Tensor> + 'a {
 }
 
 fn scale_grads(params: &[&Tensor], factor: Operand) -> Result<()> {
-    mode::no_grad(|| grads(params).try_for_each(|grad| mul_(&grad, factor).map(drop)))
+    mode::no_grad(|| batched(params, || grads(params).try_for_each(|grad| mul_(&grad, factor).map(drop))))
 }
 
 /// The norm of all the gradients, as if they were one vector.

@@ -19,7 +19,7 @@ mod softmax;
 mod testing;
 pub mod threads;
 mod tiles;
-mod walk;
+pub mod walk;
 
 use super::{Backend, Buffer, Input, Kernel, Output};
 use crate::error::Result;

@@ -30,6 +30,10 @@ pub fn place(array: &Array) -> Place<'_> {
 }
 
 impl Track {
+    pub fn strides(&self) -> &[isize] {
+        &self.strides
+    }
+
     #[inline(always)]
     pub fn inner_stride(&self) -> isize {
         self.strides[self.strides.len() - 1]
@@ -69,6 +73,10 @@ impl Walk {
         }
         walk.tracks.iter_mut().for_each(|track| track.dense &= track.inner_stride() == 1);
         walk
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
     }
 
     pub fn size(&self) -> usize {

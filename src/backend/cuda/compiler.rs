@@ -1,5 +1,6 @@
 //! Turns CUDA source into machine code with NVRTC. This needs no GPU.
 
+use super::cache;
 use super::libraries::NVRTC;
 use crate::error::Result;
 use crate::tensor::DType;
@@ -9,6 +10,7 @@ use std::fmt::{self, Write};
 use std::ptr;
 
 const PRELUDE: &str = include_str!("../../../kernels/prelude.cuh");
+const OPTIONS: [&CStr; 2] = [c"--std=c++17", c"--device-as-default-execution-space"];
 
 /// Files of kernels/, joined in order. Make one with [`source!`].
 pub struct Source {
@@ -83,6 +85,13 @@ impl Source {
     }
 }
 
+/// [`compile`], through the cache on disk.
+pub fn compile_cached(text: &str, capability: u32) -> Result<Vec<u8>> {
+    let make = || compile(text, capability);
+    let Some(folder) = cache::folder() else { return make() };
+    cache::get_or_make(&folder, &format!("{:?} {capability} {OPTIONS:?}\n{text}", NVRTC.load()?), make)
+}
+
 /// A cubin for a compute capability such as 90. For a GPU newer than NVRTC it is PTX, which the driver finishes.
 pub fn compile(text: &str, capability: u32) -> Result<Vec<u8>> {
     NVRTC.load()?;
@@ -92,7 +101,7 @@ pub fn compile(text: &str, capability: u32) -> Result<Vec<u8>> {
     };
     let is_exact = target as u32 == capability;
     let architecture = c_string(&format!("--gpu-architecture={}_{target}", if is_exact { "sm" } else { "compute" }))?;
-    let options = [architecture.as_ptr(), c"--std=c++17".as_ptr(), c"--device-as-default-execution-space".as_ptr()];
+    let options: Vec<_> = OPTIONS.into_iter().chain([&*architecture]).map(CStr::as_ptr).collect();
     let program = Program::new(&c_string(text)?)?;
     // SAFETY: the program is live, and the options are that many C strings.
     let status = unsafe { sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()) };

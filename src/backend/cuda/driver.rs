@@ -71,3 +71,23 @@ fn properties(ordinal: i32) -> Result<Properties> {
         })
     }
 }
+
+/// Device memory from outside the pool, for what lives as long as a GPU is open. Its context must be current.
+pub struct Allocation {
+    pub address: u64,
+    pub bytes: usize,
+}
+
+impl Allocation {
+    pub fn new(bytes: usize) -> Result<Allocation> {
+        // SAFETY: the call writes an address.
+        unsafe { output(|address| sys::cuMemAlloc_v2(address, bytes)) }.map(|address| Allocation { address, bytes })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: it came from `new`, and its owner is dropped only when no work is queued.
+        unsafe { sys::cuMemFree_v2(self.address) };
+    }
+}

@@ -3,6 +3,7 @@
 use super::compiler::{self, Define, Defines, Source, c_string};
 use super::driver::{Properties, check, output};
 use super::launch::Function;
+use crate::backend::Stream;
 use crate::error::{Error, Result};
 use cudarc::driver::sys;
 use smallvec::SmallVec;
@@ -23,6 +24,8 @@ pub struct Gpu {
     fault: sys::CUdeviceptr,
     /// Whether a kernel that can report a fault was queued since the last check.
     may_have_fault: Cell<bool>,
+    /// While work is being captured, the address of its table of random keys.
+    pub(super) captured_keys: Cell<Option<u64>>,
     modules: RefCell<HashMap<String, sys::CUmodule>>,
     functions: RefCell<HashMap<(Variant, &'static str), Function>>,
     states: RefCell<HashMap<TypeId, Rc<dyn Any>>>,
@@ -44,6 +47,7 @@ impl Gpu {
             stream,
             fault,
             may_have_fault: Cell::new(false),
+            captured_keys: Cell::new(None),
             modules: RefCell::default(),
             functions: RefCell::default(),
             states: RefCell::default(),
@@ -74,6 +78,12 @@ impl Gpu {
         self.fault
     }
 
+    /// The argument for a kernel's `Key`.
+    pub fn key(&self, Stream([low, high]): Stream) -> [u64; 2] {
+        let stored = self.captured_keys.get().map_or(0, |table| table + 8 * u64::from(low));
+        [u64::from(high) << 32 | u64::from(low), stored]
+    }
+
     /// Waits for all queued work.
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the stream is live.
@@ -102,7 +112,7 @@ impl Gpu {
             [3, label, classes] => {
                 format!("labels must be from 0 to {} for {classes} classes, got {label}", classes - 1)
             }
-            _ => "an integer was divided by zero".into(),
+            _ => "integer division needs a divisor other than 0, got 0".into(),
         };
         self.zero(self.fault, size_of::<Fault>())?;
         bail!("an earlier op failed on the GPU, which runs behind the program: {error}")
@@ -125,7 +135,7 @@ impl Gpu {
         let module = match known {
             Some(module) => module,
             None => {
-                let image = compiler::compile(&text, self.properties.capability)?;
+                let image = compiler::compile_cached(&text, self.properties.capability)?;
                 // SAFETY: the image is a whole cubin, or PTX that ends in a zero, as NVRTC made it.
                 let module = unsafe { output(|module| sys::cuModuleLoadData(module, image.as_ptr().cast())) }?;
                 self.modules.borrow_mut().insert(text, module);

@@ -2,7 +2,6 @@
 
 use super::Gpu;
 use super::driver::check;
-use crate::backend::Stream;
 use crate::error::Result;
 use crate::tensor::Array;
 use cudarc::driver::sys;
@@ -37,11 +36,18 @@ impl Grid {
     }
 }
 
-/// A kernel's arguments, laid out as C would. The driver takes at most 4 KiB.
+/// A kernel's arguments, laid out as C would.
 #[derive(Default)]
 pub struct Arguments(SmallVec<[u8; 512]>);
 
 impl Arguments {
+    /// What every driver takes.
+    pub const MOST_BYTES: usize = 4096;
+
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn push(&mut self, argument: impl Argument) {
         argument.append_to(self);
     }
@@ -82,8 +88,6 @@ arguments_as! {
     isize => |value| (*value as i64);
     /// An `i32`.
     bool => |value| i32::from(*value);
-    /// The `u64` key that `uniform` takes.
-    Stream => |stream| (u64::from(stream.0[1]) << 32 | u64::from(stream.0[0]));
     /// A pointer to its first element.
     Array => |array| address(array);
     /// A pointer, which is null for `None`.
@@ -129,7 +133,8 @@ impl Gpu {
         let fits = grid.blocks[0] <= Grid::MOST_BLOCKS && grid.blocks[1].max(grid.blocks[2]) <= u16::MAX.into();
         ensure!(fits, "the tensor is too large for a GPU kernel: it needs a grid of {:?} blocks", grid.blocks);
         let ([x, y, z], [width, height, depth]) = (grid.blocks.map(|n| n as u32), grid.threads.map(|n| n as u32));
-        let length = arguments.0.len();
+        let length = arguments.bytes();
+        ensure!(length <= Arguments::MOST_BYTES, "a GPU kernel cannot take this many operands with this many dims");
         // cuda.h's CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and CU_LAUNCH_PARAM_END.
         let [buffer, size, end] = [1, 2, 0].map(ptr::without_provenance::<c_void>);
         let mut extra = [buffer, arguments.0.as_ptr().cast(), size, (&raw const length).cast(), end];

@@ -170,3 +170,38 @@ fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     paths.sort();
     paths
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stand_in(is_present: fn() -> bool, version: fn() -> Version) -> Library {
+        Library { stem: "absent", is_present, version, found: OnceLock::new(), ..NVRTC }
+    }
+
+    #[test]
+    fn a_missing_library_is_named_with_the_remedy() {
+        let error = stand_in(|| false, || unreachable!()).load().unwrap_err().to_string();
+        assert!(
+            error.starts_with("NVRTC (libabsent) is missing. Run `pip install") && error.contains(SETTING),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn a_library_of_another_major_version_is_refused() {
+        let error = stand_in(|| true, || (11, 8)).load().unwrap_err().to_string();
+        assert!(error.starts_with("NVRTC 11.8 was found, but"), "{error}");
+    }
+
+    #[test]
+    fn looks_where_the_wheels_of_cuda_12_and_13_put_libraries() {
+        let root = tempfile::tempdir().unwrap();
+        let site = root.path().join("lib/python3.12/site-packages");
+        for wheel in ["cu13", "cuda_nvrtc"] {
+            let folder = site.join("nvidia").join(wheel).join("lib");
+            std::fs::create_dir_all(&folder).unwrap();
+            assert!([root.path(), &site, &folder].iter().all(|given| library_folders(given).contains(&folder)));
+        }
+    }
+}

@@ -1,71 +1,116 @@
 //! The CUDA back end. Kernels are compiled as they are first needed, and queued on one stream for each GPU.
+//! The host waits for a GPU only to read from it, or to give memory back to the driver.
 
+mod batch;
+mod blas;
+mod cache;
 pub mod compiler;
 mod cudnn;
+pub mod discovery;
 pub mod driver;
 mod fused;
 mod gpu;
+mod graph;
+mod indexing;
 mod launch;
 pub mod libraries;
+mod map;
+mod matmul;
+mod order;
+mod program;
+mod reduce;
+mod staging;
 mod steps;
+#[cfg(test)]
+mod tests;
+mod walk;
 
+pub(crate) use compiler::source;
 pub use compiler::{Define, Source};
 pub use gpu::Gpu;
 pub use launch::{Argument, Arguments, Function, Grid, address};
 
-#[allow(unused_imports)]
-pub(crate) use compiler::source;
-
-use super::{Backend, Buffer, Input, Kernel, Output};
+use super::{Allowances, Backend, Buffer, Captured, Input, Kernel, Output};
 use crate::error::Result;
-use crate::tensor::DType;
+use crate::tensor::{Array, DType};
+use batch::Batch;
 use cudarc::driver::sys;
 use driver::{Properties, check, output};
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+/// Memory that tensors leave free, for loading kernels and for the libraries' own needs.
+const RESERVED_BYTES: usize = 128 << 20;
 
 pub struct Cuda {
     properties: Properties,
     /// Opened on first use, since a context takes time and GPU memory.
-    gpu: OnceCell<Gpu>,
+    gpu: OnceCell<Rc<Gpu>>,
+    is_used: Cell<bool>,
+    /// `Some` while Maps are being held back.
+    batch: RefCell<Option<Batch>>,
 }
 
 impl Cuda {
-    pub fn new(properties: Properties) -> Cuda {
-        Cuda { properties, gpu: OnceCell::new() }
+    fn new(properties: Properties) -> Cuda {
+        Cuda { properties, gpu: OnceCell::new(), is_used: Cell::new(false), batch: RefCell::new(None) }
     }
 
     /// The GPU, bound to this thread.
-    fn gpu(&self) -> Result<&Gpu> {
+    fn bound(&self) -> Result<&Rc<Gpu>> {
+        self.is_used.set(true);
         let gpu = match self.gpu.get() {
             Some(gpu) => gpu,
-            None => Gpu::open(&self.properties).map(|gpu| self.gpu.get_or_init(|| gpu))?,
+            None => Gpu::open(&self.properties).map(|gpu| self.gpu.get_or_init(|| Rc::new(gpu)))?,
         };
         gpu.bind().map(|()| gpu)
+    }
+
+    /// The GPU, with all the work that was asked for so far on its stream.
+    fn gpu(&self) -> Result<&Rc<Gpu>> {
+        let gpu = self.bound()?;
+        self.batch.borrow_mut().as_mut().map_or(Ok(()), |batch| batch.launch(gpu)).map(|()| gpu)
+    }
+
+    fn hold_back(&self, batch: Batch, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        /// Ends the holding back even if `work` panics.
+        struct End<'a>(&'a Cuda);
+        impl Drop for End<'_> {
+            fn drop(&mut self) {
+                self.0.batch.take();
+            }
+        }
+        let _end = (self.batch.replace(Some(batch)), End(self));
+        work().and(self.gpu().map(drop))
+    }
+
+    /// Loads the kernels that a batch of `work` would launch, and runs nothing.
+    fn rehearse(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.hold_back(Batch::rehearsal(), work)
     }
 }
 
 impl Backend for Cuda {
     fn allocate(&self, bytes: usize) -> Option<Buffer> {
-        self.gpu().ok()?;
+        self.bound().ok()?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: a context is current, and the call writes two sizes.
+        check(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }).ok()?;
+        free.checked_sub(bytes + RESERVED_BYTES)?;
         // SAFETY: a context is current, and the call writes an address.
         let address = unsafe { output(|address| sys::cuMemAlloc_v2(address, bytes)) }.ok()?;
         Some(Buffer { address: address as usize, bytes })
     }
 
     fn free(&self, buffer: Buffer) {
-        if self.gpu().and_then(Gpu::wait).is_ok() {
-            // SAFETY: the buffer came from `allocate`, and no queued work can still use it.
-            unsafe { sys::cuMemFree_v2(buffer.address as u64) };
-        }
+        let _ = self.gpu().and_then(|gpu| gpu.wait());
+        // SAFETY: the buffer came from `allocate`, and queued work has either ended or failed.
+        unsafe { sys::cuMemFree_v2(buffer.address as u64) };
     }
 
     fn upload(&self, bytes: &[u8], buffer: Buffer) -> Result<()> {
-        let gpu = self.gpu()?;
-        // SAFETY: the source stays borrowed until the wait below has ended the copy.
-        check(unsafe {
-            sys::cuMemcpyHtoDAsync_v2(buffer.address as u64, bytes.as_ptr().cast(), bytes.len(), gpu.stream())
-        })?;
-        gpu.wait()
+        assert!(bytes.len() <= buffer.bytes);
+        staging::upload(self.gpu()?, bytes, buffer.address as u64)
     }
 
     fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
@@ -75,7 +120,7 @@ impl Backend for Cuda {
     }
 
     fn synchronize(&self) -> Result<()> {
-        if self.gpu.get().is_none() {
+        if !self.is_used.get() {
             return Ok(());
         }
         let gpu = self.gpu()?;
@@ -83,11 +128,53 @@ impl Backend for Cuda {
         gpu.check_fault()
     }
 
+    /// A GPU fills memory far faster than a collection runs, and freeing any makes the host wait.
+    fn allowances(&self) -> Allowances {
+        let memory = self.properties.memory_bytes;
+        Allowances { garbage_bytes: (memory / 64).min(256 << 20), cached_bytes: memory }
+    }
+
+    fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        if self.batch.borrow().is_some() { work() } else { self.hold_back(Batch::default(), work) }
+    }
+
+    fn can_capture(&self) -> bool {
+        true
+    }
+
+    fn capture(&self, keys: &Array, work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Captured>> {
+        graph::capture(self, keys, work)
+    }
+
     fn supports(&self, _kernel: &Kernel, dtype: DType) -> bool {
         fused::supports(dtype)
     }
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-        fused::run(self.gpu()?, kernel, inputs, outputs)
+        if let (Kernel::Map(map), Some(batch)) = (kernel, self.batch.borrow_mut().as_mut()) {
+            return self.bound().map(|gpu| batch.add(gpu, map, inputs, outputs));
+        }
+        let gpu = self.gpu()?;
+        // A kernel may run Maps as steps of its own, and those must not fall behind its other launches.
+        let batch = self.batch.take();
+        let is_rehearsal = batch.as_ref().is_some_and(|batch| batch.is_rehearsal);
+        let done = if is_rehearsal { Ok(()) } else { run(gpu, kernel, inputs, outputs) };
+        self.batch.replace(batch);
+        done
+    }
+}
+
+fn run(gpu: &Gpu, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+    let input = |index: usize| inputs[index].array();
+    let output = || outputs[0].expect("the kernel's only output is wanted");
+    match *kernel {
+        Kernel::Map(map) => map::run(gpu, &map, inputs, outputs),
+        Kernel::Reduce { map, op, dims } => reduce::run(gpu, &map, op, dims, inputs, output()),
+        Kernel::Matmul { accumulate } => matmul::run(gpu, accumulate, inputs, output()),
+        Kernel::Gather { dim } => indexing::gather(gpu, dim, input(0), input(1), output()),
+        Kernel::Scatter { dim, add } => indexing::scatter(gpu, dim, add, input(0), input(1), output()),
+        Kernel::Scan { op } => order::scan(gpu, op, input(0), output()),
+        Kernel::Sort { descending } => order::sort(gpu, descending, input(0), output()),
+        _ => fused::run(gpu, kernel, inputs, outputs),
     }
 }

@@ -4,7 +4,7 @@
 use super::{Module, last_size, tile_grid, wanted};
 use crate::backend::cuda::cudnn::attention as cudnn;
 use crate::backend::cuda::{Argument, Arguments, Gpu, Source, source};
-use crate::backend::{Attention, Input, Output, Stream};
+use crate::backend::{Attention, Input, Output};
 use crate::error::Result;
 use crate::tensor::{Array, DType};
 
@@ -26,18 +26,20 @@ struct Problem<'a> {
     options: &'a Attention,
     qkv: [&'a Array; 3],
     mask: Option<&'a Array>,
+    key: [u64; 2],
 }
 
 impl<'a> Problem<'a> {
-    fn new(options: &'a Attention, inputs: &[Input<'a>]) -> Self {
-        Problem { options, qkv: [0, 1, 2].map(|index| inputs[index].array()), mask: inputs[3].as_array() }
+    fn new(gpu: &Gpu, options: &'a Attention, inputs: &[Input<'a>]) -> Self {
+        let key = options.dropout.map_or([0; 2], |(_, stream)| gpu.key(stream));
+        Problem { options, key, qkv: [0, 1, 2].map(|index| inputs[index].array()), mask: inputs[3].as_array() }
     }
 }
 
 impl Argument for Problem<'_> {
     fn append_to(&self, arguments: &mut Arguments) {
         let [heads, key_heads, _] = self.qkv.map(|x| x.shape()[1]);
-        let (rate, stream) = self.options.dropout.unwrap_or((0.0, Stream([0; 2])));
+        let rate = self.options.dropout.map_or(0.0, |(rate, _)| rate);
         arguments.push(self.qkv.map(Heads));
         match self.mask {
             Some(mask) => arguments.push(Heads(mask)),
@@ -46,12 +48,12 @@ impl Argument for Problem<'_> {
         arguments.push([heads, heads / key_heads]);
         arguments.push([self.options.causal, self.mask.is_some_and(|mask| mask.dtype() == DType::Bool)]);
         arguments.push([self.options.scale as f32, rate as f32]);
-        arguments.push(stream);
+        arguments.push(self.key);
     }
 }
 
 pub fn forward(gpu: &Gpu, options: &Attention, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    let (problem, y, log_sums) = (Problem::new(options, inputs), wanted(outputs, 0), wanted(outputs, 1));
+    let (problem, y, log_sums) = (Problem::new(gpu, options, inputs), wanted(outputs, 0), wanted(outputs, 1));
     if problem.mask.is_none() && cudnn::forward(gpu, options, problem.qkv, y, log_sums)? {
         return Ok(());
     }
@@ -60,7 +62,7 @@ pub fn forward(gpu: &Gpu, options: &Attention, inputs: &[Input], outputs: &[Outp
 }
 
 pub fn backward(gpu: &Gpu, options: &Attention, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    let (problem, [dy, y, log_sums]) = (Problem::new(options, &inputs[1..]), [0, 5, 6].map(|i| inputs[i].array()));
+    let (problem, [dy, y, log_sums]) = (Problem::new(gpu, options, &inputs[1..]), [0, 5, 6].map(|i| inputs[i].array()));
     let gradients @ [dq, dk, dv] = [0, 1, 2].map(|index| wanted(outputs, index));
     if problem.mask.is_none() && cudnn::backward(gpu, options, problem.qkv, [dy, y, log_sums], gradients)? {
         return Ok(());

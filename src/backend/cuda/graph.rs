@@ -1,0 +1,85 @@
+//! Stores a compiled function's launches as a CUDA graph, which the driver then queues in one call.
+
+use super::driver::{check, output};
+use super::{Cuda, Gpu, address};
+use crate::backend::{Backend, Buffer, Captured, Device};
+use crate::error::Result;
+use crate::tensor::Array;
+use cudarc::driver::sys::{self, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED};
+use std::ptr;
+use std::rc::Rc;
+
+struct Graph {
+    executable: sys::CUgraphExec,
+    gpu: Rc<Gpu>,
+    /// The memory that its kernels use for their own steps.
+    scratch: Vec<Buffer>,
+    device: Device,
+}
+
+pub fn capture(cuda: &Cuda, keys: &Array, work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Captured>> {
+    let (gpu, device) = (cuda.gpu()?, keys.device().clone());
+    // Maps that share a launch need kernels of their own, and loading those is best done outside a capture.
+    cuda.rehearse(work)?;
+    // With the cache empty now, what is in it afterwards is what the kernels borrowed.
+    device.empty_cache();
+    let recording = Recording::begin(gpu, keys)?;
+    cuda.batch(work)?;
+    let executable = recording.end()?;
+    Ok(Box::new(Graph { executable, gpu: gpu.clone(), scratch: device.take_cached(), device }))
+}
+
+/// A stream that is being captured. Dropping this puts it back to work, whatever has failed.
+struct Recording<'a>(&'a Gpu);
+
+impl<'a> Recording<'a> {
+    fn begin(gpu: &'a Gpu, keys: &Array) -> Result<Self> {
+        // SAFETY: the stream is live. The relaxed mode lets the pool allocate meanwhile.
+        check(unsafe { sys::cuStreamBeginCapture_v2(gpu.stream(), CU_STREAM_CAPTURE_MODE_RELAXED) })?;
+        gpu.captured_keys.set(Some(address(keys)));
+        Ok(Recording(gpu))
+    }
+
+    fn end(&self) -> Result<sys::CUgraphExec> {
+        self.0.captured_keys.set(None);
+        let mut graph = ptr::null_mut();
+        // SAFETY: the stream is being captured, and the graph is destroyed once its executable copy has been made.
+        unsafe {
+            check(sys::cuStreamEndCapture(self.0.stream(), &mut graph))?;
+            let executable = output(|executable| sys::cuGraphInstantiateWithFlags(executable, graph, 0));
+            sys::cuGraphDestroy(graph);
+            executable
+        }
+    }
+}
+
+impl Drop for Recording<'_> {
+    fn drop(&mut self) {
+        if self.0.captured_keys.get().is_some()
+            && let Ok(executable) = self.end()
+        {
+            // SAFETY: it was just made, and nothing else has it.
+            unsafe { sys::cuGraphExecDestroy(executable) };
+        }
+    }
+}
+
+impl Captured for Graph {
+    fn launch(&self) -> Result<()> {
+        self.gpu.bind()?;
+        // Any of its kernels may report one.
+        self.gpu.fault();
+        // SAFETY: the graph and the stream are live, and the caller keeps the operands so.
+        check(unsafe { sys::cuGraphLaunch(self.executable, self.gpu.stream()) })
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        if self.gpu.bind().is_ok() {
+            // SAFETY: it is not used again, and the driver keeps one that is running until it ends.
+            unsafe { sys::cuGraphExecDestroy(self.executable) };
+        }
+        self.scratch.drain(..).for_each(|buffer| self.device.release(buffer));
+    }
+}

@@ -1,0 +1,56 @@
+//! The Matmul kernel: puts operands in a form that cuBLASLt takes, and has a plain kernel for what it does not.
+
+use super::blas::{Blas, Matrices, Product};
+use super::compiler::{Source, source};
+use super::map::{self, contiguous};
+use super::{Argument, Gpu, Grid};
+use crate::backend::{Input, Map};
+use crate::error::Result;
+use crate::program;
+use crate::tensor::Array;
+
+pub static MATMUL: Source = source!("nodes.cuh", "matmul.cu");
+
+/// A batch is one dim of a grid in some of cuBLASLt's kernels, which limits it to 65,535.
+const MOST_BATCHES: usize = 1 << 15;
+
+pub fn run(gpu: &Gpu, accumulate: bool, inputs: &[Input], output: &Array) -> Result<()> {
+    let (a, b) = (stacked(gpu, inputs[0].array())?, stacked(gpu, inputs[1].array())?);
+    let bias = inputs.get(2).and_then(Input::as_array).map(|bias| contiguous(gpu, bias)).transpose()?;
+    let output = stacked(gpu, output)?;
+    let batches = output.shape()[0];
+    (0..batches).step_by(MOST_BATCHES).try_for_each(|start| {
+        let part = |x: &Array| x.view(x.layout().slice(0, start, MOST_BATCHES.min(batches - start), 1));
+        multiply(gpu, Product { a: &part(&a), b: &part(&b), bias: bias.as_ref(), output: &part(&output), accumulate })
+    })
+}
+
+/// `x` as `[batches, rows, columns]`, copied if cuBLASLt could not read it where it is.
+fn stacked(gpu: &Gpu, x: &Array) -> Result<Array> {
+    let (batch, matrix) = x.shape().split_at(x.dims() - 2);
+    let shape = [batch.iter().product(), matrix[0], matrix[1]];
+    let view = |x: &Array| x.layout().reshape(&shape).map(|layout| x.view(layout));
+    match view(x).filter(|view| Matrices::of(view).is_some()) {
+        Some(view) => Ok(view),
+        None => Ok(view(&contiguous(gpu, x)?).expect("a contiguous array takes any shape")),
+    }
+}
+
+fn multiply(gpu: &Gpu, product: Product) -> Result<()> {
+    let Product { a, b, bias, output, accumulate } = product;
+    if output.dtype().is_float() && a.size() > 0 && gpu.state(|| Blas::new(gpu))?.try_run(gpu, &product)? {
+        return Ok(());
+    }
+    if let Some(bias) = bias {
+        let add = Map::new(program!(|total, bias| [total + bias]), bias.dtype().compute());
+        match accumulate {
+            true => map::run(gpu, &add, &[output.into(), bias.into()], &[Some(output)])?,
+            false => map::copy(gpu, bias, output)?,
+        }
+        return multiply(gpu, Product { bias: None, accumulate: true, ..product });
+    }
+    let function = gpu.function(&MATMUL, "matmul", &[("T", output.dtype().into())])?;
+    let arguments: [&dyn Argument; 8] =
+        [a, &a.strides(), b, &b.strides(), output, &a.shape(), &b.shape()[2], &accumulate];
+    gpu.launch(function, Grid::covering(output.size()), &arguments)
+}

@@ -1,0 +1,125 @@
+//! Compiles the required kernels for real GPUs. This needs NVRTC and no GPU: the arrays that shape a kernel lie on the CPU.
+
+use super::compiler::assert_compiles;
+use super::{indexing, map, matmul, order, reduce};
+use crate::autograd::Tensor;
+use crate::backend::{Device, Input, Map, ReduceOp};
+use crate::expr::{Binary, Node, Program, Unary};
+use crate::ops::argument::Value;
+use crate::ops::registry::{self, Returned};
+use crate::program;
+use crate::tensor::{Array, DType, Scalar};
+use rayon::prelude::*;
+
+const COMPUTE_DTYPES: [DType; 3] = [DType::I64, DType::F32, DType::F64];
+
+fn assert_all_compile(texts: impl IntoIterator<Item = String>) {
+    let mut texts: Vec<String> = texts.into_iter().collect();
+    texts.sort();
+    texts.dedup();
+    texts.par_iter().for_each(|text| assert_compiles(text));
+}
+
+fn empty(shape: &[usize], dtype: DType) -> Array {
+    Array::empty(shape, dtype, &Device::cpu()).unwrap()
+}
+
+fn map_text(map: &Map, inputs: &[Input], output: &Array, jobs: usize) -> String {
+    map::Plan::new(map, inputs, &vec![Some(output); map.program.outputs.len()]).variant_for(jobs).text(&map::MAP)
+}
+
+/// Calls every op with each short list of likely arguments, and differentiates what it gives, to build its programs.
+fn run_every_op() {
+    let argument = |kind: usize| {
+        let tensor = Tensor::from(Array::from_slice(&[0.25f32; 4], &[2, 2], &Device::cpu()).unwrap());
+        match kind {
+            0 => Value::Tensor(tensor.set_requires_grad(true).map(|()| tensor.clone()).unwrap()),
+            1 => Value::Scalar(Scalar::Number(1.0)),
+            2 => Value::Scalar(Scalar::Bool(false)),
+            3 => Value::Text("mean".into()),
+            _ => Value::Absent,
+        }
+    };
+    let call = |name: &str, mut arguments: Vec<Value>| {
+        registry::all().iter().find(|op| op.name == name).unwrap().call(&mut arguments)
+    };
+    for op in registry::all() {
+        for choice in 0..5usize.pow(4) {
+            let rest = (0..4).map(|place| argument(choice / 5usize.pow(place) % 5));
+            let Ok(Returned::Tensor(result)) = op.call(&mut [argument(0)].into_iter().chain(rest).collect::<Vec<_>>())
+            else {
+                continue;
+            };
+            let _ = call("backward", vec![Value::Tensor(result.clone()), Value::Tensor(result.detach()), argument(2)]);
+        }
+    }
+}
+
+fn takes_integers(program: &Program) -> bool {
+    use Unary::{Abs, Ceil, Floor, Neg, Round, Trunc};
+    program.nodes.iter().all(|node| match node {
+        Node::Unary(op, _) => [Neg, Abs, Floor, Ceil, Round, Trunc].contains(op),
+        Node::Binary(op, ..) => ![Binary::Div, Binary::Atan2].contains(op),
+        _ => true,
+    })
+}
+
+#[test]
+fn the_programs_of_the_ops_compile_for_every_dtype() {
+    run_every_op();
+    let programs = Program::all();
+    assert!(programs.len() > 120, "only {} programs were built", programs.len());
+    let texts = programs.iter().flat_map(|&program| {
+        DType::ALL.into_iter().filter(move |dtype| dtype.is_float() || takes_integers(program)).map(move |dtype| {
+            let x = empty(&[], dtype);
+            let inputs = vec![Input::Array(&x); program.inputs().max().map_or(0, |last| last + 1)];
+            map_text(&Map::new(program, dtype.compute()), &inputs, &x, 1)
+        })
+    });
+    assert_all_compile(texts);
+}
+
+#[test]
+fn maps_compile_for_every_conversion_and_kind_of_layout() {
+    let copy = program!(|x| [x.into()]);
+    let conversions = DType::ALL.into_iter().flat_map(|from| DType::ALL.map(|to| (from, to)));
+    assert_all_compile(conversions.map(|(from, to)| {
+        map_text(&Map::new(copy, from.compute()), &[(&empty(&[9], from)).into()], &empty(&[9], to), 1)
+    }));
+
+    let map = Map::new(program!(|x, row, turned, scale| [x * row + turned, x * scale]), DType::F32);
+    let [x, row, turned] = [&[8, 8, 8][..], &[8, 1], &[8, 8]].map(|shape| empty(shape, DType::BF16));
+    let turned = turned.view(turned.layout().transpose(0, 1));
+    let inputs = [(&x).into(), (&row).into(), (&turned).into(), Input::Scalar(Scalar::Int(2))];
+    let huge = x.view(x.layout().expand(&[1 << 30, 8, 8, 8]));
+    assert_all_compile([(&x, 1), (&x, 12), (&huge, 1)].map(|(output, jobs)| map_text(&map, &inputs, output, jobs)));
+}
+
+#[test]
+fn reductions_compile_for_every_dtype_along_rows_and_columns() {
+    use ReduceOp::{ArgMax, ArgMin, Max, Min, Product, Sum};
+    let cases = DType::ALL.into_iter().flat_map(|dtype| [Sum, Product, Max, Min, ArgMax, ArgMin].map(|op| (dtype, op)));
+    assert_all_compile(cases.flat_map(|(dtype, op)| {
+        [(0b01, [1, 16]), (0b10, [16, 1])].map(|(dims, shape)| {
+            let output = empty(&shape, if matches!(op, ArgMax | ArgMin) { DType::I64 } else { dtype });
+            let map = Map::new(program!(|x| [x.into()]), dtype.compute());
+            let plan = reduce::Plan::new(&map, op, dims, &[(&empty(&[16, 16], dtype)).into()], &output).unwrap();
+            plan.variant.text(&reduce::REDUCE)
+        })
+    }));
+}
+
+#[test]
+fn the_other_required_kernels_compile_for_every_dtype() {
+    let indexing = DType::ALL.into_iter().flat_map(|dtype| {
+        [(1, 1, 1), (2, 3, 1 << 40)]
+            .map(|(width, dims, size)| indexing::INDEXING.with(&indexing::defines(dtype, width, dims, size)))
+    });
+    let products = DType::ALL[1..].iter().map(|&dtype| matmul::MATMUL.with(&[("T", dtype.into())]));
+    let orders = COMPUTE_DTYPES.into_iter().flat_map(|dtype| {
+        let [sum, product] =
+            [ReduceOp::Sum, ReduceOp::Product].map(|op| order::SCAN.with(&order::scan_defines(op, dtype)));
+        [sum, product, order::SORT.with(&[("T", dtype.into())])]
+    });
+    assert_all_compile(indexing.chain(products).chain(orders));
+}
