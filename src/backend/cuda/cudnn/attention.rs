@@ -6,7 +6,7 @@
 use super::descriptor::{Outcome, Refusal};
 use super::graph::{ALIGNED, Form, Graph, Tensor};
 use super::plan::Demands;
-use super::{Cudnn, Operand, Recipe, fits_32_bits};
+use super::{Cudnn, Operand, Recipe, Run, fits_32_bits};
 use crate::backend::cuda::{Gpu, address, steps};
 use crate::backend::{Attention, Input, Settings};
 use crate::error::Result;
@@ -89,23 +89,43 @@ static MINUS_INFINITY: Number = Number(f32::NEG_INFINITY);
 
 pub fn forward(gpu: &Gpu, options: &Attention, qkv: [&Array; 3], y: &Array, log_sums: &Array) -> Result<bool> {
     let Some(cudnn) = willing(gpu, options, qkv)? else { return Ok(false) };
+    forward_with(&|recipe, operands| cudnn.run(gpu, y.device(), recipe, operands), options, qkv, y, log_sums)
+}
+
+pub(super) fn forward_with(
+    run: Run,
+    options: &Attention,
+    qkv: [&Array; 3],
+    y: &Array,
+    log_sums: &Array,
+) -> Result<bool> {
     let inputs = [readable(qkv[0])?, readable(qkv[1])?, readable(qkv[2])?];
     let ([Some(q), Some(k), Some(v)], Some(y)) = (inputs.each_ref().map(heads), heads(y)) else { return Ok(false) };
     let (causal, scale) = (options.causal, Number(options.scale as f32));
     let required = [q, transposed(k), v, scale.operand(), y, packed(log_sums)].map(Some);
     let operands = [&required[..], &[causal.then(|| MINUS_INFINITY.operand())]].concat();
-    // SAFETY: each operand has the address and form of an array or a number that outlives the call.
-    unsafe { cudnn.run(gpu, log_sums.device(), Recipe::Attention { causal }, &operands) }
+    run(Recipe::Attention { causal }, &operands)
 }
 
+/// `saved` is dy, y and the log-sum-exp.
 pub fn backward(
     gpu: &Gpu,
+    options: &Attention,
+    qkv: [&Array; 3],
+    saved: [&Array; 3],
+    gradients: [&Array; 3],
+) -> Result<bool> {
+    let Some(cudnn) = willing(gpu, options, qkv)? else { return Ok(false) };
+    backward_with(&|recipe, operands| cudnn.run(gpu, qkv[0].device(), recipe, operands), options, qkv, saved, gradients)
+}
+
+pub(super) fn backward_with(
+    run: Run,
     options: &Attention,
     qkv: [&Array; 3],
     [dy, y, log_sums]: [&Array; 3],
     gradients: [&Array; 3],
 ) -> Result<bool> {
-    let Some(cudnn) = willing(gpu, options, qkv)? else { return Ok(false) };
     let (device, shape, keys) = (y.device(), y.shape(), qkv[1].shape()[2]);
     let inputs = [readable(qkv[0])?, readable(qkv[1])?, readable(qkv[2])?, readable(dy)?, readable(y)?];
     let ([Some(q), Some(k), Some(v), Some(dy), Some(y)], [Some(dq), Some(dk), Some(dv)]) =
@@ -129,8 +149,7 @@ pub fn backward(
     operands.extend([packed(log_sums), packed(&mean_slopes), scale.operand(), ONE.operand()].map(Some));
     operands.push((causal || overhangs).then(|| MINUS_INFINITY.operand()));
     operands.extend([&dq_sums, &query_counts, &key_counts].map(|array| array.as_ref().map(packed)));
-    // SAFETY: each operand has the address and form of an array or a number that outlives the call.
-    unsafe { cudnn.run(gpu, device, Recipe::AttentionBackward { causal }, &operands) }
+    run(Recipe::AttentionBackward { causal }, &operands)
 }
 
 pub(super) fn demands() -> Demands {

@@ -3,7 +3,7 @@
 use super::descriptor::{Descriptor, Outcome};
 use super::graph::{ALIGNED, Form, Graph};
 use super::plan::Demands;
-use super::{Cudnn, Operand, fits_32_bits};
+use super::{Cudnn, Operand, Run, fits_32_bits};
 use crate::backend::Window;
 use crate::backend::cuda::{Gpu, address};
 use crate::error::Result;
@@ -32,7 +32,12 @@ pub(super) struct Recipe {
 }
 
 /// x and y are contiguous, `[n, h, w, c]`. The weight is `[out, in / groups, kh, kw]`, and channels-last in memory.
-pub fn solve(gpu: &Gpu, unknown: Unknown, window: &Window, [x, weight, y]: [&Array; 3]) -> Result<bool> {
+pub fn solve(gpu: &Gpu, unknown: Unknown, window: &Window, arrays: [&Array; 3]) -> Result<bool> {
+    let Some(cudnn) = Cudnn::get(gpu)? else { return Ok(false) };
+    solve_with(&|recipe, operands| cudnn.run(gpu, arrays[0].device(), recipe, operands), unknown, window, arrays)
+}
+
+pub(super) fn solve_with(run: Run, unknown: Unknown, window: &Window, [x, weight, y]: [&Array; 3]) -> Result<bool> {
     let Window { size, stride, padding, dilation } = *window;
     // Equal padding on both sides must give exactly y's size.
     let is_symmetric = (0..2).all(|dim| {
@@ -40,11 +45,10 @@ pub fn solve(gpu: &Gpu, unknown: Unknown, window: &Window, [x, weight, y]: [&Arr
         room.is_some_and(|room| room / stride[dim] + 1 == y.shape()[dim + 1])
     });
     let operands = [operand(x, images(x)), operand(weight, Form::of(weight)), operand(y, images(y))];
-    let fits = operands.iter().all(|operand| fits_32_bits(&operand.form));
-    let Some(cudnn) = Cudnn::get(gpu)?.filter(|_| is_symmetric && fits) else { return Ok(false) };
-    let recipe = super::Recipe::Conv(Recipe { unknown, stride, padding, dilation });
-    // SAFETY: each operand has its own array's address and form.
-    unsafe { cudnn.run(gpu, x.device(), recipe, &operands.map(Some)) }
+    if !is_symmetric || !operands.iter().all(|operand| fits_32_bits(&operand.form)) {
+        return Ok(false);
+    }
+    run(super::Recipe::Conv(Recipe { unknown, stride, padding, dilation }), &operands.map(Some))
 }
 
 /// cuDNN tells the layout from the strides, so those of dims of size 1 must be the usual ones too.

@@ -51,6 +51,7 @@ macro_rules! values {
 
 values! {
     bool => CUDNN_TYPE_BOOLEAN,
+    u8 => CUDNN_TYPE_CHAR,
     i64 => CUDNN_TYPE_INT64,
     f32 => CUDNN_TYPE_FLOAT,
     Pointer => CUDNN_TYPE_VOID_PTR,

@@ -7,6 +7,8 @@ pub mod conv;
 mod descriptor;
 mod graph;
 mod plan;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 use super::libraries::CUDNN;
 use super::{Gpu, address, driver};
@@ -17,7 +19,7 @@ use cudarc::cudnn::sys::{self, cudnnHandle_t};
 use cudarc::driver::sys::{CUstreamCaptureStatus, cuStreamIsCapturing};
 use descriptor::{Outcome, Pointer, check};
 use graph::{Form, Graph, operand_id};
-use plan::{Demands, Plan};
+use plan::{Demands, Hardware, Plan};
 use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -40,42 +42,48 @@ enum Recipe {
 struct Request {
     recipe: Recipe,
     forms: Vec<Option<Form>>,
-    deterministic: bool,
-    allow_tf32: bool,
+    settings: Settings,
 }
 
 impl Request {
-    fn graph(&self) -> Outcome<Graph> {
+    fn new(recipe: Recipe, operands: &[Option<Operand>]) -> Request {
+        let forms = operands.iter().map(|operand| operand.map(|operand| operand.form)).collect();
+        Request { recipe, forms, settings: Settings::current() }
+    }
+
+    fn plan(&self, hardware: Hardware) -> Outcome<Option<Plan>> {
         let mut graph = Graph::new(&self.forms)?;
         match self.recipe {
             Recipe::Conv(recipe) => recipe.build(&mut graph)?,
             Recipe::Attention { causal } => attention::build_forward(&mut graph, causal)?,
             Recipe::AttentionBackward { causal } => attention::build_backward(&mut graph, causal)?,
         }
-        Ok(graph)
+        Plan::choose(hardware, &graph, &self.demands())
     }
 
     fn demands(&self) -> Demands {
-        let is_strict_float32 = !self.allow_tf32 && self.forms[0].is_some_and(|form| form.dtype == DType::F32);
+        let is_strict_float32 = !self.settings.allow_tf32 && self.forms[0].is_some_and(|form| form.dtype == DType::F32);
         let mut demands = match self.recipe {
             Recipe::Conv(_) => conv::demands(is_strict_float32),
             _ => attention::demands(),
         };
-        if self.deterministic {
+        if self.settings.deterministic {
             demands.forbidden.push(sys::cudnnBackendNumericalNote_t::CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
         }
         demands
     }
 }
 
-/// Memory, and the form in which cuDNN is to see it.
+/// Memory, and the form in which cuDNN is to see it. The memory must outlive the operand.
 #[derive(Clone, Copy)]
 struct Operand {
     form: Form,
     address: u64,
 }
 
-#[derive(Default)]
+/// Queues a recipe, and says whether it could.
+type Run<'a> = &'a dyn Fn(Recipe, &[Option<Operand>]) -> Result<bool>;
+
 struct Cached {
     /// `None` where cuDNN declined, so that it is asked only once.
     plan: Option<Rc<Plan>>,
@@ -121,8 +129,7 @@ impl Cudnn {
             gpu.wait()?;
             plans.retain(|_, cached| cached.is_captured);
         }
-        let chosen = request.graph().and_then(|graph| Plan::choose(self.handle, &graph, &request.demands()));
-        let plan = match chosen {
+        let plan = match request.plan(Hardware::Present(self.handle)) {
             Ok(Some(plan)) => Some(Rc::new(plan)),
             Ok(None) => declined(request, "no engine suits"),
             Err(refusal) => declined(request, &refusal.to_string()),
@@ -131,14 +138,8 @@ impl Cudnn {
         Ok(plan)
     }
 
-    /// Queues a recipe, and says whether it could.
-    ///
-    /// # Safety
-    /// Each operand's address must lead to memory of its form, on `device` unless it is passed by value.
-    unsafe fn run(&self, gpu: &Gpu, device: &Device, recipe: Recipe, operands: &[Option<Operand>]) -> Result<bool> {
-        let Settings { deterministic, allow_tf32 } = Settings::current();
-        let forms = operands.iter().map(|operand| operand.map(|operand| operand.form)).collect();
-        let request = Request { recipe, forms, deterministic, allow_tf32 };
+    fn run(&self, gpu: &Gpu, device: &Device, recipe: Recipe, operands: &[Option<Operand>]) -> Result<bool> {
+        let request = Request::new(recipe, operands);
         let Some(plan) = self.plan(gpu, &request)? else { return Ok(false) };
         let workspace = Array::empty(&[plan.workspace_bytes], DType::U8, device)?;
         let bind =
@@ -146,7 +147,7 @@ impl Cudnn {
         let (ids, pointers): (SmallVec<[_; 16]>, SmallVec<[_; 16]>) =
             operands.iter().enumerate().filter_map(bind).unzip();
         gpu.bind()?;
-        // SAFETY: the caller's promise, and the workspace has the size that the plan asked for.
+        // SAFETY: each operand leads to memory of its form, and the workspace has the size that the plan asked for.
         match unsafe { plan.run(self.handle, &ids, &pointers, Pointer(address(&workspace))) } {
             Ok(()) => Ok(true),
             Err(refusal) if refusal.is_unsupported() => {

@@ -3,8 +3,10 @@
 use super::descriptor::{Descriptor, Link, Note, Outcome, Pointer, Refusal, check};
 use super::graph::Graph;
 use cudarc::cudnn::sys::{
-    self, cudnnBackendAttributeName_t::*, cudnnBackendDescriptorType_t::*, cudnnBackendHeurMode_t,
-    cudnnBackendNumericalNote_t, cudnnHandle_t,
+    self,
+    cudnnBackendAttributeName_t::*,
+    cudnnBackendDescriptorType_t::{self as Kind, *},
+    cudnnBackendHeurMode_t, cudnnBackendNumericalNote_t, cudnnHandle_t,
 };
 
 /// What an engine must be like.
@@ -17,6 +19,39 @@ pub struct Demands {
     pub may_skip: fn(&Refusal) -> bool,
 }
 
+/// The GPU to plan for.
+#[derive(Clone, Copy)]
+pub enum Hardware {
+    Present(cudnnHandle_t),
+    /// A descriptor of a GPU's properties. With it cuDNN plans on a machine that has no GPU.
+    #[cfg(test)]
+    Described(Link),
+}
+
+impl Hardware {
+    /// A new descriptor, which names this GPU if its kind needs to.
+    fn descriptor(self, kind: Kind) -> Outcome<Descriptor> {
+        let descriptor = Descriptor::new(kind)?;
+        match (self, kind) {
+            (Self::Present(handle), CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) => {
+                descriptor.with(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle)
+            }
+            (Self::Present(handle), CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) => {
+                descriptor.with(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle)
+            }
+            #[cfg(test)]
+            (Self::Described(gpu), CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) => {
+                descriptor.with(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, gpu)
+            }
+            #[cfg(test)]
+            (Self::Described(gpu), CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) => {
+                descriptor.with(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, gpu)
+            }
+            _ => Ok(descriptor),
+        }
+    }
+}
+
 pub struct Plan {
     descriptor: Descriptor,
     pub workspace_bytes: usize,
@@ -24,13 +59,13 @@ pub struct Plan {
 
 impl Plan {
     /// `None` if no engine suits.
-    pub fn choose(handle: cudnnHandle_t, graph: &Graph, demands: &Demands) -> Outcome<Option<Plan>> {
-        let operations = Descriptor::new(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?
-            .with(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle)?
+    pub fn choose(hardware: Hardware, graph: &Graph, demands: &Demands) -> Outcome<Option<Plan>> {
+        let operations = hardware
+            .descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?
             .with_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, &graph.operations)?
             .finish()?;
         for &ranking in demands.rankings {
-            let configs = match ranked_configs(&operations, ranking) {
+            let configs = match ranked_configs(hardware, &operations, ranking) {
                 Err(refusal) if refusal.is_unsupported() => continue,
                 configs => configs?,
             };
@@ -39,7 +74,7 @@ impl Plan {
                 if demands.forbidden.iter().any(|&note| notes.contains(&Note(note as u32))) {
                     continue;
                 }
-                match Plan::build(handle, &config) {
+                match Plan::build(hardware, &config) {
                     Ok(plan) if plan.workspace_bytes <= demands.most_workspace_bytes => return Ok(Some(plan)),
                     Err(refusal) if !(demands.may_skip)(&refusal) => return Err(refusal),
                     _ => {}
@@ -49,9 +84,9 @@ impl Plan {
         Ok(None)
     }
 
-    fn build(handle: cudnnHandle_t, config: &Descriptor) -> Outcome<Plan> {
-        let descriptor = Descriptor::new(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?
-            .with(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle)?
+    fn build(hardware: Hardware, config: &Descriptor) -> Outcome<Plan> {
+        let descriptor = hardware
+            .descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?
             .with(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.link())?
             .finish()?;
         let mut bytes = [0i64];
@@ -81,8 +116,13 @@ impl Plan {
 }
 
 /// Engines with their settings, the likely fastest first.
-fn ranked_configs(operations: &Descriptor, ranking: cudnnBackendHeurMode_t) -> Outcome<Vec<Descriptor>> {
-    let heuristics = Descriptor::new(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)?
+fn ranked_configs(
+    hardware: Hardware,
+    operations: &Descriptor,
+    ranking: cudnnBackendHeurMode_t,
+) -> Outcome<Vec<Descriptor>> {
+    let heuristics = hardware
+        .descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)?
         .with(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, operations.link())?
         .with(CUDNN_ATTR_ENGINEHEUR_MODE, ranking)?
         .finish()?;
