@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { beforeEach, test } from 'node:test';
 import * as weft from '@weft-ml/framework';
+import { assertClose, valuesOf } from '../helpers/compare.mjs';
 import { assertNearFloat64, relativeError } from '../helpers/precision.mjs';
 
 weft.setDefaultDevice('cuda');
@@ -99,4 +100,53 @@ test('a label out of range throws by the next read, and the device works afterwa
   const logits = weft.zeros([2, 3]);
   assert.throws(() => weft.crossEntropyLoss(logits, [0, 7]).item(), /for 3 classes, got 7/);
   assert.ok(Math.abs(weft.crossEntropyLoss(logits, [0, 2]).item() - Math.log(3)) < 1e-6);
+});
+
+/** Checks `op`'s result and gradients against the CPU's kernels, NaN and infinities included. */
+function assertSameAsCpu(name, op, ...inputs) {
+  const [expected, found] = ['cpu', 'cuda'].map((device) => {
+    const leaves = inputs.map((input) => input.to(device).detach().setRequiresGrad(true));
+    weft.manualSeed(1);
+    const result = op(...leaves);
+    return [result, ...weft.grad(result, leaves, { gradOutput: weft.randn(result.shape, { device }) })];
+  });
+  found.forEach((tensor, i) => assertClose(tensor, valuesOf(expected[i]), `${name}, tensor ${i}`, 1e-4));
+}
+
+test('NaN and infinities give what they do on the CPU', () => {
+  const rows = weft.tensor([
+    [1, -Infinity, 2, 0],
+    [-Infinity, -Infinity, -Infinity, -Infinity],
+    [Infinity, 1, 2, 3],
+    [NaN, 1, NaN, -Infinity],
+  ]);
+  assertSameAsCpu('softmax', (x) => x.softmax(), rows);
+  assertSameAsCpu('logSoftmax', (x) => x.logSoftmax(), rows);
+  assertSameAsCpu('crossEntropyLoss', (x) => weft.crossEntropyLoss(x, [0, 0, 1, 1], { reduction: 'none' }), rows);
+  assertSameAsCpu('maxPool2d', (x) => weft.maxPool2d(x, [1, 3], { stride: 1 }), rows.unsqueeze(0));
+});
+
+test("attention with masks, dropout and wide heads equals the CPU's", () => {
+  const inputs = random('float32', [2, 2, 66, 70], [2, 1, 130, 70], [2, 1, 130, 131]);
+  // The first query sees nothing, and the second has a log-sum-exp too large for float32 to hold exactly.
+  const terms = weft.randn([2, 1, 66, 130]);
+  terms.slice(null, null, 0).fill_(-Infinity);
+  terms.slice(null, null, 1).fill_(-1e9);
+  const attend = (options) => (q, k, v) =>
+    weft.scaledDotProductAttention(q, k, v, { enableGqa: true, ...options(q.device) });
+  const variants = {
+    'a float mask': (device) => ({ attnMask: terms.to(device) }),
+    dropout: () => ({ dropoutP: 0.3, isCausal: true }),
+  };
+  for (const [name, options] of Object.entries(variants)) assertSameAsCpu(name, attend(options), ...inputs);
+});
+
+test('a compiled step draws a new attention dropout mask on every call', () => {
+  const [x] = random('float32', [1, 1, 8, 8]);
+  const attend = (input) => weft.scaledDotProductAttention(input, input, input, { dropoutP: 0.5 });
+  const [eager, compiled] = [attend, weft.compile(attend)].map((step) => {
+    weft.manualSeed(2);
+    return Array.from({ length: 7 }, () => step(x).toArray());
+  });
+  assert.deepEqual(compiled, eager);
 });
