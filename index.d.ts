@@ -70,10 +70,10 @@ export declare function findings(): Array<Finding>
 export declare function finishProfile(): Array<KernelEvent>
 
 /**
- * Ends the recording and returns its number. The mailbox holds the results, the arguments as the caller has them, and
- * the arguments as the function has them. The results are offered again, as a replay would give them.
+ * Ends the recording and returns its number. `outer` and `inner` are the handles that the caller and the function have
+ * for the arguments. The mailbox holds the results, which are offered again as a replay would give them.
  */
-export declare function finishRecording(owner: unknown): number
+export declare function finishRecording(owner: unknown, outer: Array<number>, inner: Array<number>): number
 
 export declare function forceSimd(level: string): void
 

@@ -1,6 +1,8 @@
 // Measures Weft beside PyTorch, each in a fresh process, taking turns, and prints Markdown tables.
 //
-//   npm run bench -- [--seconds 2] [--repeats 2] [WORKLOAD... | scaling]
+//   npm run bench -- [--seconds 2] [--repeats 2] [--compiled] [WORKLOAD... | scaling]
+//
+// --compiled puts Weft's training steps through compile(). PyTorch stays eager.
 
 import { execFileSync } from 'node:child_process';
 import { cpus } from 'node:os';
@@ -14,7 +16,11 @@ const NAMES = [...Object.keys(WORKLOADS), 'scaling'];
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
-  options: { seconds: { type: 'string', default: '2' }, repeats: { type: 'string', default: '2' } },
+  options: {
+    seconds: { type: 'string', default: '2' },
+    repeats: { type: 'string', default: '2' },
+    compiled: { type: 'boolean' },
+  },
 });
 const unknown = positionals.find((name) => !NAMES.includes(name));
 if (unknown) throw new Error(`bench: needs one of ${NAMES.join(', ')}, got '${unknown}'`);
@@ -23,6 +29,7 @@ function output(program: string, ...args: string[]): string {
   const env = {
     ...process.env,
     WEFT_DEVICE: 'cpu',
+    BENCH_COMPILED: flags.compiled ? '1' : '',
     TRANSFORMERS_VERBOSITY: 'error',
     HF_HUB_DISABLE_PROGRESS_BARS: '1',
   };

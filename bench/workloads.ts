@@ -10,13 +10,14 @@ type Classifier = ml.Module & { forward(input: ml.Tensor): ml.Tensor };
 function training(model: Classifier, makeInput: () => ml.Tensor, classes: number, labelShape: number[]): Step {
   const optimizer = new ml.AdamW(model.parameters(), 3e-4);
   const batches = Array.from({ length: 4 }, () => [makeInput(), ml.randint(0, classes, labelShape)] as const);
-  const step = (input: ml.Tensor, labels: ml.Tensor): ml.Tensor => {
+  const eager = (input: ml.Tensor, labels: ml.Tensor): ml.Tensor => {
     optimizer.zeroGrad();
     const loss = ml.crossEntropyLoss(model.forward(input), labels);
     loss.backward();
     optimizer.step();
     return loss;
   };
+  const step = process.env.BENCH_COMPILED ? ml.compile(eager) : eager;
   let taken = 0;
   model.train();
   return () => step(...batches[taken++ % batches.length]);

@@ -6,7 +6,7 @@
 
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { AdamW, clipGradNorm, crossEntropyLoss, LambdaLR, manualSeed } from '@weft-ml/framework';
+import { AdamW, clipGradNorm, compile, crossEntropyLoss, LambdaLR, manualSeed } from '@weft-ml/framework';
 import { GPT2 } from '@weft-ml/framework/models';
 import { readFlags, run } from './shared/command-line.js';
 import { fingerprint, trainResumably } from './shared/resumable.js';
@@ -63,7 +63,7 @@ run(async () => {
     steps: settings.steps,
     settings: { ...settings, text: fingerprint(text) },
     parts: { model, optimizer, schedule, loader },
-    step([inputs, targets]) {
+    step: compile(([inputs, targets]) => {
       optimizer.zeroGrad();
       const loss = crossEntropyLoss(model.forward(inputs), targets);
       loss.backward();
@@ -71,7 +71,7 @@ run(async () => {
       optimizer.step();
       schedule.step();
       return loss;
-    },
+    }),
     save() {
       model.savePretrained(out);
       writeFileSync(join(out, 'alphabet.json'), JSON.stringify(alphabet));

@@ -8,6 +8,7 @@ import { parseArgs } from 'node:util';
 import {
   Adam,
   BatchNorm2d,
+  compile,
   Conv2d,
   crossEntropyLoss,
   DataLoader,
@@ -22,6 +23,7 @@ import {
   ReLU,
   Sequential,
   type MnistData,
+  type Tensor,
 } from '@weft-ml/framework';
 
 /** Finds `features` patterns in each 3 × 3 patch, then halves the picture's height and width. */
@@ -69,18 +71,22 @@ async function main() {
   const optimizer = new Adam(model.parameters());
   // The learning rate climbs, then falls to nearly nothing, so that the last steps settle instead of wandering.
   const schedule = new OneCycleLR(optimizer, { maxLr: 3e-3, totalSteps: epochs * loader.length });
+  // `compile` is optional: it gives the same results, faster.
+  const step = compile((images: Tensor, labels: Tensor) => {
+    const loss = crossEntropyLoss(model.forward(images), labels);
+    optimizer.zeroGrad();
+    loss.backward();
+    optimizer.step();
+    return loss;
+  });
 
   console.log(`Training on ${train.length} images, testing on ${test.length}`);
   for (let epoch = 1; epoch <= epochs; epoch++) {
     model.train();
     const batches = progress(loader, { label: `Epoch ${epoch}/${epochs}` });
     for (const [images, labels] of batches) {
-      const loss = crossEntropyLoss(model.forward(images), labels);
-      optimizer.zeroGrad();
-      loss.backward();
-      optimizer.step();
+      batches.show({ loss: step(images, labels) });
       schedule.step();
-      batches.show({ loss });
     }
   }
   console.log(`Test accuracy: ${(100 * accuracy(model, test)).toFixed(1)}%`);

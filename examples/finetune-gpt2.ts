@@ -5,7 +5,7 @@
 //   node --import tsx examples/finetune-gpt2.ts --lora                   trains under 1% as many weights
 //   node --import tsx examples/finetune-gpt2.ts --steps 3 --context 16   a trial, in seconds
 
-import { AdamW, clipGradNorm, CosineAnnealingLR, crossEntropyLoss, manualSeed } from '@weft-ml/framework';
+import { AdamW, clipGradNorm, CosineAnnealingLR, compile, crossEntropyLoss, manualSeed } from '@weft-ml/framework';
 import { GPT2, loadTokenizer, LoRA } from '@weft-ml/framework/models';
 import { readFlags, run } from './shared/command-line.js';
 import { fingerprint, trainResumably } from './shared/resumable.js';
@@ -46,7 +46,7 @@ run(async () => {
     steps: settings.steps,
     settings: { ...settings, text: fingerprint(text) },
     parts: { trained, optimizer, schedule, loader },
-    step([inputs, targets]) {
+    step: compile(([inputs, targets]) => {
       optimizer.zeroGrad();
       const loss = crossEntropyLoss(model.forward(inputs), targets);
       loss.backward();
@@ -54,7 +54,7 @@ run(async () => {
       optimizer.step();
       schedule.step();
       return loss;
-    },
+    }),
     save() {
       lora?.merge();
       model.savePretrained(out);

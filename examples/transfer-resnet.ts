@@ -6,7 +6,15 @@
 //   node --import tsx examples/transfer-resnet.ts --epochs 2 --size 64  a trial, in seconds
 
 import { join, relative } from 'node:path';
-import { AdamW, CosineAnnealingLR, crossEntropyLoss, DataLoader, ImageFolder, manualSeed } from '@weft-ml/framework';
+import {
+  AdamW,
+  CosineAnnealingLR,
+  compile,
+  crossEntropyLoss,
+  DataLoader,
+  ImageFolder,
+  manualSeed,
+} from '@weft-ml/framework';
 import { noGrad, randomSplit, transforms, type Dataset, type Tensor } from '@weft-ml/framework';
 import { ResNet } from '@weft-ml/framework/models';
 import { readFlags, run } from './shared/command-line.js';
@@ -72,14 +80,14 @@ run(async () => {
     steps,
     settings: { ...settings, images: fingerprint(files.join('\n')) },
     parts: { model, optimizer, schedule, loader },
-    step([images, labels]) {
+    step: compile(([images, labels]) => {
       optimizer.zeroGrad();
       const loss = crossEntropyLoss(model.forward(images), labels);
       loss.backward();
       optimizer.step();
       schedule.step();
       return loss;
-    },
+    }),
     save: () => model.savePretrained(out),
   });
 

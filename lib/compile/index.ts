@@ -2,3 +2,4 @@
 
 export { compile, explain } from './compile.js';
 export { profile, type Profile, type ProfileRow } from './profile.js';
+export { train, type TrainHistory, type TrainOptions } from './train.js';

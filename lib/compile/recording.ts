@@ -68,8 +68,8 @@ export class Recording implements Tracer {
       this.resultOutline = outline;
       tracing.current = undefined;
       this.sites.push(currentSite());
-      writeArguments([tensors, call.tensors, given]);
-      this.number = native.finishRecording(this);
+      writeArguments([tensors]);
+      this.number = native.finishRecording(this, call.tensors.map(handleOf), given.map(handleOf));
       return adoptResults() as Tensor[];
     } catch (error) {
       native.abandonRecording();
@@ -100,8 +100,11 @@ export class Recording implements Tracer {
 
   /** Names guarded state that the run itself changed, and that a replay would not. */
   ownChange(): string | undefined {
-    const isRepeated = (object: object, key: PropertyKey) => this.#repeated.some(({ changes }) => changes(object, key));
-    return this.guards.firstChange(isRepeated);
+    return this.guards.firstChange((object, key) => this.#isRepeatedlyChanged(object, key));
+  }
+
+  #isRepeatedlyChanged(object: object, key?: PropertyKey): boolean {
+    return untraced(() => this.#repeated.some(({ changes }) => changes(object, key)));
   }
 
   hasSameEffects(other: Recording): boolean {
@@ -123,7 +126,7 @@ export class Recording implements Tracer {
   }
 
   guardField(object: object, key: PropertyKey, value: unknown): void {
-    if (this.#repeated.some(({ changes }) => changes(object, key))) {
+    if (this.#isRepeatedlyChanged(object, key)) {
       this.refuse('compile', `read ${String(key)} after stepping a scheduler`, 'Read it outside');
     }
     this.guards.addField(object, key, value);
@@ -139,7 +142,7 @@ export class Recording implements Tracer {
   }
 
   live(source: object, read: () => number[]): number[] {
-    if (this.#repeated.some(({ changes }) => changes(source))) {
+    if (this.#isRepeatedlyChanged(source)) {
       this.refuse('step', 'step an optimizer after its scheduler', 'Call scheduler.step() last, or outside');
     }
     this.#liveReaders.push(read);

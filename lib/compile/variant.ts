@@ -28,6 +28,7 @@ const REMEDY =
 export class Variant {
   /** Whether two recordings in a row have matched. */
   isSettled = false;
+  #hasReplayed = false;
   #tries = 0;
   #gap = FIRST_GAP;
   #replaysLeft = 0;
@@ -58,6 +59,7 @@ export class Variant {
     if (run) this.#run = { stamp, length, longestSeen: Math.max(length, run.longestSeen) };
     if (!replays) return Outcome.MustRecord;
     this.#replaysLeft--;
+    this.#hasReplayed = true;
     return outcome;
   }
 
@@ -89,13 +91,14 @@ export class Variant {
     }
     native.dropRecording(this.recording.number);
     this.recording = later;
-    if (this.isSettled || ++this.#tries >= MOST_TRIES) {
-      const replayed = this.isSettled ? ' Calls that were replayed since the change did not follow it.' : '';
+    const stamp = native.accumulationStamp(later.number);
+    // State that is made on first use can explain a difference, but not that only one of the two stepped an optimizer.
+    const stepsSometimes = (stamp === null) !== (this.#run === undefined);
+    if (this.isSettled || stepsSometimes || ++this.#tries >= MOST_TRIES) {
+      const replayed = this.#hasReplayed ? ' Calls that were replayed since the change did not follow it.' : '';
       const problem = 'the function must do the same in each call with like arguments';
       throw new Error(`compile: ${problem}, but ${difference}.${replayed} ${REMEDY}`);
     }
-    const stamp = native.accumulationStamp(later.number);
-    this.#run = stamp === null ? undefined : { stamp, length: 1, longestSeen: 1 };
   }
 
   #differenceOf(later: Recording): string | undefined {

@@ -56,6 +56,10 @@ impl Operand {
     pub fn view(&self) -> Option<&View> {
         if let Operand::View(view) = self { Some(view) } else { None }
     }
+
+    pub fn view_mut(&mut self) -> Option<&mut View> {
+        if let Operand::View(view) = self { Some(view) } else { None }
+    }
 }
 
 impl PartialEq for Operand {
@@ -119,11 +123,7 @@ impl Step {
     }
 
     pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
-        let inputs = self.inputs.iter_mut().filter_map(|input| match input {
-            Operand::View(view) => Some(view),
-            _ => None,
-        });
-        inputs.chain(self.outputs.iter_mut().flatten())
+        self.inputs.iter_mut().filter_map(Operand::view_mut).chain(self.outputs.iter_mut().flatten())
     }
 
     /// Whether its inputs' values can make it throw. Such a step runs even if nothing reads its result.

@@ -106,17 +106,19 @@ pub fn abandon_recording() {
     recorder::abandon();
 }
 
-/// Ends the recording and returns its number. The mailbox holds the results, the arguments as the caller has them, and
-/// the arguments as the function has them. The results are offered again, as a replay would give them.
+/// Ends the recording and returns its number. `outer` and `inner` are the handles that the caller and the function have
+/// for the arguments. The mailbox holds the results, which are offered again as a replay would give them.
 #[napi]
-pub fn finish_recording(owner: Unknown) -> napi::Result<u32> {
+pub fn finish_recording(owner: Unknown, outer: Vec<u32>, inner: Vec<u32>) -> napi::Result<u32> {
     guarded("compile", || {
-        let values = arguments()?;
-        let [results, outer, inner] = [0, 1, 2].map(|index| parse::<Vec<&Tensor>>(values.get(index), "tensors"));
-        let (results, handles) = (results?, MET.take());
+        let (values, handles) = (arguments()?, MET.take());
+        let results: Vec<&Tensor> = parse(values.first(), "results")?;
         let trace = recorder::finish(&results)?;
+        let given: Result<Vec<_>> =
+            store::with(|store| inner.iter().map(|&handle| store.get(handle).cloned()).collect());
         ensure!(
-            are_in_store(&handles, trace.outside_tensors()) && outer?.iter().zip(inner?).all(|(a, b)| a.is(b)),
+            are_in_store(&handles, trace.outside_tensors())
+                && given.is_ok_and(|given| are_in_store(&outer, given.iter())),
             "cannot free, move or convert an argument or a tensor from outside inside compile(). Do that before the call"
         );
         offer(trace.results_from(results.iter().map(|result| result.array().clone()))?);

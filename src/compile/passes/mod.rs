@@ -1,9 +1,18 @@
 //! Rewrites a trace's steps so that they do the same with less work.
 
+mod batch;
+mod fuse;
+mod gradients;
+mod history;
+mod matmul;
+mod pooling;
+mod tidy;
+
 use super::trace::{Operand, Origin, Role, Slot, SlotInfo, Step, Trace, View};
 use crate::backend::{Kernel, Map};
 use crate::program;
 use crate::tensor::Layout;
+use history::History;
 
 /// Steps under improvement. Passes may add slots, but those of the trace keep their numbers.
 pub struct Graph {
@@ -20,6 +29,21 @@ pub fn optimise(trace: &Trace) -> Graph {
     trace.escapes().for_each(|view| escapes[view.slot] = true);
     let mut graph = Graph { slots: trace.slots.clone(), steps: trace.steps.clone(), escapes, is_needed: Vec::new() };
     graph.protect_constants(&trace.written());
+    let passes = [
+        tidy::rename_overwrites,
+        tidy::remove_dead_steps,
+        tidy::share_repeated_steps,
+        pooling::pool_before_relu,
+        gradients::write_joined_gradients,
+        matmul::fold_additions,
+        fuse::fuse_maps,
+        // A cheap Map that every reader has taken in is dead now, and that leaves its own inputs with fewer readers.
+        tidy::remove_dead_steps,
+        fuse::fuse_maps,
+        tidy::remove_dead_steps,
+        batch::batch_scalar_maps,
+    ];
+    passes.iter().for_each(|pass| pass(&mut graph));
     graph.is_needed = graph.escapes.clone();
     graph.steps.iter().flat_map(Step::views).for_each(|view| graph.is_needed[view.slot] = true);
     graph
@@ -29,6 +53,11 @@ impl Graph {
     /// Whether nothing but the steps can see a slot.
     pub fn is_temporary(&self, slot: Slot) -> bool {
         matches!(self.slots[slot].role, Role::Local) && !self.escapes[slot]
+    }
+
+    /// Whether a view is all of its slot, each element once.
+    fn covers(&self, View { slot, layout }: &View) -> bool {
+        layout.offset == 0 && layout.size() == self.slots[*slot].length && layout.is_dense()
     }
 
     fn add_slot(&mut self, info: SlotInfo) -> Slot {

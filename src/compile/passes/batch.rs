@@ -1,0 +1,57 @@
+//! Runs independent Maps of one element, such as an optimizer's step counts, in one launch.
+
+use super::fuse::{Inputs, MOST_ARRAYS, outputs_of};
+use super::{Graph, History};
+use crate::backend::{Kernel, Map};
+use crate::compile::trace::Step;
+use crate::expr::Program;
+
+pub fn batch_scalar_maps(graph: &mut Graph) {
+    let mut history = History::new(graph);
+    // The latest batch, and the kernel that it is made of.
+    let mut open: Option<(usize, Map)> = None;
+    for step in std::mem::take(&mut graph.steps) {
+        match (scalar_map(&step), open) {
+            (Some(map), Some((batch, kind))) if map == kind && can_join(graph, &history, batch, &step) => {
+                history.note(batch, &step);
+                history.steps[batch].iter_mut().for_each(|batch| join(batch, map, &step));
+                continue;
+            }
+            (Some(map), _) => open = Some((history.steps.len(), map)),
+            // A write must not overtake a step that could have prevented it.
+            _ if step.can_fail() => open = None,
+            _ => {}
+        }
+        history.push(step);
+    }
+    graph.steps = history.finish();
+}
+
+fn scalar_map(step: &Step) -> Option<Map> {
+    let Kernel::Map(map) = step.kernel else { return None };
+    let is_scalar = step.views().all(|view| view.layout.shape.is_empty());
+    (is_scalar && !map.program.reads_position && !step.can_fail()).then_some(map)
+}
+
+fn can_join(graph: &Graph, history: &History, batch: usize, step: &Step) -> bool {
+    let Some(members) = &history.steps[batch] else { return false };
+    let device = |step: &Step| step.writes().next().map(|view| &graph.slots[view.slot].device);
+    // A plain copy could read a buffer that planning has given to another member's output.
+    let computes =
+        |step: &Step| matches!(step.kernel, Kernel::Map(map) if map.program.inputs().count() < map.program.nodes.len());
+    members.views().count() + step.views().count() <= MOST_ARRAYS
+        && device(members) == device(step)
+        && computes(step)
+        && step.reads().all(|view| history.last_write[view.slot] < Some(batch))
+        && step.writes().all(|view| history.last_use[view.slot] < Some(batch))
+}
+
+fn join(batch: &mut Step, map: Map, step: &Step) {
+    let Kernel::Map(joint) = &mut batch.kernel else { return };
+    let inputs = Inputs::default();
+    let mut values = outputs_of(joint.program, |index| inputs.add(&batch.inputs[index]));
+    values.extend(outputs_of(map.program, |index| inputs.add(&step.inputs[index])));
+    joint.program = Program::intern(&values);
+    batch.inputs = inputs.0.take();
+    batch.outputs.extend(step.outputs.iter().cloned());
+}
