@@ -41,7 +41,7 @@ pub fn set_reclaimer(reclaimer: Reclaimer) {
 }
 
 impl Device {
-    fn new(name: &str, backend: Box<dyn Backend>) -> Device {
+    pub(crate) fn new(name: &str, backend: Box<dyn Backend>) -> Device {
         let unlimited = Cell::new(usize::MAX);
         let (capacity, reclaim_above) = (unlimited.clone(), unlimited);
         Device(Rc::new(State { name: name.into(), backend, pool: RefCell::default(), capacity, reclaim_above }))

@@ -12,6 +12,8 @@ mod plan;
 pub mod print;
 pub mod profile;
 pub mod recorder;
+#[cfg(test)]
+mod tests;
 mod trace;
 
 pub use boundary::Bound;

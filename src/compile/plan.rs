@@ -118,13 +118,11 @@ impl Plan {
     pub fn replay(&mut self, trace: &Trace, call: Bound, given: &[f64]) -> std::result::Result<Vec<Tensor>, Failure> {
         let Bound { visitors, mut places } = call;
         let numbers = derive(trace, given)?;
-        // Gradients that are to be replaced go first, so that their buffers can serve again.
+        // Gradients that are dropped unread go first, so that their buffers can serve again.
         for (tensor, visitor) in visitors.iter().zip(&trace.visitors) {
-            if let Some(old) = visitor.before.grad.as_ref().filter(|_| visitor.before.grad != visitor.after.grad) {
+            if let Some(old) = visitor.before.grad.as_ref().filter(|old| !self.graph.is_needed[old.slot]) {
                 tensor.set_grad(None);
-                if !self.graph.is_needed[old.slot] {
-                    places[old.slot] = None;
-                }
+                places[old.slot] = None;
             }
         }
         for &slot in &self.written {
