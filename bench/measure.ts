@@ -1,7 +1,7 @@
 // Times one workload in a process of its own, and prints one line of JSON. peer.py measures in the same way.
 
 import { manualSeed, type Tensor } from '@weft-ml/framework';
-import { WORKLOADS } from './workloads.js';
+import { type Mode, WORKLOADS } from './workloads.js';
 
 export interface Measurement {
   /** The median over rounds of the time for one step. */
@@ -10,12 +10,13 @@ export interface Measurement {
   peakMiB: number;
 }
 
-const WARM_UP_STEPS = 3;
+/** A compiled step is replayed from its fourth call. */
+const WARM_UP_STEPS = 4;
 const ROUND_MS = 200;
 
-async function main(name: string, seconds: number): Promise<Measurement> {
+async function main(name: string, mode: Mode, seconds: number): Promise<Measurement> {
   manualSeed(0);
-  const step = await WORKLOADS[name]();
+  const step = await WORKLOADS[name](mode);
   const time = (steps: number): number => {
     const began = performance.now();
     let result: Tensor | undefined;
@@ -30,4 +31,5 @@ async function main(name: string, seconds: number): Promise<Measurement> {
   return { ms, warmUpSeconds, peakMiB: process.resourceUsage().maxRSS / 1024 };
 }
 
-void main(process.argv[2], Number(process.argv[3])).then((result) => console.log(JSON.stringify(result)));
+const [name, mode, seconds] = process.argv.slice(2);
+void main(name, mode as Mode, Number(seconds)).then((result) => console.log(JSON.stringify(result)));

@@ -1,4 +1,7 @@
-"""Times one workload of workloads.ts in PyTorch, as measure.ts does, and prints one line of JSON."""
+"""Times one workload of workloads.ts in PyTorch, as measure.ts does, and prints one line of JSON.
+
+usage: peer.py WORKLOAD eager|compiled SECONDS
+"""
 
 import itertools
 import json
@@ -13,7 +16,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 Step = Callable[[], Tensor]
-WARM_UP_STEPS = 3
+NAME, MODE, SECONDS = sys.argv[1:]
+WARM_UP_STEPS = 4
 ROUND_MS = 200
 
 
@@ -26,6 +30,9 @@ def training(model: nn.Module, make_input: Callable[[], Tensor], classes: int, l
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         output = model(inputs)
         return cross_entropy(getattr(output, "logits", output).view(-1, classes), labels.view(-1))
+
+    if MODE == "compiled":
+        loss_of = torch.compile(loss_of)
 
     def step() -> Tensor:
         optimizer.zero_grad()
@@ -63,27 +70,27 @@ def mlp(batch: int, *widths: int) -> Step:
     return training(nn.Sequential(*layers[1:]), lambda: torch.randn(batch, widths[0]), widths[-1], [batch])
 
 
-def cnn() -> Step:
+def cnn(batch: int, side: int, first: int, second: int) -> Step:
     def stage(inputs: int, outputs: int) -> list[nn.Module]:
         return [nn.Conv2d(inputs, outputs, 3, 1, 1), nn.ReLU(), nn.MaxPool2d(2)]
 
-    model = nn.Sequential(*stage(1, 32), *stage(32, 64), nn.Flatten(), nn.Linear(64 * 7 * 7, 10))
-    return training(model, lambda: torch.randn(64, 1, 28, 28), 10, [64])
+    model = nn.Sequential(*stage(1, first), *stage(first, second), nn.Flatten(), nn.Linear(second * (side // 4) ** 2, 10))
+    return training(model, lambda: torch.randn(batch, 1, side, side), 10, [batch])
 
 
 class CausalBlock(nn.TransformerEncoderLayer):
-    def __init__(self) -> None:
-        super().__init__(128, 4, 512, dropout=0.0, activation="gelu", batch_first=True, norm_first=True)
-        self.mask = nn.Transformer.generate_square_subsequent_mask(128)
+    def __init__(self, width: int, heads: int, length: int) -> None:
+        super().__init__(width, heads, 4 * width, dropout=0.0, activation="gelu", batch_first=True, norm_first=True)
+        self.mask = nn.Transformer.generate_square_subsequent_mask(length)
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x, self.mask, is_causal=True)
 
 
-def gpt_tiny() -> Step:
-    blocks = [CausalBlock() for _ in range(4)]
-    model = nn.Sequential(nn.Embedding(256, 128), *blocks, nn.LayerNorm(128), nn.Linear(128, 256))
-    return language_model(model, 256, [16, 128])
+def gpt(batch: int, length: int, width: int, heads: int, vocabulary: int) -> Step:
+    blocks = [CausalBlock(width, heads, length) for _ in range(4)]
+    model = nn.Sequential(nn.Embedding(vocabulary, width), *blocks, nn.LayerNorm(width), nn.Linear(width, vocabulary))
+    return language_model(model, vocabulary, [batch, length])
 
 
 def distilgpt2(use_cache: bool) -> nn.Module:
@@ -115,8 +122,11 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "matmul": matmul,
     "mlp-tiny": lambda: mlp(32, 16, 32, 32, 4),
     "mlp": lambda: mlp(128, 784, 256, 128, 10),
-    "cnn": cnn,
-    "gpt-tiny": gpt_tiny,
+    "mlp-odd": lambda: mlp(101, 633, 301, 77, 13),
+    "cnn": lambda: cnn(64, 28, 32, 64),
+    "cnn-odd": lambda: cnn(37, 33, 21, 53),
+    "gpt-tiny": lambda: gpt(16, 128, 128, 4, 256),
+    "gpt-odd": lambda: gpt(11, 101, 150, 5, 333),
     "distilgpt2": lambda: language_model(distilgpt2(use_cache=False), 50257, [4, 128]),
     "generation": generation,
     "resnet18": resnet18,
@@ -145,4 +155,4 @@ def main(name: str, seconds: float) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(sys.argv[1], float(sys.argv[2]))))
+    print(json.dumps(main(NAME, float(SECONDS))))

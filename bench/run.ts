@@ -1,64 +1,99 @@
 // Measures Weft beside PyTorch, each in a fresh process, taking turns, and prints Markdown tables.
 //
-//   npm run bench -- [--seconds 2] [--repeats 2] [--compiled] [WORKLOAD... | scaling]
+//   npm run bench -- [--mode eager|compiled] [--seconds 2] [--repeats 2] [WORKLOAD... | scaling]
 //
-// --compiled puts Weft's training steps through compile(). PyTorch stays eager.
+// Eager is held against eager PyTorch, and compiled against the faster of eager PyTorch and torch.compile.
 
 import { execFileSync } from 'node:child_process';
 import { cpus } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import type { Measurement } from './measure.js';
-import { WORKLOADS } from './workloads.js';
+import { type Mode, PROBLEMS, WORKLOADS } from './workloads.js';
 
 const ROOT = join(__dirname, '..', '..');
 const NAMES = [...Object.keys(WORKLOADS), 'scaling'];
+const MODES: Mode[] = ['eager', 'compiled'];
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
   options: {
+    mode: { type: 'string' },
     seconds: { type: 'string', default: '2' },
     repeats: { type: 'string', default: '2' },
-    compiled: { type: 'boolean' },
   },
 });
 const unknown = positionals.find((name) => !NAMES.includes(name));
 if (unknown) throw new Error(`bench: needs one of ${NAMES.join(', ')}, got '${unknown}'`);
+const modes = MODES.filter((mode) => mode === (flags.mode ?? mode));
+if (modes.length === 0) throw new Error(`bench: --mode must be ${MODES.join(' or ')}, got '${flags.mode}'`);
 
 function output(program: string, ...args: string[]): string {
-  const env = {
-    ...process.env,
-    WEFT_DEVICE: 'cpu',
-    BENCH_COMPILED: flags.compiled ? '1' : '',
-    TRANSFORMERS_VERBOSITY: 'error',
-    HF_HUB_DISABLE_PROGRESS_BARS: '1',
-  };
+  const env = { ...process.env, WEFT_DEVICE: 'cpu', TRANSFORMERS_VERBOSITY: 'error', HF_HUB_DISABLE_PROGRESS_BARS: '1' };
   return execFileSync(program, args, { env, encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] }).trim();
 }
 
 const python = process.env.PYTHON ?? output('bash', join(ROOT, 'scripts', 'python-env.sh'));
+const SIDES = {
+  weft: [process.execPath, join(__dirname, 'measure.js')],
+  pytorch: [python, join(ROOT, 'bench', 'peer.py')],
+};
 
-function compare(name: string): string {
-  const measure = (program: string, script: string): Measurement =>
-    JSON.parse(output(program, script, name, flags.seconds));
-  const turns = Array.from({ length: Number(flags.repeats) }, () => [
-    measure(process.execPath, join(__dirname, 'measure.js')),
-    measure(python, join(ROOT, 'bench', 'peer.py')),
-  ]);
-  const [ours, theirs] = [0, 1].map((side) => turns.map((turn) => turn[side]).sort((a, b) => a.ms - b.ms)[0]);
-  const cells = [
-    name,
-    `${(theirs.ms / ours.ms).toFixed(2)}×`,
-    ...[ours, theirs].map(({ ms }) => Number(ms.toPrecision(3))),
-    ...[ours, theirs].map(({ peakMiB }) => peakMiB.toFixed(0)),
-  ];
-  return `| ${cells.join(' | ')} |`;
+type Contender = `${keyof typeof SIDES} ${Mode}`;
+type Results = Record<Contender, Measurement>;
+
+/** Each contender's fastest run. */
+function race(name: string, modes: Mode[]): Results {
+  const contenders = new Set(modes.flatMap((mode): Contender[] => [`weft ${mode}`, 'pytorch eager', `pytorch ${mode}`]));
+  const best: Partial<Results> = {};
+  for (let turn = 0; turn < Number(flags.repeats); turn++) {
+    for (const contender of contenders) {
+      const [side, mode] = contender.split(' ') as [keyof typeof SIDES, Mode];
+      const [program, script] = SIDES[side];
+      const run: Measurement = JSON.parse(output(program, script, name, mode, flags.seconds));
+      if (run.ms < (best[contender]?.ms ?? Infinity)) best[contender] = run;
+      console.error(`${name}, ${contender}: ${milliseconds(run)} ms`);
+    }
+  }
+  return best as Results;
 }
+
+const milliseconds = ({ ms }: Measurement): number => Number(ms.toPrecision(3));
+const memory = ({ peakMiB }: Measurement): string => peakMiB.toFixed(0);
+const warmUp = ({ warmUpSeconds }: Measurement): string => warmUpSeconds.toFixed(2);
+const speed = (ours: Measurement, ...theirs: Measurement[]): string =>
+  `${(Math.min(...theirs.map(({ ms }) => ms)) / ours.ms).toFixed(2)}×`;
+
+/** The columns of each mode's table. */
+const COLUMNS: Record<Mode, Record<string, (results: Results) => string | number>> = {
+  eager: {
+    'Speed over PyTorch': (r) => speed(r['weft eager'], r['pytorch eager']),
+    'Weft, ms': (r) => milliseconds(r['weft eager']),
+    'PyTorch, ms': (r) => milliseconds(r['pytorch eager']),
+    'Weft, MiB': (r) => memory(r['weft eager']),
+    'PyTorch, MiB': (r) => memory(r['pytorch eager']),
+  },
+  compiled: {
+    'Speed over the faster PyTorch': (r) => speed(r['weft compiled'], r['pytorch eager'], r['pytorch compiled']),
+    'Weft, ms': (r) => milliseconds(r['weft compiled']),
+    'torch.compile, ms': (r) => milliseconds(r['pytorch compiled']),
+    'Weft, MiB': (r) => memory(r['weft compiled']),
+    'Weft, first 4 steps, s': (r) => warmUp(r['weft compiled']),
+    'torch.compile, first 4 steps, s': (r) => warmUp(r['pytorch compiled']),
+  },
+};
 
 const chosen = positionals.length > 0 ? positionals : NAMES;
 const version = output(python, '-c', 'import torch; print(torch.__version__)');
-console.log(`${cpus()[0].model}, ${cpus().length} cores; Node ${process.versions.node}; PyTorch ${version}\n`);
-console.log('| Workload | Speed over PyTorch | Weft, ms | PyTorch, ms | Weft, MiB | PyTorch, MiB |');
-console.log('| --- | --- | --- | --- | --- | --- |');
-for (const name of chosen.filter((name) => name in WORKLOADS)) console.log(compare(name));
+console.log(`${cpus()[0].model}, ${cpus().length} cores; Node ${process.versions.node}; PyTorch ${version}`);
+const modesOf = (name: string): Mode[] => modes.filter((mode) => name in (mode === 'eager' ? WORKLOADS : PROBLEMS));
+const results = new Map(chosen.map((name) => [name, race(name, modesOf(name))]));
+for (const mode of modes) {
+  const header = [`Workload, ${mode}`, ...Object.keys(COLUMNS[mode])];
+  const rows = [...results]
+    .filter(([name]) => modesOf(name).includes(mode))
+    .map(([name, result]) => [name, ...Object.values(COLUMNS[mode]).map((cell) => cell(result))]);
+  const lines = [header, header.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`);
+  if (rows.length > 0) console.log(`\n${lines.join('\n')}`);
+}
 if (chosen.includes('scaling')) console.log(`\n${output(process.execPath, join(__dirname, 'scaling.js'))}`);

@@ -3,11 +3,20 @@
 import * as ml from '@weft-ml/framework';
 import { GPT2, ResNet } from '@weft-ml/framework/models';
 
+export type Mode = 'eager' | 'compiled';
 /** One unit of work. The benchmark reads the tensor that it returns. */
 export type Step = () => ml.Tensor;
 type Classifier = ml.Module & { forward(input: ml.Tensor): ml.Tensor };
 
-function training(model: Classifier, makeInput: () => ml.Tensor, classes: number, labelShape: number[]): Step {
+/** A model to train, and the random batches that it gets. */
+interface Problem {
+  model: Classifier;
+  makeInput: () => ml.Tensor;
+  classes: number;
+  labelShape: number[];
+}
+
+function training({ model, makeInput, classes, labelShape }: Problem, mode: Mode): Step {
   const optimizer = new ml.AdamW(model.parameters(), 3e-4);
   const batches = Array.from({ length: 4 }, () => [makeInput(), ml.randint(0, classes, labelShape)] as const);
   const eager = (input: ml.Tensor, labels: ml.Tensor): ml.Tensor => {
@@ -17,22 +26,52 @@ function training(model: Classifier, makeInput: () => ml.Tensor, classes: number
     optimizer.step();
     return loss;
   };
-  const step = process.env.BENCH_COMPILED ? ml.compile(eager) : eager;
+  const step = mode === 'compiled' ? ml.compile(eager) : eager;
   let taken = 0;
   model.train();
   return () => step(...batches[taken++ % batches.length]);
 }
 
-function mlp(batch: number, ...widths: number[]): Step {
+function classifier(model: Classifier, shape: number[], classes: number): Problem {
+  return { model, makeInput: () => ml.randn(shape), classes, labelShape: [shape[0]] };
+}
+
+function languageModel(model: Classifier, shape: number[], vocabulary: number): Problem {
+  return { model, makeInput: () => ml.randint(0, vocabulary, shape), classes: vocabulary, labelShape: shape };
+}
+
+function mlp(batch: number, ...widths: number[]): Problem {
   const layers = widths.slice(1).flatMap((width, i) => [new ml.ReLU(), new ml.Linear(widths[i], width)]);
-  return training(new ml.Sequential(...layers.slice(1)), () => ml.randn([batch, widths[0]]), widths.at(-1)!, [batch]);
+  return classifier(new ml.Sequential(...layers.slice(1)), [batch, widths[0]], widths.at(-1)!);
 }
 
-function languageModel(model: Classifier, vocabulary: number, shape: number[]): Step {
-  return training(model, () => ml.randint(0, vocabulary, shape), vocabulary, shape);
+function cnn(batch: number, side: number, first: number, second: number): Problem {
+  const stage = (from: number, to: number) => [new ml.Conv2d(from, to, 3, 1, 1), new ml.ReLU(), new ml.MaxPool2d(2)];
+  const head = [new ml.Flatten(), new ml.Linear(second * Math.floor(side / 4) ** 2, 10)];
+  return classifier(new ml.Sequential(...stage(1, first), ...stage(first, second), ...head), [batch, 1, side, side], 10);
 }
 
-export const WORKLOADS: Record<string, () => Step | Promise<Step>> = {
+function gpt(batch: number, length: number, width: number, heads: number, vocabulary: number): Problem {
+  const blocks = Array.from({ length: 4 }, () => new ml.TransformerBlock(width, heads, { causal: true }));
+  const head = [new ml.LayerNorm(width), new ml.Linear(width, vocabulary)];
+  const model = new ml.Sequential(new ml.Embedding(vocabulary, width), ...blocks, ...head);
+  return languageModel(model, [batch, length], vocabulary);
+}
+
+/** These are timed compiled as well as eager. */
+export const PROBLEMS: Record<string, () => Problem | Promise<Problem>> = {
+  'mlp-tiny': () => mlp(32, 16, 32, 32, 4),
+  mlp: () => mlp(128, 784, 256, 128, 10),
+  'mlp-odd': () => mlp(101, 633, 301, 77, 13),
+  cnn: () => cnn(64, 28, 32, 64),
+  'cnn-odd': () => cnn(37, 33, 21, 53),
+  'gpt-tiny': () => gpt(16, 128, 128, 4, 256),
+  'gpt-odd': () => gpt(11, 101, 150, 5, 333),
+  distilgpt2: async () => languageModel(await GPT2.fromPretrained('distilbert/distilgpt2'), [4, 128], 50257),
+  resnet18: async () => classifier(await ResNet.fromPretrained('timm/resnet18.a1_in1k'), [16, 3, 224, 224], 1000),
+};
+
+export const WORKLOADS: Record<string, (mode: Mode) => Step | Promise<Step>> = {
   'add-tiny'() {
     const term = ml.randn([4]);
     return () => {
@@ -45,30 +84,11 @@ export const WORKLOADS: Record<string, () => Step | Promise<Step>> = {
     const [a, b] = [ml.randn([1024, 1024]), ml.randn([1024, 1024])];
     return () => a.matmul(b);
   },
-  'mlp-tiny': () => mlp(32, 16, 32, 32, 4),
-  mlp: () => mlp(128, 784, 256, 128, 10),
-  cnn() {
-    const stage = (from: number, to: number) => [new ml.Conv2d(from, to, 3, 1, 1), new ml.ReLU(), new ml.MaxPool2d(2)];
-    const model = new ml.Sequential(...stage(1, 32), ...stage(32, 64), new ml.Flatten(), new ml.Linear(64 * 7 * 7, 10));
-    return training(model, () => ml.randn([64, 1, 28, 28]), 10, [64]);
-  },
-  'gpt-tiny'() {
-    const blocks = Array.from({ length: 4 }, () => new ml.TransformerBlock(128, 4, { causal: true }));
-    const model = new ml.Sequential(
-      new ml.Embedding(256, 128),
-      ...blocks,
-      new ml.LayerNorm(128),
-      new ml.Linear(128, 256),
-    );
-    return languageModel(model, 256, [16, 128]);
-  },
-  distilgpt2: async () => languageModel(await GPT2.fromPretrained('distilbert/distilgpt2'), 50257, [4, 128]),
+  ...Object.fromEntries(
+    Object.entries(PROBLEMS).map(([name, make]) => [name, async (mode: Mode) => training(await make(), mode)]),
+  ),
   async generation() {
     const [model, prompt] = [await GPT2.fromPretrained('distilbert/distilgpt2'), ml.arange(1000, 1008).unsqueeze(0)];
     return () => model.generate(prompt, { maxNewTokens: 64, eosTokenId: null });
-  },
-  async resnet18() {
-    const model = await ResNet.fromPretrained('timm/resnet18.a1_in1k');
-    return training(model, () => ml.randn([16, 3, 224, 224]), 1000, [16]);
   },
 };
