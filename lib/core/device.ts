@@ -40,11 +40,16 @@ export function deviceName(device: DeviceLike | undefined): string | undefined {
   return device instanceof Device ? device.toString() : device;
 }
 
+/** @internal Lists the device that the addon has just added. */
+export function addDevice(name: string): Device {
+  return DEVICES[DEVICES.push(new Device(name)) - 1];
+}
+
 export function deviceNumbered(number: number): Device {
   return DEVICES[number];
 }
 
-/** The devices that the loaded addon can drive on this machine. */
+/** The devices that the loaded addon can drive on this machine, then those that were registered. */
 export function availableDevices(): Device[] {
   return [...DEVICES];
 }

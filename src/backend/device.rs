@@ -30,7 +30,8 @@ pub enum Pressure {
 type Reclaimer = fn(&Device, Pressure) -> Result<()>;
 
 thread_local! {
-    static DEVICES: Vec<Device> = builtin::devices().into_iter().map(|(name, backend)| Device::new(&name, backend)).collect();
+    static DEVICES: RefCell<Vec<Device>> =
+        RefCell::new(builtin::devices().into_iter().map(|(name, backend)| Device::new(&name, backend)).collect());
     static DEFAULT: RefCell<Device> = RefCell::new(Device::cpu());
     static RECLAIMER: Cell<Reclaimer> = const { Cell::new(|_, _| Ok(())) };
 }
@@ -47,18 +48,25 @@ impl Device {
         Device(Rc::new(State { name: name.into(), backend, pool: RefCell::default(), capacity, reclaim_above }))
     }
 
+    /// Adds a device to the end of this thread's list, for good. No other may have its name.
+    pub fn register(name: &str, backend: Box<dyn Backend>) -> Device {
+        let device = Device::new(name, backend);
+        DEVICES.with_borrow_mut(|devices| devices.push(device.clone()));
+        device
+    }
+
     pub fn all() -> Vec<Device> {
-        DEVICES.with(Vec::clone)
+        DEVICES.with_borrow(Vec::clone)
     }
 
     pub fn cpu() -> Device {
-        DEVICES.with(|devices| devices[0].clone())
+        DEVICES.with_borrow(|devices| devices[0].clone())
     }
 
     /// Finds `cpu`, `cuda:1` and the like. Index 0 may be left out.
     pub fn named(name: &str) -> Option<Device> {
         let name = name.strip_suffix(":0").unwrap_or(name);
-        DEVICES.with(|devices| devices.iter().find(|device| device.name() == name).cloned())
+        DEVICES.with_borrow(|devices| devices.iter().find(|device| device.name() == name).cloned())
     }
 
     pub fn names() -> Vec<String> {
@@ -67,7 +75,7 @@ impl Device {
 
     /// Its place in [`Device::all`].
     pub fn number(&self) -> usize {
-        DEVICES.with(|devices| devices.iter().position(|device| device == self).unwrap_or_default())
+        DEVICES.with_borrow(|devices| devices.iter().position(|device| device == self).unwrap_or_default())
     }
 
     /// Where new tensors go.
@@ -121,7 +129,12 @@ impl Device {
 
     #[cold]
     fn allocate_anew(&self, bytes: usize, needed: usize) -> Result<Buffer> {
-        let grow = || self.0.pool.borrow_mut().grow(self.backend(), bytes, self.0.capacity.get());
+        let grow = || {
+            let fits = self.0.pool.borrow_mut().make_room(self.backend(), bytes, self.0.capacity.get());
+            // The pool is not borrowed meanwhile: a user's `allocate` may free a tensor.
+            let buffer = fits.then(|| self.backend().allocate(bytes))??;
+            Some(self.0.pool.borrow_mut().count_as_live(buffer))
+        };
         if let Some(buffer) = grow() {
             return Ok(buffer);
         }

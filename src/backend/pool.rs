@@ -62,15 +62,15 @@ impl Pool {
         Some(self.count_as_live(buffer))
     }
 
-    /// Allocates anew, first evicting what would take the footprint past its allowance or past `capacity`.
-    pub fn grow(&mut self, backend: &dyn Backend, bytes: usize, capacity: usize) -> Option<Buffer> {
+    /// Evicts what a new buffer would take past the allowance or past `capacity`. False if it cannot fit at all.
+    pub fn make_room(&mut self, backend: &dyn Backend, bytes: usize, capacity: usize) -> bool {
         let live = self.stats.live_bytes + bytes;
         if live > capacity {
-            return None;
+            return false;
         }
         let peak = self.stats.peak_bytes.max(live);
         self.shrink_to(backend, (peak + peak / 8 + backend.allowances().cached_bytes).min(capacity) - live);
-        backend.allocate(bytes).map(|buffer| self.count_as_live(buffer))
+        true
     }
 
     #[inline]
@@ -100,7 +100,7 @@ impl Pool {
     }
 
     #[inline]
-    fn count_as_live(&mut self, buffer: Buffer) -> Buffer {
+    pub fn count_as_live(&mut self, buffer: Buffer) -> Buffer {
         self.stats.live_bytes += buffer.bytes;
         self.stats.peak_bytes = self.stats.peak_bytes.max(self.stats.live_bytes);
         buffer
