@@ -3,7 +3,7 @@ import globals from 'globals';
 import typescript from 'typescript-eslint';
 
 export default [
-  { ignores: ['dist', 'native', 'target', '.venv', '.kit', 'index.d.ts'] },
+  { ignores: ['dist', 'out', 'native', 'target', '.venv', '.kit', 'index.d.ts'] },
   js.configs.recommended,
   ...typescript.configs.recommended,
   { languageOptions: { globals: globals.node } },

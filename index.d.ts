@@ -20,6 +20,8 @@ export declare function beginProfile(): void
  */
 export declare function beginRecording(): void
 
+export declare function bestDevice(): string
+
 /** Runs an op. If it makes one tensor, `object` becomes that tensor and its handle is returned. */
 export declare function call(op: number, object: unknown): number
 
@@ -27,6 +29,8 @@ export declare function compareRecordings(later: number, earlier: number): Diffe
 
 /** Connects this thread's store. `server` collects garbage and calls users' functions. */
 export declare function connect(server: unknown, hostMemory: number): void
+
+export declare function cpuKernelsRun(): number
 
 export declare function defaultDevice(): number
 
@@ -57,6 +61,9 @@ export declare function dropRecording(number: number): void
  * The mailbox holds the tensor arguments and the live numbers. After a throw it holds the failed call's number, or -1.
  */
 export declare function enterRecording(number: number, replays: boolean): number
+
+/** Every rank's text. `purpose` names the caller. */
+export declare function exchange(purpose: string, text: string): Array<string>
 
 export interface Finding {
   subject: string
@@ -94,6 +101,11 @@ export declare function isDetectingAnomalies(): boolean
 
 export declare function isGradEnabled(): boolean
 
+export declare function joinAt(host: string, port: number, rank: number, size: number, seconds: number): void
+
+/** Gives this process's rank, and the number of ranks. */
+export declare function joinByMpi(libraries: Array<string>, seconds: number): Array<number>
+
 export interface KernelEvent {
   kernel: string
   op: string
@@ -103,6 +115,8 @@ export interface KernelEvent {
   flops: number
   bytes: number
 }
+
+export declare function leaveGroup(isClean: boolean): void
 
 /** Pairs of key and value. */
 export declare function loadMetadata(path: string): Array<[string, string]>
@@ -122,6 +136,8 @@ export interface MemoryStats {
   tensors: number
 }
 
+export declare function nameTensor(handle: number, name?: string | undefined | null): void
+
 /** The names of the ops, in the order of their numbers. */
 export declare function opNames(): Array<string>
 
@@ -129,6 +145,9 @@ export declare function recordCall(number: number): void
 
 /** A freed tensor is left for the op to complain about. */
 export declare function recordOutsideTensor(handle: number): void
+
+/** Adds a device, whose name lib/backend/register.ts has checked, and returns its number. */
+export declare function registerBackend(name: string, kernels: Array<string>): number
 
 /** The numbers of the functions that the tape has let go of since the last call. */
 export declare function releasedFunctions(): Array<number>
@@ -153,6 +172,35 @@ export declare function swapAutocast(dtype?: string | undefined | null): string 
 export declare function swapDetectAnomaly(on: boolean): boolean
 
 export declare function synchronize(): void
+
+/** The nodes that a tensor depends on, newest first, up to `most` of them. */
+export declare function tapeHistory(handle: number, most: number): Array<TapeNode>
+
+export interface TapeNode {
+  id: number
+  /** Absent for a leaf. */
+  op?: string
+  /** False for a step inside an op. */
+  isSeen: boolean
+  inputs: Array<TapePlace>
+  /** The inputs that have a name but need no gradient. */
+  constants: Array<TapeValue>
+  outputs: Array<TapeValue>
+}
+
+/** Where a tensor is on the tape, if it is. */
+export declare function tapePlace(handle: number): TapePlace | null
+
+export interface TapePlace {
+  node: number
+  output: number
+}
+
+export interface TapeValue {
+  name?: string
+  shape: Array<number>
+  dtype: string
+}
 
 export declare function threadCount(): number
 

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
+import { assertRefuses, finishing, ON_GPU } from './helpers/compare.mjs';
 import { assertLikeEager, batch, classifier, counted, repeat, stateOf, trainingStep } from './helpers/compiled.mjs';
 
 const LINES = readFileSync(new URL(import.meta.url), 'utf8').split('\n');
@@ -157,7 +158,7 @@ test('a bad label in a replay throws as in eager mode, and training goes on from
     const step = wrap(trainingStep(model, new ml.SGD(model.parameters(), 0.1)));
     repeat(5, () => step(...batch()));
     const bad = () => step(ml.randn([6, 4]), ml.full([6], 3, { dtype: 'int64' }));
-    assert.throws(bad, /^Error: crossEntropyLoss: labels must be from 0 to 2 for 3 classes, got 3/);
+    assertRefuses('crossEntropyLoss', bad, /labels must be from 0 to 2 for 3 classes, got 3/);
     return [repeat(5, () => step(...batch())), stateOf(model)];
   });
 });
@@ -169,8 +170,13 @@ test('checks of values still run in a replay, even if nothing uses the result', 
   });
   const call = (p, index) => fn(ml.tensor([p]), ml.tensor([index], { dtype: 'int64' }));
   repeat(3, () => call(0.5, 0));
-  assertBlames(() => call(2, 0), /^bernoulli: probabilities must be from 0 to 1/, 'bernoulli');
-  assertBlames(() => call(0.5, 1), /^indexSelect: .*out of range/, 'indexSelect');
+  if (ON_GPU) {
+    // A GPU reports later, and without the line.
+    for (const bad of [() => call(2, 0), () => call(0.5, 1)]) assert.throws(finishing(bad), /an earlier op failed/);
+  } else {
+    assertBlames(() => call(2, 0), /^bernoulli: probabilities must be from 0 to 1/, 'bernoulli');
+    assertBlames(() => call(0.5, 1), /^indexSelect: .*out of range/, 'indexSelect');
+  }
   assert.equal(fn.runs, 2);
 });
 

@@ -4,7 +4,7 @@ import { test } from 'node:test';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { readCsv } from '@weft-ml/framework';
-import { LFS_POINTER, naming, scratchFile } from './support/files.mjs';
+import { LFS_POINTER, naming, scratchFile } from './helpers/files.mjs';
 
 const path = scratchFile('table.csv');
 

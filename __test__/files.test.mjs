@@ -6,7 +6,7 @@ import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
 import fc from 'fast-check';
 import { arange, load, loadMetadata, loadNpy, loadNpz, ones, save, saveNpy, tensor, zeros } from '@weft-ml/framework';
-import { fixture, LFS_POINTER, naming, scratchFile, scratchFolder } from './support/files.mjs';
+import { fixture, LFS_POINTER, naming, scratchFile, scratchFolder } from './helpers/files.mjs';
 
 const DTYPES = ['bool', 'uint8', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'];
 const onPosix = process.platform !== 'win32';

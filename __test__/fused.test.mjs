@@ -197,7 +197,9 @@ test('attention: causal, masked and with grouped queries', () => {
   });
 });
 
-test('no kernel changes a bit with the thread count', () => {
+test('no kernel changes a bit with the thread count', (t) => {
+  weft.setGpuSettings({ deterministic: true });
+  t.after(() => weft.setGpuSettings({ deterministic: false }));
   const image = [9, 20, 31, 33];
   const ops = {
     sums: [(x) => weft.cat([x.sum().unsqueeze(0), x.sum(0), x.var(1)]), [517, 1031]],

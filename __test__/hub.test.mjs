@@ -4,7 +4,7 @@ import { readdirSync, readFileSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { hubFile } from '@weft-ml/framework';
-import { scratchFolder, serve, setEnvironment } from './support/files.mjs';
+import { scratchFolder, serve, setEnvironment } from './helpers/files.mjs';
 
 const hash = (algorithm, text) => createHash(algorithm).update(text).digest('hex');
 

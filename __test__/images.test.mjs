@@ -3,7 +3,7 @@ import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import { arange, DataLoader, ImageFolder, load, loadImage, manualSeed, ones, transforms } from '@weft-ml/framework';
-import { fixture, LFS_POINTER, naming, scratchFile, scratchFolder } from './support/files.mjs';
+import { fixture, LFS_POINTER, naming, scratchFile, scratchFolder } from './helpers/files.mjs';
 
 function assertClose(actual, expected, tolerance) {
   assert.deepEqual(actual.shape, expected.shape);

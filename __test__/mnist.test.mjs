@@ -6,7 +6,7 @@ import { test } from 'node:test';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { datasets, fashionMnist } from '@weft-ml/framework';
-import { LFS_POINTER, naming, scratchFolder, serve } from './support/files.mjs';
+import { LFS_POINTER, naming, scratchFolder, serve } from './helpers/files.mjs';
 
 function idx(shape, values) {
   const sizes = Buffer.from(Uint32Array.from(shape).buffer).swap32();

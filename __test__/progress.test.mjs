@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { DataLoader, progress, tensor } from '@weft-ml/framework';
-import { setEnvironment } from './support/files.mjs';
+import { setEnvironment } from './helpers/files.mjs';
 
 /** A stream that keeps what is written, and a clock that moves only when told. */
 function screen(t, terminal = {}) {

@@ -1,12 +1,13 @@
 // Times one workload in a process of its own, and prints one line of JSON. peer.py measures in the same way.
 
-import { manualSeed, type Tensor } from '@weft-ml/framework';
+import { defaultDevice, manualSeed, memoryStats, type Tensor } from '@weft-ml/framework';
 import { type Mode, WORKLOADS } from './workloads.js';
 
 export interface Measurement {
   /** The median over rounds of the time for one step. */
   ms: number;
   warmUpSeconds: number;
+  /** Resident memory on the CPU, and the tensors' on a GPU. */
   peakMiB: number;
 }
 
@@ -28,7 +29,8 @@ async function main(name: string, mode: Mode, seconds: number): Promise<Measurem
   const [steps, rounds, end] = [Math.ceil(ROUND_MS / time(1)), [] as number[], performance.now() + seconds * 1000];
   while (rounds.length < 3 || performance.now() < end) rounds.push(time(steps));
   const ms = rounds.sort((a, b) => a - b)[rounds.length >> 1];
-  return { ms, warmUpSeconds, peakMiB: process.resourceUsage().maxRSS / 1024 };
+  const peakKiB = defaultDevice().type === 'cpu' ? process.resourceUsage().maxRSS : memoryStats().peakBytes / 1024;
+  return { ms, warmUpSeconds, peakMiB: peakKiB / 1024 };
 }
 
 const [name, mode, seconds] = process.argv.slice(2);

@@ -3,9 +3,11 @@
 usage: peer.py WORKLOAD eager|compiled SECONDS
 """
 
+import contextlib
 import itertools
 import json
 import math
+import os
 import resource
 import sys
 import time
@@ -13,17 +15,21 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 Step = Callable[[], Tensor]
 NAME, MODE, SECONDS = sys.argv[1:]
 WARM_UP_STEPS = 4
 ROUND_MS = 200
+ON_GPU = os.environ.get("WEFT_DEVICE", "cpu") != "cpu"
 
 
-def training(model: nn.Module, make_input: Callable[[], Tensor], classes: int, label_shape: list[int]) -> Step:
-    # The fused optimizer is PyTorch's fastest on the CPU.
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-4, fused=True)
+def training(
+    model: nn.Module, make_input: Callable[[], Tensor], classes: int, label_shape: list[int], is_mixed: bool = False
+) -> Step:
+    is_captured = ON_GPU and MODE == "compiled"
+    # The fused optimizer is PyTorch's fastest.
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-4, fused=True, capturable=is_captured)
     batches = itertools.cycle([(make_input(), torch.randint(classes, label_shape)) for _ in range(4)])
     model.train()
 
@@ -34,18 +40,45 @@ def training(model: nn.Module, make_input: Callable[[], Tensor], classes: int, l
     if MODE == "compiled":
         loss_of = torch.compile(loss_of)
 
-    def step() -> Tensor:
+    def step(inputs: Tensor, labels: Tensor) -> Tensor:
         optimizer.zero_grad()
-        loss = loss_of(*next(batches))
+        with torch.autocast(inputs.device.type, torch.bfloat16) if is_mixed else contextlib.nullcontext():
+            loss = loss_of(inputs, labels)
         loss.backward()
         optimizer.step()
-        return loss
+        return loss.detach()
 
-    return step
+    run = CapturedStep(step) if is_captured else step
+    return lambda: run(*next(batches))
 
 
-def language_model(model: nn.Module, vocabulary: int, shape: list[int]) -> Step:
-    return training(model, lambda: torch.randint(vocabulary, shape), vocabulary, shape)
+class CapturedStep:
+    """Takes ordinary steps on a stream of its own until the last of the warm-up, and replays a CUDA graph from then."""
+
+    def __init__(self, step: Callable[..., Tensor]) -> None:
+        self.step, self.calls = step, 0
+        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+
+    def __call__(self, *batch: Tensor) -> Tensor:
+        self.calls += 1
+        if self.calls < WARM_UP_STEPS:
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                loss = self.step(*batch)
+            self.stream.synchronize()
+            return loss
+        if self.calls == WARM_UP_STEPS:
+            self.inputs = [part.clone() for part in batch]
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.loss = self.step(*self.inputs)
+        for place, part in zip(self.inputs, batch, strict=True):
+            place.copy_(part)
+        self.graph.replay()
+        return self.loss
+
+
+def language_model(model: nn.Module, vocabulary: int, shape: list[int], is_mixed: bool = False) -> Step:
+    return training(model, lambda: torch.randint(vocabulary, shape), vocabulary, shape, is_mixed)
 
 
 def add_tiny() -> Step:
@@ -60,8 +93,8 @@ def add_tiny() -> Step:
     return step
 
 
-def matmul() -> Step:
-    a, b = torch.randn(1024, 1024), torch.randn(1024, 1024)
+def matmul(size: int) -> Step:
+    a, b = torch.randn(size, size), torch.randn(size, size)
     return lambda: a @ b
 
 
@@ -78,19 +111,31 @@ def cnn(batch: int, side: int, first: int, second: int) -> Step:
     return training(model, lambda: torch.randn(batch, 1, side, side), 10, [batch])
 
 
-class CausalBlock(nn.TransformerEncoderLayer):
-    def __init__(self, width: int, heads: int, length: int) -> None:
-        super().__init__(width, heads, 4 * width, dropout=0.0, activation="gelu", batch_first=True, norm_first=True)
-        self.mask = nn.Transformer.generate_square_subsequent_mask(length)
+class CausalBlock(nn.Module):
+    """What nn.TransformerEncoderLayer computes with norm_first, without that layer's copies."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        self.feed = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x, self.mask, is_causal=True)
+        parts = [part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in self.project(x).chunk(3, -1)]
+        x = x + self.merge(scaled_dot_product_attention(*parts, is_causal=True).transpose(1, 2).flatten(2))
+        return x + self.feed(x)
 
 
-def gpt(batch: int, length: int, width: int, heads: int, vocabulary: int) -> Step:
-    blocks = [CausalBlock(width, heads, length) for _ in range(4)]
-    model = nn.Sequential(nn.Embedding(vocabulary, width), *blocks, nn.LayerNorm(width), nn.Linear(width, vocabulary))
-    return language_model(model, vocabulary, [batch, length])
+def gpt(
+    batch: int, length: int, width: int, heads: int, vocabulary: int, layers: int = 4, is_mixed: bool = False
+) -> Step:
+    blocks = [CausalBlock(width, heads) for _ in range(layers)]
+    head = [nn.LayerNorm(width), nn.Linear(width, vocabulary, bias=False)]
+    model = nn.Sequential(nn.Embedding(vocabulary, width), *blocks, *head)
+    return language_model(model, vocabulary, [batch, length], is_mixed)
 
 
 def distilgpt2(use_cache: bool) -> nn.Module:
@@ -117,9 +162,17 @@ def resnet18() -> Step:
     return training(model, lambda: torch.randn(16, 3, 224, 224), 1000, [16])
 
 
+def resnet18_256() -> Step:
+    from torchvision.models import resnet18
+
+    model = resnet18().to(memory_format=torch.channels_last)
+    return training(model, lambda: torch.randn(256, 224, 224, 3).permute(0, 3, 1, 2), 1000, [256], is_mixed=True)
+
+
 WORKLOADS: dict[str, Callable[[], Step]] = {
     "add-tiny": add_tiny,
-    "matmul": matmul,
+    "matmul": lambda: matmul(1024),
+    "matmul-4096": lambda: matmul(4096),
     "mlp-tiny": lambda: mlp(32, 16, 32, 32, 4),
     "mlp": lambda: mlp(128, 784, 256, 128, 10),
     "mlp-odd": lambda: mlp(101, 633, 301, 77, 13),
@@ -130,12 +183,19 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "distilgpt2": lambda: language_model(distilgpt2(use_cache=False), 50257, [4, 128]),
     "generation": generation,
     "resnet18": resnet18,
+    "gpt-small": lambda: gpt(16, 256, 384, 6, 4096, 6, is_mixed=True),
+    "gpt2": lambda: gpt(16, 1024, 768, 12, 50304, 12, is_mixed=True),
+    "resnet18-256": resnet18_256,
 }
 
 
 def main(name: str, seconds: float) -> dict[str, float]:
     torch.manual_seed(0)
-    step = WORKLOADS[name]()
+    # On both sides float32 means float32.
+    torch.backends.cudnn.allow_tf32 = False
+    # A default device that stayed set would slow every call.
+    with torch.device("cuda" if ON_GPU else "cpu"):
+        step = WORKLOADS[name]()
 
     def milliseconds(steps: int) -> float:
         began = time.perf_counter()
@@ -151,6 +211,8 @@ def main(name: str, seconds: float) -> dict[str, float]:
         rounds.append(milliseconds(steps))
     # Linux counts in KiB, and macOS in bytes.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    if ON_GPU:
+        peak = torch.cuda.max_memory_allocated() / 2**20
     return {"ms": sorted(rounds)[len(rounds) // 2], "warmUpSeconds": warm_up, "peakMiB": peak}
 
 

@@ -1,15 +1,16 @@
 // Measures Weft beside PyTorch, each in a fresh process, taking turns, and prints Markdown tables.
 //
-//   npm run bench -- [--mode eager|compiled] [--seconds 2] [--repeats 2] [WORKLOAD... | scaling]
+//   npm run bench -- [--device cpu] [--mode eager|compiled] [--seconds 2] [--repeats 2] [WORKLOAD... | scaling]
 //
 // Eager is held against eager PyTorch, and compiled against the faster of eager PyTorch and torch.compile.
+// For any GPU, PyTorch runs on CUDA, and its compiled step is captured whole as a CUDA graph.
 
 import { execFileSync } from 'node:child_process';
 import { cpus } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import type { Measurement } from './measure.js';
-import { type Mode, PROBLEMS, WORKLOADS } from './workloads.js';
+import { type Mode, PROBLEMS, USUAL, WORKLOADS } from './workloads.js';
 
 const ROOT = join(__dirname, '..', '..');
 const NAMES = [...Object.keys(WORKLOADS), 'scaling'];
@@ -18,6 +19,7 @@ const MODES: Mode[] = ['eager', 'compiled'];
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
   options: {
+    device: { type: 'string', default: 'cpu' },
     mode: { type: 'string' },
     seconds: { type: 'string', default: '2' },
     repeats: { type: 'string', default: '2' },
@@ -25,11 +27,14 @@ const { values: flags, positionals } = parseArgs({
 });
 const unknown = positionals.find((name) => !NAMES.includes(name));
 if (unknown) throw new Error(`bench: needs one of ${NAMES.join(', ')}, got '${unknown}'`);
+if (!(flags.device in USUAL)) {
+  throw new Error(`bench: --device must be one of ${Object.keys(USUAL).join(', ')}, got '${flags.device}'`);
+}
 const modes = MODES.filter((mode) => mode === (flags.mode ?? mode));
 if (modes.length === 0) throw new Error(`bench: --mode must be ${MODES.join(' or ')}, got '${flags.mode}'`);
 
 function output(program: string, ...args: string[]): string {
-  const env = { ...process.env, WEFT_DEVICE: 'cpu', TRANSFORMERS_VERBOSITY: 'error', HF_HUB_DISABLE_PROGRESS_BARS: '1' };
+  const env = { ...process.env, WEFT_DEVICE: flags.device, TRANSFORMERS_VERBOSITY: 'error', HF_HUB_DISABLE_PROGRESS_BARS: '1' };
   return execFileSync(program, args, { env, encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] }).trim();
 }
 
@@ -83,9 +88,10 @@ const COLUMNS: Record<Mode, Record<string, (results: Results) => string | number
   },
 };
 
-const chosen = positionals.length > 0 ? positionals : NAMES;
-const version = output(python, '-c', 'import torch; print(torch.__version__)');
-console.log(`${cpus()[0].model}, ${cpus().length} cores; Node ${process.versions.node}; PyTorch ${version}`);
+const isCpu = flags.device === 'cpu';
+const chosen = positionals.length > 0 ? positionals : [...USUAL[flags.device], ...(isCpu ? ['scaling'] : [])];
+const peer = output(python, '-c', `import torch; print(torch.__version__${isCpu ? '' : ', torch.cuda.get_device_name()'})`);
+console.log(`${cpus()[0].model}, ${cpus().length} cores; Node ${process.versions.node}; PyTorch ${peer}`);
 const modesOf = (name: string): Mode[] => modes.filter((mode) => name in (mode === 'eager' ? WORKLOADS : PROBLEMS));
 const results = new Map(chosen.map((name) => [name, race(name, modesOf(name))]));
 for (const mode of modes) {

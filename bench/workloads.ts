@@ -14,14 +14,16 @@ interface Problem {
   makeInput: () => ml.Tensor;
   classes: number;
   labelShape: number[];
+  isMixed?: boolean;
 }
 
-function training({ model, makeInput, classes, labelShape }: Problem, mode: Mode): Step {
+function training({ model, makeInput, classes, labelShape, isMixed }: Problem, mode: Mode): Step {
   const optimizer = new ml.AdamW(model.parameters(), 3e-4);
   const batches = Array.from({ length: 4 }, () => [makeInput(), ml.randint(0, classes, labelShape)] as const);
   const eager = (input: ml.Tensor, labels: ml.Tensor): ml.Tensor => {
     optimizer.zeroGrad();
-    const loss = ml.crossEntropyLoss(model.forward(input), labels);
+    const lossOf = (): ml.Tensor => ml.crossEntropyLoss(model.forward(input), labels);
+    const loss = isMixed ? ml.autocast('bfloat16', lossOf) : lossOf();
     loss.backward();
     optimizer.step();
     return loss;
@@ -51,11 +53,18 @@ function cnn(batch: number, side: number, first: number, second: number): Proble
   return classifier(new ml.Sequential(...stage(1, first), ...stage(first, second), ...head), [batch, 1, side, side], 10);
 }
 
-function gpt(batch: number, length: number, width: number, heads: number, vocabulary: number): Problem {
-  const blocks = Array.from({ length: 4 }, () => new ml.TransformerBlock(width, heads, { causal: true }));
-  const head = [new ml.LayerNorm(width), new ml.Linear(width, vocabulary)];
+function gpt(batch: number, length: number, width: number, heads: number, vocabulary: number, layers = 4): Problem {
+  const blocks = Array.from({ length: layers }, () => new ml.TransformerBlock(width, heads, { causal: true }));
+  const head = [new ml.LayerNorm(width), new ml.Linear(width, vocabulary, { bias: false })];
   const model = new ml.Sequential(new ml.Embedding(vocabulary, width), ...blocks, ...head);
   return languageModel(model, [batch, length], vocabulary);
+}
+
+const inBfloat16 = (problem: Problem): Problem => ({ ...problem, isMixed: true });
+
+function matmul(size: number): Step {
+  const [a, b] = [ml.randn([size, size]), ml.randn([size, size])];
+  return () => a.matmul(b);
 }
 
 /** These are timed compiled as well as eager. */
@@ -69,6 +78,9 @@ export const PROBLEMS: Record<string, () => Problem | Promise<Problem>> = {
   'gpt-odd': () => gpt(11, 101, 150, 5, 333),
   distilgpt2: async () => languageModel(await GPT2.fromPretrained('distilbert/distilgpt2'), [4, 128], 50257),
   resnet18: async () => classifier(await ResNet.fromPretrained('timm/resnet18.a1_in1k'), [16, 3, 224, 224], 1000),
+  'gpt-small': () => inBfloat16(gpt(16, 256, 384, 6, 4096, 6)),
+  gpt2: () => inBfloat16(gpt(16, 1024, 768, 12, 50304, 12)),
+  'resnet18-256': () => inBfloat16(classifier(new ResNet(), [256, 3, 224, 224], 1000)),
 };
 
 export const WORKLOADS: Record<string, (mode: Mode) => Step | Promise<Step>> = {
@@ -80,10 +92,8 @@ export const WORKLOADS: Record<string, (mode: Mode) => Step | Promise<Step>> = {
       return total;
     };
   },
-  matmul() {
-    const [a, b] = [ml.randn([1024, 1024]), ml.randn([1024, 1024])];
-    return () => a.matmul(b);
-  },
+  matmul: () => matmul(1024),
+  'matmul-4096': () => matmul(4096),
   ...Object.fromEntries(
     Object.entries(PROBLEMS).map(([name, make]) => [name, async (mode: Mode) => training(await make(), mode)]),
   ),
@@ -91,4 +101,11 @@ export const WORKLOADS: Record<string, (mode: Mode) => Step | Promise<Step>> = {
     const [model, prompt] = [await GPT2.fromPretrained('distilbert/distilgpt2'), ml.arange(1000, 1008).unsqueeze(0)];
     return () => model.generate(prompt, { maxNewTokens: 64, eosTokenId: null });
   },
+};
+
+/** What each device times when no workload is named. */
+export const USUAL: Record<string, string[]> = {
+  cpu: Object.keys(WORKLOADS).filter((name) => !['gpt-small', 'gpt2', 'resnet18-256', 'matmul-4096'].includes(name)),
+  cuda: ['mlp', 'cnn', 'gpt-small', 'gpt2', 'resnet18-256'],
+  webgpu: ['matmul-4096', 'mlp', 'cnn', 'gpt-tiny'],
 };

@@ -3,10 +3,12 @@
 //   node --import tsx examples/char-gpt.ts                            a short text, which it soon knows by heart
 //   node --import tsx examples/char-gpt.ts --text FILE --steps 5000   a megabyte or more teaches it to spell
 //   node --import tsx examples/char-gpt.ts --steps 20                 a trial, in seconds
+//   mpirun -n 2 node --import tsx examples/char-gpt.ts                two processes, or GPUs, share each batch
 
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { AdamW, clipGradNorm, compile, crossEntropyLoss, LambdaLR, manualSeed } from '@weft-ml/framework';
+import { DistributedDataParallel, initProcessGroup } from '@weft-ml/framework';
 import { GPT2 } from '@weft-ml/framework/models';
 import { readFlags, run } from './shared/command-line.js';
 import { fingerprint, trainResumably } from './shared/resumable.js';
@@ -28,6 +30,7 @@ run(async () => {
     prompt: '',
     characters: 400,
   });
+  const group = initProcessGroup();
   const text = readTextFile(settings.text);
 
   // A token is a character, and its id is its place in the text's own alphabet.
@@ -40,7 +43,7 @@ run(async () => {
       return id;
     });
   const encoded = encode(text);
-  const loader = nextTokenLoader(encoded, settings.context, settings.batch);
+  const loader = nextTokenLoader(encoded, settings.context, settings.batch, group);
   const start = prompt ? encode(prompt) : encoded.slice(0, 1);
 
   manualSeed(0);
@@ -53,19 +56,21 @@ run(async () => {
     bosTokenId: null,
     eosTokenId: null,
   });
+  const shared = new DistributedDataParallel(model, group);
   const optimizer = new AdamW(model.parameters(), { lr: settings.lr, beta2: 0.99 });
   // Adam's first steps rest on few gradients, so the learning rate climbs before it falls.
   const schedule = new LambdaLR(optimizer, (step) => Math.min((step + 1) / WARMUP_STEPS, 1 - step / settings.steps));
 
-  console.log(`Training on ${encoded.length} characters, of ${alphabet.length} kinds`);
+  if (group.rank === 0) console.log(`Training on ${encoded.length} characters, of ${alphabet.length} kinds`);
   await trainResumably({
     out,
+    group,
     steps: settings.steps,
     settings: { ...settings, text: fingerprint(text) },
     parts: { model, optimizer, schedule, loader },
     step: compile(([inputs, targets]) => {
       optimizer.zeroGrad();
-      const loss = crossEntropyLoss(model.forward(inputs), targets);
+      const loss = crossEntropyLoss(shared.forward(inputs), targets);
       loss.backward();
       clipGradNorm(model.parameters(), 1);
       optimizer.step();
@@ -78,6 +83,7 @@ run(async () => {
     },
   });
 
+  if (group.rank > 0) return;
   console.log(`Saved to ${out}. A sample:\n`);
   const sample = model.generate(start, { maxNewTokens: characters, temperature: 0.7, slidingWindow: true });
   console.log(sample.map((id) => alphabet[id]).join(''));

@@ -5,6 +5,7 @@ pub mod error;
 pub mod autograd;
 pub mod backend;
 pub mod compile;
+pub mod distributed;
 pub mod expr;
 pub mod io;
 mod node;

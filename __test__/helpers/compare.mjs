@@ -1,5 +1,21 @@
 // Assertions on tensors.
 import assert from 'node:assert/strict';
+import * as ml from '@weft-ml/framework';
+
+export const ON_GPU = ml.defaultDevice().type !== 'cpu';
+
+/** Some WebGPU adapters have none. */
+export const HAS_FLOAT64 = (() => {
+  try {
+    return ml.ones([], { dtype: 'float64' }).item() === 1;
+  } catch (error) {
+    assert.match(error.message, /needs float64, which the WebGPU adapter .* lacks/);
+    return false;
+  }
+})();
+
+/** Calls `attempt` and waits for the device, which on a GPU is when a bad index is reported. */
+export const finishing = (attempt) => () => [attempt(), ml.synchronize()];
 
 /** The error allowed in each float dtype, as a share of the expected value plus a share of the largest one. */
 const TOLERANCES = { float64: 1e-8, float32: 1e-5, float16: 4e-3, bfloat16: 3e-2 };
@@ -39,9 +55,9 @@ export function assertClearError(error, op = '\\w+') {
 
 export function assertRefuses(op, attempt, mentions = /./) {
   assert.throws(
-    attempt,
+    finishing(attempt),
     (error) => {
-      assertClearError(error, op);
+      assertClearError(error, error.message.includes('an earlier op failed on the GPU') ? undefined : op);
       assert.match(error.message, mentions);
       return true;
     },

@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import { loadCheckpoint, progress, saveCheckpoint, type Tensor } from '@weft-ml/framework';
+import { loadCheckpoint, type ProcessGroup, progress, saveCheckpoint, type Tensor, tensor } from '@weft-ml/framework';
 
 export interface Training<Batch> {
   /** The folder that holds the checkpoint until the run is complete. */
@@ -18,6 +18,8 @@ export interface Training<Batch> {
   step(batch: Batch): Tensor;
   /** Saves the finished model. The checkpoint is deleted only after that. */
   save(): void;
+  /** The ranks that train together. Rank 0 alone prints and saves. */
+  group?: ProcessGroup;
 }
 
 /** A short stand-in for the training data, to put in `settings`. */
@@ -25,7 +27,8 @@ export function fingerprint(data: string): string {
   return createHash('sha256').update(data).digest('hex').slice(0, 12);
 }
 
-export async function trainResumably<Batch>({ out, steps, settings, parts, step, save }: Training<Batch>) {
+export async function trainResumably<Batch>({ out, steps, settings, parts, step, save, group }: Training<Batch>) {
+  const leads = !group?.rank;
   mkdirSync(out, { recursive: true });
   const path = join(out, 'checkpoint.safetensors');
   let done = existsSync(path) ? resume(path, settings, parts) : 0;
@@ -33,29 +36,35 @@ export async function trainResumably<Batch>({ out, steps, settings, parts, step,
   let interrupted = false;
   const interrupt = () => (interrupted = true);
   process.on('SIGINT', interrupt).on('SIGTERM', interrupt);
-  console.log(`${done > 0 ? `Resuming after step ${done}` : 'Starting'}. Ctrl-C saves and stops.`);
+  if (leads) console.log(`${done > 0 ? `Resuming after step ${done}` : 'Starting'}. Ctrl-C saves and stops.`);
   let nextSave = performance.now() + 10_000;
 
-  const batches = progress(take(parts.loader, steps - done), { label: 'Training', total: steps, initial: done });
+  const stream = leads ? process.stderr : { write: () => undefined };
+  const batches = progress(take(parts.loader, steps - done), { label: 'Training', total: steps, initial: done, stream });
   for await (const batch of batches) {
     batches.show({ loss: step(batch) });
     done++;
     // Node runs signal handlers between turns of its event loop. Without this, Ctrl-C would never be seen.
     await setImmediate();
+    // A signal reaches the ranks at different moments, and they must stop after the same step.
+    const stops = group && group.size > 1 ? group.allReduce(tensor(+interrupted), 'max').item() > 0 : interrupted;
     // Some ends give no warning, so it also saves now and then, but spends only a twentieth of its time on that.
-    if (interrupted || performance.now() > nextSave) {
+    if (leads && (stops || performance.now() > nextSave)) {
       const start = performance.now();
       saveCheckpoint(path, { ...parts, settings, done });
       nextSave = performance.now() + Math.max(10_000, 20 * (performance.now() - start));
-      if (interrupted) break;
     }
+    if (stops) break;
   }
-  if (interrupted && done < steps) {
-    console.log(`Stopped after step ${done} of ${steps}. Run the same command again to go on.`);
+  if (done < steps) {
+    if (leads) console.log(`Stopped after step ${done} of ${steps}. Run the same command again to go on.`);
+    group?.barrier();
     process.exit(130);
   }
-  save();
-  rmSync(path, { force: true });
+  if (leads) {
+    save();
+    rmSync(path, { force: true });
+  }
   process.off('SIGINT', interrupt).off('SIGTERM', interrupt);
 }
 

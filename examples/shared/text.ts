@@ -2,7 +2,7 @@
 
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { DataLoader, tensor } from '@weft-ml/framework';
+import { DataLoader, DistributedSampler, type ProcessGroup, tensor } from '@weft-ml/framework';
 
 export const DEFAULT_TEXT = join(__dirname, '..', 'data', 'text', 'almanac.txt');
 
@@ -22,8 +22,9 @@ export function readTextFile(path: string): string {
   }
 }
 
-/** Shuffled batches of `context` tokens from anywhere in a text. Each token's target is the one after it. */
-export function nextTokenLoader(ids: number[], context: number, batchSize: number) {
+/** Shuffled batches of `context` tokens from anywhere in a text. Each token's target is the one after it.
+ * With a group, each rank gets its part of each batch. */
+export function nextTokenLoader(ids: number[], context: number, batchSize: number, group?: ProcessGroup) {
   if (ids.length <= context) {
     throw new Error(`The text must be longer than --context, which is ${context} tokens. It has ${ids.length}`);
   }
@@ -32,5 +33,7 @@ export function nextTokenLoader(ids: number[], context: number, batchSize: numbe
     length: ids.length - context,
     get: (start: number) => [tokens.narrow(0, start, context), tokens.narrow(0, start + 1, context)],
   };
-  return new DataLoader(windows, { batchSize, shuffle: true });
+  if (!group) return new DataLoader(windows, { batchSize, shuffle: true });
+  const sampler = new DistributedSampler(windows, group);
+  return new DataLoader(windows, { batchSize: Math.ceil(batchSize / group.size), sampler });
 }

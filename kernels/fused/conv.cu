@@ -1,97 +1,107 @@
 // Convolution as a matrix product whose operands are gathered as they are read (an implicit GEMM).
 //
-// x is [images, height, width, groups, inputs], y is [images, places down, places across, groups, outputs],
-// and the weight is [groups, outputs, taps down, taps across, inputs].
+// x is [images, height, width, groups, INPUTS], y is [images, places down, places across, groups, OUTPUTS],
+// and the weight is [groups, OUTPUTS, TAPS_DOWN, TAPS_ACROSS, INPUTS]. Finding an element is mostly division, so the
+// host defines the divisors that it can, and `Index`: the narrowest signed type that counts every array.
+
+constexpr Index TAPS = TAPS_DOWN * TAPS_ACROSS;
+// The weights of one output channel.
+constexpr Index FILTER = TAPS * INPUTS;
+
+struct Place {
+  Index image, row, column;
+
+  __device__ Place(Index pixel, Index height, Index width)
+    : image(pixel / width / height), row(pixel / width % height), column(pixel % width) {}
+};
 
 struct Convolution {
   Windows windows;
-  i64 groups, inputs, outputs;
+  i64 groups;
 
-  // The weights of one output channel.
-  __device__ i64 filter_size() const { return windows.down.taps * windows.across.taps * inputs; }
+  __device__ Index x_pixels() const { return windows.input_pixels(); }
+  __device__ Index y_pixels() const { return windows.output_pixels(); }
 
-  // What element `k` of a filter meets in x at an output pixel.
-  __device__ f32 patch(const T* x, i64 group, i64 pixel, i64 k) const {
-    if (pixel >= windows.output_pixels() || k >= filter_size()) return 0.0f;
+  // What element `k` of a filter meets in x at one of y's pixels.
+  __device__ f32 met_in_x(const T* x, Index group, Index pixel, Index k) const {
     const Axis &down = windows.down, &across = windows.across;
-    Pixel place(pixel, down.places, across.places);
-    i64 tap = k / inputs;
-    i64 row = down.element(place.row, tap / across.taps), column = across.element(place.column, tap % across.taps);
-    if (!down.holds(row) || !across.holds(column)) return 0.0f;
-    return widen(x[(windows.input_pixel(place.image, row, column) * groups + group) * inputs + k % inputs]);
+    const Place place(pixel, down.places, across.places);
+    const Index height = down.size, width = across.size, tap = k / INPUTS;
+    const Index row = place.row * STRIDE_DOWN - (Index)down.padding + tap / TAPS_ACROSS * (Index)down.dilation;
+    const Index column = place.column * STRIDE_ACROSS - (Index)across.padding + tap % TAPS_ACROSS * (Index)across.dilation;
+    if (pixel >= y_pixels() || k >= FILTER || row < 0 || row >= height || column < 0 || column >= width) return 0.0f;
+    return widen(x[(((place.image * height + row) * width + column) * (Index)groups + group) * INPUTS + k % INPUTS]);
+  }
+
+  // What one of x's pixels went into in y, through the tap and the output that `k` numbers.
+  __device__ f32 met_in_y(const T* y, Index group, Index pixel, Index k) const {
+    const Axis &down = windows.down, &across = windows.across;
+    const Place source(pixel, down.size, across.size);
+    const Index height = down.places, width = across.places, tap = k / OUTPUTS;
+    const Index top = source.row + (Index)down.padding - tap / TAPS_ACROSS * (Index)down.dilation;
+    const Index left = source.column + (Index)across.padding - tap % TAPS_ACROSS * (Index)across.dilation;
+    const Index row = top / STRIDE_DOWN, column = left / STRIDE_ACROSS;
+    if (pixel >= x_pixels() || top < 0 || left < 0 || top % STRIDE_DOWN || left % STRIDE_ACROSS) return 0.0f;
+    if (row >= height || column >= width) return 0.0f;
+    return widen(y[(((source.image * height + row) * width + column) * (Index)groups + group) * OUTPUTS + k % OUTPUTS]);
   }
 };
 
-// For each group, [output pixels, filter] times [filter, outputs].
+// For each group, [y's pixels, filter] times [filter, outputs].
 KERNEL __launch_bounds__(TILE_THREADS)
 conv(const T* x, const T* weight, const T* bias, T* y, Convolution of) {
-  i64 pixels = of.windows.output_pixels();
-  Corner corner(pixels, of.outputs);
-  i64 group = corner.product;
+  const Corner corner(of.y_pixels(), OUTPUTS);
+  const Index group = corner.product, first_pixel = corner.row, first_output = corner.column;
   Tile tile = {};
-  add_product<INNER, INNER>(
-    tile, 0, of.filter_size(), [&](int row, i64 k) { return of.patch(x, group, corner.row + row, k); },
-    [&](int column, i64 k) {
-      i64 output = corner.column + column;
-      return output < of.outputs ? widen(weight[(group * of.outputs + output) * of.filter_size() + k]) : 0.0f;
+  add_product<INNER, INNER, Index>(
+    tile, 0, FILTER, [&](int row, Index k) { return of.met_in_x(x, group, first_pixel + row, k); },
+    [&](int column, Index k) {
+      const Index output = first_output + column;
+      return output < OUTPUTS ? widen(weight[(group * OUTPUTS + output) * FILTER + k]) : 0.0f;
     });
   EACH_OWN(i) EACH_OWN(j) {
-    i64 pixel = corner.row + own_row(i), output = corner.column + own_column(j);
-    if (pixel >= pixels || output >= of.outputs) continue;
-    f32 shift = bias ? widen(bias[group * of.outputs + output]) : 0.0f;
-    y[(pixel * of.groups + group) * of.outputs + output] = convert<T>(tile.at[i][j] + shift);
+    const Index pixel = first_pixel + own_row(i), output = first_output + own_column(j);
+    if (pixel >= of.y_pixels() || output >= OUTPUTS) continue;
+    const f32 shift = bias ? widen(bias[group * OUTPUTS + output]) : 0.0f;
+    y[(pixel * (Index)of.groups + group) * OUTPUTS + output] = convert<T>(tile.at[i][j] + shift);
   }
 }
 
-// For each group, [input pixels, taps and outputs] times [taps and outputs, inputs].
+// For each group, [x's pixels, taps and outputs] times [taps and outputs, inputs].
 KERNEL __launch_bounds__(TILE_THREADS)
 conv_backward_input(const T* dy, const T* weight, T* dx, Convolution of) {
-  const Axis &down = of.windows.down, &across = of.windows.across;
-  i64 pixels = of.windows.input_pixels();
-  Corner corner(pixels, of.inputs);
-  i64 group = corner.product;
+  const Corner corner(of.x_pixels(), INPUTS);
+  const Index group = corner.product, first_pixel = corner.row, first_input = corner.column;
   Tile tile = {};
-  add_product<INNER, OUTER>(
-    tile, 0, down.taps * across.taps * of.outputs,
-    [&](int tile_row, i64 k) {
-      if (corner.row + tile_row >= pixels) return 0.0f;
-      Pixel pixel(corner.row + tile_row, down.size, across.size);
-      i64 tap = k / of.outputs;
-      i64 row = down.place_of(pixel.row, tap / across.taps);
-      i64 column = across.place_of(pixel.column, tap % across.taps);
-      if (row < 0 || column < 0) return 0.0f;
-      i64 place = of.windows.output_pixel(pixel.image, row, column);
-      return widen(dy[(place * of.groups + group) * of.outputs + k % of.outputs]);
-    },
-    [&](int column, i64 k) {
-      i64 input = corner.column + column, filter = group * of.outputs + k % of.outputs;
-      if (input >= of.inputs) return 0.0f;
-      return widen(weight[filter * of.filter_size() + k / of.outputs * of.inputs + input]);
+  add_product<INNER, OUTER, Index, INPUTS>(
+    tile, 0, TAPS * OUTPUTS, [&](int row, Index k) { return of.met_in_y(dy, group, first_pixel + row, k); },
+    [&](int column, Index k) {
+      const Index input = first_input + column, filter = group * OUTPUTS + k % OUTPUTS;
+      return input < INPUTS ? widen(weight[filter * FILTER + k / OUTPUTS * INPUTS + input]) : 0.0f;
     });
   EACH_OWN(i) EACH_OWN(j) {
-    i64 pixel = corner.row + own_row(i), input = corner.column + own_column(j);
-    if (pixel >= pixels || input >= of.inputs) continue;
-    dx[(pixel * of.groups + group) * of.inputs + input] = convert<T>(tile.at[i][j]);
+    const Index pixel = first_pixel + own_row(i), input = first_input + own_column(j);
+    if (pixel < of.x_pixels() && input < INPUTS) dx[(pixel * (Index)of.groups + group) * INPUTS + input] = convert<T>(tile.at[i][j]);
   }
 }
 
-// For each group, [outputs, output pixels] times [output pixels, filter]. That is few tiles and a long sum, so the
+// For each group, [outputs, y's pixels] times [y's pixels, filter]. That is few tiles and a long sum, so the
 // pixels are cut into bands to fill the GPU. `bands` gets a weight's worth from each, which the host then adds.
 KERNEL __launch_bounds__(TILE_THREADS)
 conv_backward_weight(const T* dy, const T* x, f32* bands, Convolution of, i64 band_pixels) {
-  Corner corner(of.outputs, of.filter_size());
-  i64 group = corner.product % of.groups, first = corner.product / of.groups * band_pixels;
+  const Corner corner(OUTPUTS, FILTER);
+  const Index group = corner.product % of.groups, first = corner.product / of.groups * band_pixels;
+  const Index first_output = corner.row, first_k = corner.column;
   Tile tile = {};
-  add_product<OUTER, OUTER>(
-    tile, first, min(first + band_pixels, of.windows.output_pixels()),
-    [&](int row, i64 pixel) {
-      i64 output = corner.row + row;
-      return output < of.outputs ? widen(dy[(pixel * of.groups + group) * of.outputs + output]) : 0.0f;
+  add_product<OUTER, OUTER, Index, FILTER>(
+    tile, first, min(first + band_pixels, (i64)of.y_pixels()),
+    [&](int row, Index pixel) {
+      const Index output = first_output + row;
+      return output < OUTPUTS ? widen(dy[(pixel * (Index)of.groups + group) * OUTPUTS + output]) : 0.0f;
     },
-    [&](int column, i64 pixel) { return of.patch(x, group, pixel, corner.column + column); });
+    [&](int column, Index pixel) { return of.met_in_x(x, group, pixel, first_k + column); });
   EACH_OWN(i) EACH_OWN(j) {
-    i64 output = corner.row + own_row(i), k = corner.column + own_column(j);
-    if (output >= of.outputs || k >= of.filter_size()) continue;
-    bands[(corner.product * of.outputs + output) * of.filter_size() + k] = tile.at[i][j];
+    const Index output = first_output + own_row(i), k = first_k + own_column(j);
+    if (output < OUTPUTS && k < FILTER) bands[(corner.product * OUTPUTS + output) * FILTER + k] = tile.at[i][j];
   }
 }

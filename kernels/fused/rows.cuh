@@ -26,10 +26,11 @@ INLINE Floats load_pack_or(const f32* array, i64 at, f32 absent) {
   return values;
 }
 
-INLINE void store_pack(T* to, Floats values) {
-  Pack<T, PACK> stored;
-  EACH(j) stored.at[j] = convert<T>(values[j]);
-  *reinterpret_cast<Pack<T, PACK>*>(to) = stored;
+template <class S>
+INLINE void store_pack(S* to, Floats values) {
+  Pack<S, PACK> stored;
+  EACH(j) stored.at[j] = convert<S>(values[j]);
+  *reinterpret_cast<Pack<S, PACK>*>(to) = stored;
 }
 
 // A row belongs to the `blockDim.x` threads that share a `threadIdx.y`: either one warp, or the whole block.

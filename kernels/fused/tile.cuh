@@ -1,5 +1,5 @@
 // A block of 256 threads multiplies matrices whose elements come from functions, so neither need exist in memory.
-// This is the core of convolution and attention where cuDNN is absent or declines. It uses no tensor cores.
+// This is the core of convolution and attention where cuDNN is absent, declines or is slower. It uses no tensor cores.
 
 constexpr int TILE = 64;          // The product is TILE by TILE,
 constexpr int LANES = 16;         // shared among LANES by LANES threads,
@@ -29,20 +29,25 @@ struct Tile {
   f32 at[OWN][OWN];
 };
 
+// The OWN elements of an operand that one thread needs, which move in one instruction.
+typedef Pack<f32, OWN> Quad;
+
 // The odd row length spreads a column over the banks of shared memory.
-typedef f32 Panel[STEP][TILE + 1];
+typedef Quad Panel[STEP][LANES + 1];
 
 // Which of an operand's indices runs along memory. Neighbouring threads read along it.
 enum Adjacent { INNER, OUTER };
 
-template <Adjacent adjacent, class Read>
-INLINE void fill(Panel& panel, i64 first, i64 end, Read read) {
-#pragma unroll
-  for (int pass = 0; pass < STEP * TILE / TILE_THREADS; pass++) {
-    int slot = pass * TILE_THREADS + threadIdx.x;
-    int inner = adjacent == INNER ? slot % STEP : slot / TILE, outer = adjacent == INNER ? slot / STEP : slot % TILE;
-    panel[inner][outer] = first + inner < end ? read(outer, first + inner) : 0.0f;
-  }
+// The place in the inner dim, and the quad, that this thread fetches.
+template <Adjacent adjacent> INLINE int fetched_place() { return adjacent == INNER ? threadIdx.x % STEP : threadIdx.x / LANES; }
+template <Adjacent adjacent> INLINE int fetched_quad() { return adjacent == INNER ? threadIdx.x / STEP : threadIdx.x % LANES; }
+
+template <Adjacent adjacent, class Count, class Read>
+INLINE Quad fetch(Count first, Count end, Read read) {
+  const Count k = first + fetched_place<adjacent>();
+  Quad quad;
+  EACH_OWN(i) quad.at[i] = k < end ? read(fetched_quad<adjacent>() + i * LANES, k) : 0.0f;
+  return quad;
 }
 
 INLINE Panel* panels() {
@@ -50,20 +55,26 @@ INLINE Panel* panels() {
   return both;
 }
 
-// Adds Σ a(row, k) b(column, k) over `k` from `begin` up to `end`. All of the block must call it.
-// It starts with a barrier, so `a` and `b` may read shared memory that was just written.
-template <Adjacent of_a, Adjacent of_b, class A, class B>
-INLINE void add_product(Tile& tile, i64 begin, i64 end, A a, B b) {
+// Adds Σ a(row, k) b(column, k) over `k` from `begin` up to `end`. All of the block must call it. A product that is
+// known to have few COLUMNS skips the rest. It starts with a barrier, so `a` and `b` may read shared memory that was
+// just written.
+template <Adjacent of_a, Adjacent of_b, class Count = i64, i64 COLUMNS = TILE, class A, class B>
+INLINE void add_product(Tile& tile, decltype(Count()) begin, decltype(Count()) end, A a, B b) {
   Panel &left = panels()[0], &right = panels()[1];
+  __syncthreads();
+  Quad next_left = fetch<of_a>(begin, end, a), next_right = fetch<of_b>(begin, end, b);
 #pragma unroll 1
-  for (i64 first = begin; first < end; first += STEP) {
+  for (Count first = begin; first < end; first += STEP) {
+    left[fetched_place<of_a>()][fetched_quad<of_a>()] = next_left;
+    right[fetched_place<of_b>()][fetched_quad<of_b>()] = next_right;
     __syncthreads();
-    fill<of_a>(left, first, end, a);
-    fill<of_b>(right, first, end, b);
-    __syncthreads();
+    // The next reads from memory travel while this step is worked out.
+    next_left = fetch<of_a>(first + STEP, end, a), next_right = fetch<of_b>(first + STEP, end, b);
 #pragma unroll
     for (int k = 0; k < STEP; k++) {
-      EACH_OWN(i) EACH_OWN(j) tile.at[i][j] += left[k][own_row(i)] * right[k][own_column(j)];
+      const Quad rows = left[k][threadIdx.x / LANES], columns = right[k][threadIdx.x % LANES];
+      EACH_OWN(i) EACH_OWN(j) if (j * LANES < COLUMNS) tile.at[i][j] += rows.at[i] * columns.at[j];
     }
+    __syncthreads();
   }
 }

@@ -14,8 +14,6 @@ struct Axis {
   // The element under a tap. It may lie in the padding.
   __device__ i64 element(i64 place, i64 tap) const { return place * stride - padding + tap * dilation; }
 
-  __device__ bool holds(i64 element) const { return element >= 0 && element < size; }
-
   // The taps of the window at `place` that miss the padding.
   __device__ Range taps_inside(i64 place) const {
     i64 first = element(place, 0);
@@ -26,12 +24,6 @@ struct Axis {
   __device__ Range places_over(i64 element) const {
     i64 last = element + padding, first = last - (taps - 1) * dilation;
     return {first > 0 ? (first + stride - 1) / stride : 0, min(places, last / stride + 1)};
-  }
-
-  // The place at which `tap` lies on an element, or -1 if there is none.
-  __device__ i64 place_of(i64 element, i64 tap) const {
-    i64 start = element + padding - tap * dilation, place = start / stride;
-    return start >= 0 && place * stride == start && place < places ? place : -1;
   }
 };
 

@@ -1,7 +1,7 @@
 // `weft doctor`. It loads the addon by itself, so that it still works where importing the package would throw.
 
 import { cpus } from 'node:os';
-import { bestDevice, chooseAddon, describeMissing, findAddon, loadAddon } from '../core/addons.js';
+import { chooseAddon, describeMissing, findAddon, GPU_BACKENDS, type GpuBackend } from '../core/addons.js';
 
 function report(subject: string, isFine: boolean, detail: string): void {
   console.log(`${(isFine ? 'ok' : 'missing').padEnd(9)}${subject.padEnd(16)}${detail}`);
@@ -23,13 +23,16 @@ export function doctor(): boolean {
 }
 
 function examine(asked: string | undefined): boolean {
-  const path = chooseAddon(asked);
-  const addon = loadAddon(path);
+  const { path, addon } = chooseAddon(asked);
   report('Addon', true, path);
   for (const { subject, isFine, detail } of addon.findings()) report(subject, isFine, detail);
-  if (!findAddon('cuda')) report('CUDA addon', false, `needed only for NVIDIA GPUs; ${describeMissing('cuda')}`);
+  for (const [backend, title] of Object.entries(GPU_BACKENDS) as [GpuBackend, string][]) {
+    const found = findAddon(backend);
+    if (!found) report(`${title} addon`, false, `needed only for ${title}; ${describeMissing(backend)}`);
+    else if (found !== path) report(`${title} addon`, true, `${found}; examine it with WEFT_DEVICE=${backend}`);
+  }
 
-  const device = asked ?? bestDevice(addon);
+  const device = asked ?? addon.bestDevice();
   const exists = addon.deviceNames().includes(device.replace(/:0$/, ''));
   const cause = exists ? '' : `: ${addon.deviceAbsence(device) ?? 'there is no such device'}`;
   report('Default device', exists, `${device}${asked ? ', set by WEFT_DEVICE' : ''}${cause}`);

@@ -39,6 +39,8 @@ export class Profile<Result = unknown> {
     events: KernelEvent[],
     readonly ms: number,
     readonly result: Result,
+    /** How many kernels the CPU ran meanwhile. For work on a GPU, 0 shows that none of it fell back. */
+    readonly cpuKernels: number,
   ) {
     const rows = new Map<string, ProfileRow>();
     for (const { kernel, op, shapes, ms, flops, bytes } of events) {
@@ -110,11 +112,11 @@ export class Profile<Result = unknown> {
 /** Calls `fn` once and times each kernel in it, eager or compiled. A GPU is waited for after each. */
 export function profile<Result>(fn: () => Result): Profile<Result> {
   native.beginProfile();
-  const began = performance.now();
+  const [began, cpuKernels] = [performance.now(), native.cpuKernelsRun()];
   try {
     const result = callSynchronous('profile', fn);
     const ms = performance.now() - began;
-    return new Profile(native.finishProfile(), ms, result);
+    return new Profile(native.finishProfile(), ms, result, native.cpuKernelsRun() - cpuKernels);
   } catch (error) {
     native.finishProfile();
     throw error;

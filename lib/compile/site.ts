@@ -2,6 +2,7 @@
 
 import { findSourceMap } from 'node:module';
 import { dirname, sep } from 'node:path';
+import { mayReword } from '../core/options.js';
 
 export interface Site {
   file: string;
@@ -45,7 +46,8 @@ export function at(site: Site | undefined): string {
   return ` (at ${isMapped ? `${entry.originalSource}:${entry.originalLine + 1}` : `${site.file}:${site.line}`})`;
 }
 
-export function withSite(error: Error, site: Site | undefined): Error {
+export function withSite(error: unknown, site: Site | undefined): unknown {
+  if (!mayReword(error)) return error;
   const { message, stack } = error;
   error.message = message + at(site);
   error.stack = stack?.replace(message, () => error.message);

@@ -8,6 +8,7 @@ import { flag, formatShape, isFloat, nonNegative, optional, readOptions, size } 
 import type { Rule, Schema } from '../nn/rules.js';
 import { Adam } from '../optim/adam.js';
 import { type Progress, progress } from '../viz/progress.js';
+import { watch } from '../viz/watch.js';
 import { compile } from './compile.js';
 
 export interface TrainOptions {
@@ -96,13 +97,19 @@ class Pass {
     this.#step = compile((rows: Tensor) => (optimizer ? enableGrad : noGrad)(() => step(rows)));
   }
 
-  /** Yields after each batch, and returns the mean loss and the accuracy. */
-  *run(batchSize: number, shuffle: boolean): Generator<void, [number, number]> {
+  /** Yields after each batch, and returns the mean loss and the accuracy. `watched` is watched for the last batch. */
+  *run(batchSize: number, shuffle: boolean, watched?: Module): Generator<void, [number, number]> {
     const { examples } = this;
     const order = (shuffle ? randperm(examples) : arange(examples)).to(this.#totals[0].device);
     this.#totals.forEach((total) => total.zero_());
     for (let start = 0; start < examples; start += batchSize) {
-      yield this.#step(order.narrow(0, start, Math.min(batchSize, examples - start)));
+      const watcher = watched && start + batchSize >= examples ? watch(watched) : undefined;
+      try {
+        this.#step(order.narrow(0, start, Math.min(batchSize, examples - start)));
+      } finally {
+        watcher?.stop();
+      }
+      yield;
     }
     const [lossSum, right, seen] = this.#totals.map((total) => total.item());
     return [lossSum / seen, right / seen];
@@ -129,10 +136,10 @@ export function train(model: Layer, x: TensorData, y: TensorData, options?: Trai
   };
   const modes = model.modules().map((module) => [module, module.training] as const);
 
-  function* runEpoch(show: Progress['show']): Generator<void> {
+  function* runEpoch(isLast: boolean, show: Progress['show']): Generator<void> {
     const scores: Record<string, number> = {};
     model.train();
-    [scores.loss, scores.accuracy] = yield* training.run(batchSize, settings.shuffle);
+    [scores.loss, scores.accuracy] = yield* training.run(batchSize, settings.shuffle, isLast ? model : undefined);
     if (validation) {
       model.eval();
       [scores.validationLoss, scores.validationAccuracy] = yield* validation.run(batchSize, false);
@@ -145,7 +152,7 @@ export function train(model: Layer, x: TensorData, y: TensorData, options?: Trai
   const stream = settings.progress ? process.stderr : { write: () => undefined };
   try {
     for (let epoch = 1; epoch <= epochs; epoch++) {
-      const batches = runEpoch((scores) => bar.show(scores));
+      const batches = runEpoch(epoch === epochs, (scores) => bar.show(scores));
       const bar: Progress & Iterable<void> = progress(batches, { label: `epoch ${epoch}/${epochs}`, total, stream });
       Array.from(bar);
     }

@@ -69,7 +69,7 @@ export class Variant {
     try {
       return native.enterRecording(recording.number, replays);
     } catch (error) {
-      throw withSite(error as Error, recording.sites[mailbox[0]]);
+      throw withSite(error, recording.sites[mailbox[0]]);
     }
   }
 

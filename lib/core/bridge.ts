@@ -43,6 +43,7 @@ const enum Returned {
 const enum Request {
   MinorCollection = -1,
   MajorCollection = -2,
+  Backend = -3,
 }
 
 /** Deeper arrays are no op's argument, and may be cycles. */
@@ -67,7 +68,8 @@ function reserve(cells: number): void {
   if (cells <= mailbox.length) return;
   const larger = new Float64Array(2 * cells);
   larger.set(mailbox);
-  native.attachMailbox((mailbox = larger));
+  native.attachMailbox(larger);
+  mailbox = larger;
 }
 
 function put(at: number, tag: Tag, payload: number): number {
@@ -185,7 +187,11 @@ function forgetReleasedFunctions(): void {
   if (functions.size > 0) for (const number of native.releasedFunctions()) functions.delete(number);
 }
 
-function serve(request: number): void {
+/** @internal Set by lib/backend, which needs this module first. */
+export const servers: { backend?: (...details: unknown[]) => unknown } = {};
+
+function serve(request: number, ...details: unknown[]): unknown {
+  if (request === Request.Backend) return servers.backend?.(...details);
   if (request >= 0) return writeArguments([functions.get(request)?.(...(adoptResults() as Tensor[]))]);
   forgetReleasedFunctions();
   collectGarbage(request === Request.MajorCollection);

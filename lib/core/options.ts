@@ -40,12 +40,17 @@ export function checkOptions(op: string, options: unknown, known: readonly strin
   }
 }
 
+/** What registered back ends have thrown. It reaches the caller untouched. */
+export const usersErrors = new WeakSet<Error>();
+
+export const mayReword = (error: unknown): error is Error => error instanceof Error && !usersErrors.has(error);
+
 /** Runs `work`, whose errors name the ops that it calls, so that they name `op` instead. */
 export function onBehalfOf<T>(op: string, work: () => T): T {
   try {
     return work();
   } catch (error) {
-    if (error instanceof Error) error.message = error.message.replace(/^\w+:/, `${op}:`);
+    if (mayReword(error)) error.message = error.message.replace(/^\w+:/, `${op}:`);
     throw error;
   }
 }

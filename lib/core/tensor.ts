@@ -50,6 +50,7 @@ const enum Fact {
 }
 
 const BLANK = Symbol('blank');
+const names = new WeakMap<Tensor, string | undefined>();
 const item = nativeOp<number>('item');
 const get = nativeOp<number>('get');
 const getGrad = nativeOp<Tensor | null>('getGrad');
@@ -100,8 +101,6 @@ export interface Tensor
 
 /** An n-dimensional array that can record how it was computed. Its memory is freed automatically. */
 export class Tensor extends TensorHandle {
-  declare name: string | undefined;
-
   /** Copies `data`. */
   constructor(data: TensorData, options?: TensorDataOptions) {
     super();
@@ -130,6 +129,19 @@ export class Tensor extends TensorHandle {
 
   static fromFloat32(data: Float32Array | readonly number[], shape?: readonly number[]): Tensor {
     return new Tensor(data, { shape, dtype: 'float32' });
+  }
+
+  /** A label for printing and pictures. */
+  get name(): string | undefined {
+    return names.get(this);
+  }
+
+  set name(name: string | undefined) {
+    if (name !== undefined && typeof name !== 'string') {
+      throw new Error(`name: must be a string, got ${describeValue(name)}`);
+    }
+    names.set(this, name);
+    native.nameTensor(handleOf(this), name);
   }
 
   get shape(): number[] {

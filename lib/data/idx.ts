@@ -1,6 +1,6 @@
 // IDX, the format of MNIST: two zero bytes, a type code, the number of dims, each size, then the elements.
 
-import { constants } from 'node:zlib';
+import { library } from '../core/lazy.js';
 import { errorIn } from '../io/checks.js';
 import { gunzip, isGzip, readWholeFile } from '../io/read.js';
 
@@ -13,7 +13,8 @@ const HEAD_BYTES = 4096;
 export function readIdx(path: string): { shape: number[]; values: Uint8Array } {
   try {
     const file = readWholeFile(path);
-    const head = isGzip(file) ? gunzip(file.subarray(0, HEAD_BYTES), { finishFlush: constants.Z_SYNC_FLUSH }) : file;
+    const finishFlush = library('node:zlib').constants.Z_SYNC_FLUSH;
+    const head = isGzip(file) ? gunzip(file.subarray(0, HEAD_BYTES), { finishFlush }) : file;
     const shape = readShape(head);
     const [start, claimed] = [4 + 4 * shape.length, shape.reduce((a, b) => a * b, 1)];
     // Unpacking allocates only as data arrives, and stops just past the claim.

@@ -3,6 +3,7 @@
 import { readdirSync, realpathSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { tensor, type DeviceLike, type Tensor } from '../core/index.js';
+import { library } from '../core/lazy.js';
 import { checkOptions } from '../core/options.js';
 import { check, checkChoice, checkPath, errorIn, type FilePath } from '../io/checks.js';
 import { readWholeFile } from '../io/read.js';
@@ -53,7 +54,7 @@ function inTurn<T>(work: () => Promise<T>): Promise<T> {
 
 /** RGB or RGBA pixels as `[height, width, channels]`. */
 async function decode(input: string | Uint8Array, withAlpha: boolean) {
-  const { default: sharp } = await import('sharp');
+  const sharp = library('sharp');
   // Colour profiles are ignored, as they were by PIL when the pretrained models were trained.
   const settings = { autoOrient: true, ignoreIcc: true, failOn: 'error' } as const;
   let image = sharp(typeof input === 'string' ? readWholeFile(input) : input, settings);

@@ -5,6 +5,7 @@ import { check, checkFlag, checkWhole, isPlainObject } from '../io/checks.js';
 import { collate, type Collated } from './collate.js';
 import { gatherBatch, toDataset, type Dataset, type DatasetLike } from './dataset.js';
 import { drawSeed, mixSeeds, peekSeed, permutation, range, seededRandom } from './random.js';
+import { isSharing, SHARE, type Share } from './sharing.js';
 
 export interface DataLoaderOptions<Sample, Batch> {
   /** Default 1. */
@@ -25,14 +26,14 @@ export interface DataLoaderOptions<Sample, Batch> {
 
 /** A loader's position, as plain JSON. */
 export type DataLoaderState = {
-  /** These three must match the loader that the state is loaded into. */
+  /** These three must match the loader that the state is loaded into, but a distributed one may change its batch size. */
   datasetLength: number;
   batchSize: number;
-  order: 'sequential' | 'shuffled' | 'sampled';
+  order: 'sequential' | 'shuffled' | 'sampled' | 'distributed';
   seed: number | null;
   epoch: number;
   /** The epoch under way, or null between epochs. */
-  pass: { seed: number; position: number; sampled: number[] | null } | null;
+  pass: { seed: number; position: number; sampled: number[] | null; shared?: { epoch: number; done: number } } | null;
 };
 
 /** One trip through the dataset. */
@@ -40,6 +41,7 @@ interface Pass {
   seed: number;
   /** Absent when the samples come in order. */
   order?: Int32Array;
+  share?: Share;
   /** Batches handed out so far. */
   position: number;
 }
@@ -78,6 +80,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
       const reusable = typeof sampler?.[Symbol.iterator] === 'function' && !('next' in Object(sampler));
       check(reusable, OP, 'sampler must be an iterable that can be read again each epoch, such as an array', sampler);
       this.#sampler = sampler;
+      if (isSharing(sampler)) this.#order = 'distributed';
     }
   }
 
@@ -130,13 +133,12 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
   /** The position after the last batch handed out. */
   stateDict(): DataLoaderState {
     const pass = this.#pass;
-    const sampled = this.#sampler && pass?.order ? Array.from(pass.order) : null;
-    return {
-      ...this.#settings(),
-      seed: this.#seed,
-      epoch: this.#epoch,
-      pass: pass ? { seed: pass.seed, position: pass.position, sampled } : null,
-    };
+    const state = { ...this.#settings(), seed: this.#seed, epoch: this.#epoch };
+    if (!pass) return { ...state, pass: null };
+    const { seed, position, order, share } = pass;
+    if (!share) return { ...state, pass: { seed, position, sampled: this.#sampler && order ? Array.from(order) : null } };
+    const done = share.done + Math.min(position * this.batchSize, share.indices.length) * share.ranks;
+    return { ...state, pass: { seed, position: 0, sampled: null, shared: { epoch: share.epoch, done } } };
   }
 
   /** Makes the next loop hand out what was left of the saved epoch, which is nothing after its last batch. */
@@ -154,6 +156,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     const op = `${OP}.loadStateDict`;
     check(isPlainObject(state) && 'pass' in state, op, "needs the result of a DataLoader's stateDict()", state);
     for (const [name, value] of Object.entries(this.#settings())) {
+      if (name === 'batchSize' && this.#order === 'distributed') continue;
       const saved = state[name as keyof DataLoaderState];
       check(saved === value, op, `the saved ${name} must match this loader's, which is ${value}`, saved);
     }
@@ -169,6 +172,10 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
 
   #restorePass(op: string, saved: NonNullable<DataLoaderState['pass']>): Pass {
     check(isPlainObject(saved), op, 'pass must be an object or null', saved);
+    if (isSharing(this.#sampler)) {
+      const [epoch, done] = (['epoch', 'done'] as const).map((key) => checkWhole(op, key, saved.shared?.[key] as number, 0));
+      return sharedPass(checkWhole(op, 'pass.seed', saved.seed, 0), this.#sampler[SHARE](epoch, { epoch, done }));
+    }
     check(!this.#sampler || Array.isArray(saved.sampled), op, 'pass.sampled must be an array', saved.sampled);
     const pass = this.#makePass(op, checkWhole(op, 'pass.seed', saved.seed, 0), saved.sampled ?? []);
     pass.position = checkWhole(op, 'pass.position', saved.position, 0, this.#batchesOf(pass));
@@ -179,6 +186,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     const { length } = this.dataset;
     if (this.#order === 'sequential') return { seed, position: 0 };
     if (this.#order === 'shuffled') return { seed, position: 0, order: permutation(length, seededRandom(seed)) };
+    if (isSharing(this.#sampler)) return sharedPass(seed, this.#sampler[SHARE](this.#epoch));
     const indices: number[] = [];
     for (const index of sampled) {
       if (indices.length === MAX_SAMPLED) throw new Error(`${op}: a sampler must end within ${MAX_SAMPLED} indices`);
@@ -221,7 +229,8 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     if (gathered) return { batch: gathered as Batch };
 
     const samples = Array.from(indices, (index, offset) => {
-      const sample = this.dataset.get(index, seededRandom(mixSeeds(pass.seed, start + offset)));
+      const { done = 0, ranks = 1, rank = 0 } = pass.share ?? {};
+      const sample = this.dataset.get(index, seededRandom(mixSeeds(pass.seed, done + (start + offset) * ranks + rank)));
       if (sample instanceof Promise) failsQuietly(sample);
       return sample;
     });
@@ -230,6 +239,10 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     if (isAsync) return { pending: failsQuietly(Promise.all(samples).then(makeBatch)) };
     return { batch: makeBatch(samples as Awaited<Sample>[]) };
   }
+}
+
+function sharedPass(seed: number, share: Share): Pass {
+  return { seed, position: 0, order: share.indices, share };
 }
 
 type Loading<Batch> = { batch?: Batch; pending?: Promise<Batch> };

@@ -1,9 +1,9 @@
 // Saving a download: it appears under its name only once it is whole and has passed its check.
 
-import { createHash, randomUUID } from 'node:crypto';
-import { mkdir, open, readdir, rename, rm, stat } from 'node:fs/promises';
+import { promises as files } from 'node:fs';
 import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
+import { library } from '../core/lazy.js';
 import { progress } from '../viz/progress.js';
 
 export interface Download {
@@ -21,13 +21,17 @@ const ABANDONED_AFTER_MS = 300_000;
 
 export async function saveDownload(body: AsyncIterable<Uint8Array>, download: Download): Promise<void> {
   const { path, label, size, checksum } = download;
-  await mkdir(dirname(path), { recursive: true });
+  await files.mkdir(dirname(path), { recursive: true });
   await removeAbandonedDrafts(path);
   // Its own name keeps it apart from another process that is fetching the same file.
-  const draft = `${path}.${randomUUID()}.incomplete`;
-  const file = await open(draft, 'wx');
+  const draft = `${path}.${library('node:crypto').randomUUID()}.incomplete`;
+  const file = await files.open(draft, 'wx');
   try {
-    const hash = checksum && createHash(checksum.algorithm).update(checksum.prefix ?? '');
+    const hash =
+      checksum &&
+      library('node:crypto')
+        .createHash(checksum.algorithm)
+        .update(checksum.prefix ?? '');
     const quiet = size !== undefined && size < BAR_FROM_BYTES;
     let received = 0;
     for await (const chunk of quiet ? body : progress(body, { label, total: size, unit: 'bytes' })) {
@@ -42,20 +46,20 @@ export async function saveDownload(body: AsyncIterable<Uint8Array>, download: Do
     }
     await file.sync();
     await file.close();
-    await rename(draft, path);
+    await files.rename(draft, path);
   } finally {
     await file.close();
-    await rm(draft, { force: true });
+    await files.rm(draft, { force: true });
   }
 }
 
 /** An interrupted download leaves its draft, which may be gigabytes. */
 async function removeAbandonedDrafts(path: string): Promise<void> {
-  for (const name of await readdir(dirname(path))) {
+  for (const name of await files.readdir(dirname(path))) {
     if (!name.startsWith(`${basename(path)}.`) || !name.endsWith('.incomplete')) continue;
     const draft = join(dirname(path), name);
-    const stats = await stat(draft).catch(() => undefined);
-    if (stats && Date.now() - stats.mtimeMs > ABANDONED_AFTER_MS) await rm(draft, { force: true });
+    const stats = await files.stat(draft).catch(() => undefined);
+    if (stats && Date.now() - stats.mtimeMs > ABANDONED_AFTER_MS) await files.rm(draft, { force: true });
   }
 }
 

@@ -4,10 +4,9 @@
 //   models--owner--name/refs/<revision>           the commit that a branch or tag last named
 // The Hub's client transfers the bytes. Its own cache function writes no refs, so it could not work offline.
 
-import { randomUUID } from 'node:crypto';
-import { existsSync, readFileSync } from 'node:fs';
-import { copyFile, mkdir, rename, symlink, writeFile } from 'node:fs/promises';
+import { existsSync, promises as files, readFileSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
+import { library } from '../core/lazy.js';
 import { checkOptions } from '../core/options.js';
 import { check, errorIn } from './checks.js';
 import { pathIn, saveDownload, userCache, type Download } from './download.js';
@@ -55,7 +54,7 @@ function staysInside(path: unknown): boolean {
 }
 
 async function fetchFile(repo: string, file: string, revision: string): Promise<string> {
-  const hub = await import('@huggingface/hub');
+  const hub = library('@huggingface/hub');
   const [, type = 'model', name] = REPO.exec(repo) ?? [];
   const repoId = { type: type as 'model' | 'dataset' | 'space', name };
   const folder = join(cacheFolder(), hub.getRepoFolderName(repoId));
@@ -90,10 +89,10 @@ async function fetchFile(repo: string, file: string, revision: string): Promise<
     }
     // Windows allows symbolic links only in developer mode.
     await place(snapshot, (draft) =>
-      symlink(relative(dirname(snapshot), blob), draft).catch(() => copyFile(blob, draft)),
+      files.symlink(relative(dirname(snapshot), blob), draft).catch(() => files.copyFile(blob, draft)),
     );
   }
-  if (commit !== knownCommit) await place(ref, (draft) => writeFile(draft, commit));
+  if (commit !== knownCommit) await place(ref, (draft) => files.writeFile(draft, commit));
   return snapshot;
 }
 
@@ -150,10 +149,10 @@ function fetchWithToken(hubUrl: string): typeof fetch {
 
 /** Puts what `create` makes at `path` in one step, since other processes share the cache. */
 async function place(path: string, create: (draft: string) => Promise<void>): Promise<void> {
-  const draft = `${path}.${randomUUID()}`;
-  await mkdir(dirname(path), { recursive: true });
+  const draft = `${path}.${library('node:crypto').randomUUID()}`;
+  await files.mkdir(dirname(path), { recursive: true });
   await create(draft);
-  await rename(draft, path);
+  await files.rename(draft, path);
 }
 
 function readIfPresent(path: string): string | undefined {

@@ -2,7 +2,8 @@
 
 import { constants, isUtf8 } from 'node:buffer';
 import { readFileSync, statSync } from 'node:fs';
-import { gunzipSync, type ZlibOptions } from 'node:zlib';
+import type { ZlibOptions } from 'node:zlib';
+import { library } from '../core/lazy.js';
 
 export function readWholeFile(path: string): Buffer {
   const stats = statSync(path, { throwIfNoEntry: false });
@@ -26,7 +27,7 @@ export function isGzip(bytes: Uint8Array): boolean {
 
 export function gunzip(bytes: Uint8Array, options: ZlibOptions): Buffer {
   try {
-    return gunzipSync(bytes, options);
+    return library('node:zlib').gunzipSync(bytes, options);
   } catch (cause) {
     const { code, message } = cause as NodeJS.ErrnoException;
     const tooLong = code === 'ERR_BUFFER_TOO_LARGE';

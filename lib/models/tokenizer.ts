@@ -1,6 +1,7 @@
 // Text to token ids and back, on Hugging Face's own tokenizers package.
 
 import { Tensor } from '../core/index.js';
+import { library } from '../core/lazy.js';
 import { checkPath, errorIn, type FilePath } from '../io/checks.js';
 import { check, count, flag, listOf, optional, readOptions, text as aString } from '../nn/rules.js';
 import type { Json } from './config.js';
@@ -21,15 +22,14 @@ export async function loadTokenizer(repoOrFolder: FilePath, options?: { revision
   const { revision } = readOptions<{ revision?: string }>(op, options, { revision: [optional(aString)] });
   try {
     const source = new Source(name, revision);
-    return await build(await source.json('tokenizer.json'), await source.optionalJson('tokenizer_config.json'));
+    return build(await source.json('tokenizer.json'), await source.optionalJson('tokenizer_config.json'));
   } catch (cause) {
     throw errorIn(`${op}: ${name}`, cause);
   }
 }
 
-async function build(definition: Json, config: Json | undefined): Promise<Tokenizer> {
-  const library = await import('@huggingface/tokenizers');
-  const tokenizer = new library.Tokenizer(definition, config ?? {});
+function build(definition: Json, config: Json | undefined): Tokenizer {
+  const tokenizer = new (library('@huggingface/tokenizers').Tokenizer)(definition, config ?? {});
   return {
     encode(text, options) {
       const { addSpecialTokens } = readOptions('encode', options, { addSpecialTokens: [flag, true] });

@@ -97,7 +97,7 @@ export class GradScaler {
     if (params.some((param) => param.dtype === 'float16')) {
       throw new Error(`${op}: float16 gradients would vanish again. Keep parameters in float32 and use autocast`);
     }
-    scaleGrads(params, this.#beside(params[0]).scale.to('float64').reciprocal());
+    scaleGrads(params, this.#beside(params[0]).scale.reciprocal());
     this.#unscaled.set(optimizer, { isFinite: keep(gradNorm(params, Infinity).isFinite()), stepped: false });
   }
 
@@ -140,10 +140,9 @@ export class GradScaler {
   #adapt(isFinite: Tensor): void {
     const { growthFactor, backoffFactor, growthInterval } = this.#state;
     const { scale, growthTracker } = this.#beside(isFinite);
-    const times = (factor: number) => scale.to('float64').mul(factor).to('float32');
-    const [run, grown] = [growthTracker.add(1).mul(isFinite), times(growthFactor)];
+    const [run, grown] = [growthTracker.add(1).mul(isFinite), scale.mul(growthFactor)];
     const isDue = run.ge(growthInterval);
-    scale.copy_(where(isFinite, where(isDue.logicalAnd(grown.isFinite()), grown, scale), times(backoffFactor)));
+    scale.copy_(where(isFinite, where(isDue.logicalAnd(grown.isFinite()), grown, scale), scale.mul(backoffFactor)));
     growthTracker.copy_(where(isDue, 0, run));
   }
 

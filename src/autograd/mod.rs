@@ -4,6 +4,7 @@
 
 pub mod checkpoint;
 mod engine;
+pub mod inspect;
 pub mod mode;
 mod node;
 mod record;
@@ -12,4 +13,4 @@ mod tensor;
 pub use engine::{Walk, backward, gradients};
 pub use node::{Backward, Gradients, next_node_number};
 pub use record::Record;
-pub use tensor::Tensor;
+pub use tensor::{GradSlot, Tensor};

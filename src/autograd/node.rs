@@ -2,12 +2,13 @@
 
 use super::Tensor;
 use super::checkpoint::{self, Deferred};
+use super::inspect::Notes;
 use super::tensor::GradSlot;
 use crate::backend::Device;
 use crate::error::Result;
-use crate::tensor::{Array, DType, Shape};
+use crate::tensor::{Array, DType, Layout, Shape};
 use smallvec::SmallVec;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::{Rc, Weak};
 
 /// A gradient for each input; `None` stands for zero. One may still have the broadcast shape, or another dtype.
@@ -27,6 +28,10 @@ pub(super) struct Port {
     pub dtype: DType,
     pub device: Device,
     slot: RefCell<Weak<GradSlot>>,
+    /// Absent unless someone is looking, so that other tensors pay only for a pointer.
+    pub notes: OnceCell<Box<Notes>>,
+    /// Whether the user has had it, as opposed to its being a step inside an op.
+    pub is_seen: Cell<bool>,
 }
 
 pub(super) struct Node {
@@ -35,6 +40,8 @@ pub(super) struct Node {
     pub sequence: u64,
     pub inputs: SmallVec<[Option<Edge>; 3]>,
     pub ports: SmallVec<[Port; 1]>,
+    /// The inputs that have a name but need no gradient. Only pictures use them.
+    pub constants: Vec<Port>,
     /// Absent in a leaf, and once backward has released what was saved.
     body: RefCell<Option<Body>>,
 }
@@ -80,7 +87,7 @@ impl Edge {
 impl Port {
     pub fn of(array: &Array) -> Port {
         let (shape, device) = (Shape::from_slice(array.shape()), array.device().clone());
-        Port { shape, dtype: array.dtype(), device, slot: RefCell::default() }
+        Port { shape, dtype: array.dtype(), device, slot: RefCell::default(), notes: OnceCell::new(), is_seen: Cell::new(false) }
     }
 
     pub fn deliver_to(&self, slot: &Rc<GradSlot>) {
@@ -102,13 +109,15 @@ pub fn next_node_number() -> u64 {
 }
 
 impl Node {
-    pub fn new(inputs: SmallVec<[Option<Edge>; 3]>, ports: SmallVec<[Port; 1]>, body: Option<Body>) -> Rc<Node> {
+    pub fn new(inputs: &[Option<&Tensor>], ports: SmallVec<[Port; 1]>, body: Option<Body>) -> Rc<Node> {
+        let constants = inputs.iter().flatten().filter_map(|input| input.as_named_constant()).collect();
+        let inputs = inputs.iter().map(|input| input.and_then(Tensor::edge).cloned()).collect();
         let sequence = NODES_MADE.replace(NODES_MADE.get() + 1);
-        Rc::new(Node { name: super::mode::get().op, sequence, inputs, ports, body: RefCell::new(body) })
+        Rc::new(Node { name: super::mode::get().op, sequence, inputs, ports, constants, body: RefCell::new(body) })
     }
 
-    pub fn leaf(array: &Array) -> Edge {
-        Edge { node: Node::new(SmallVec::new(), [Port::of(array)].into(), None), output: 0 }
+    pub fn leaf(tensor: &Tensor) -> Edge {
+        Edge { node: Node::new(&[], [Port::of(tensor).named(tensor.name())].into(), None), output: 0 }
     }
 
     pub fn is_leaf(&self) -> bool {
@@ -116,7 +125,7 @@ impl Node {
     }
 
     /// Runs the rule on the gradients of the outputs.
-    pub fn apply(self: &Rc<Node>, gradients: &[Option<Tensor>], needed: &[bool]) -> Result<Gradients> {
+    pub fn apply(self: &Rc<Node>, gradients: &[Option<Tensor>], needed: &[bool], is_last_run: bool) -> Result<Gradients> {
         let Some(body) = &*self.body.borrow() else {
             bail!(
                 "needs the values that {} saved, but an earlier backward pass freed them. \
@@ -124,7 +133,7 @@ impl Node {
                 self.name
             );
         };
-        (body.rule)(&Backward { node: self, saved: &body.saved, gradients, needed })
+        (body.rule)(&Backward { node: self, saved: &body.saved, gradients, needed, is_last_run })
     }
 
     /// Frees what was saved. A node that saved nothing can run again.
@@ -153,6 +162,7 @@ pub struct Backward<'a> {
     saved: &'a [Saved],
     gradients: &'a [Option<Tensor>],
     needed: &'a [bool],
+    is_last_run: bool,
 }
 
 impl Backward<'_> {
@@ -189,6 +199,18 @@ impl Backward<'_> {
     pub fn inputs(&self) -> Result<Vec<Option<Tensor>>> {
         let is_saved = |index| self.saved.iter().any(|saved| saved.role == Role::Input(index));
         (0..self.needed.len()).map(|index| is_saved(index).then(|| self.input(index)).transpose()).collect()
+    }
+
+    /// An array in the memory of a saved input, if nothing else could ever read that again. `input` is the rule's own
+    /// copy of it.
+    pub fn take_memory_of(&self, index: usize, input: &Array) -> Result<Option<Array>> {
+        let is_held = |saved: &Saved| saved.role == Role::Input(index) && matches!(saved.value, SavedValue::Held(_));
+        if !self.is_last_run || input.layout().offset != 0 || !self.saved.iter().any(is_held) {
+            return Ok(None);
+        }
+        input.device().collect_garbage()?;
+        let is_unseen = Rc::strong_count(input.shared_storage()) == 2;
+        Ok(is_unseen.then(|| Array::over(Rc::new(input.storage().hand_over()), Layout::contiguous(input.shape()), input.dtype())))
     }
 
     pub fn output(&self) -> Result<Tensor> {

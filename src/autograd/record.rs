@@ -73,7 +73,6 @@ impl<'a> Record<'a> {
     }
 
     fn node(self, outputs: &[Array], rule: Rule) -> Rc<Node> {
-        let edges = self.inputs.iter().map(|input| input.and_then(Tensor::edge).cloned()).collect();
-        Node::new(edges, outputs.iter().map(Port::of).collect(), Some(Body { rule, saved: self.saved }))
+        Node::new(self.inputs, outputs.iter().map(Port::of).collect(), Some(Body { rule, saved: self.saved }))
     }
 }

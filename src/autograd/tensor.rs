@@ -16,10 +16,11 @@ struct Inner {
     edge: OnceCell<Edge>,
     slot: OnceCell<Rc<GradSlot>>,
     is_view: Cell<bool>,
+    name: RefCell<Option<Rc<str>>>,
 }
 
 /// Where backward leaves a tensor's gradient. The tape refers to it weakly, so it goes when the tensor does.
-pub(super) struct GradSlot {
+pub struct GradSlot {
     grad: RefCell<Option<Array>>,
     /// A leaf that stopped requiring a gradient keeps its node, in case it starts again.
     frozen: Cell<bool>,
@@ -46,7 +47,13 @@ impl Tensor {
     #[inline]
     pub(super) fn with_edge(array: Array, edge: Option<Edge>) -> Tensor {
         let edge = edge.map_or_else(OnceCell::new, OnceCell::from);
-        Tensor(Rc::new(Inner { array, edge, slot: OnceCell::new(), is_view: Cell::new(false) }))
+        Tensor(Rc::new(Inner {
+            array,
+            edge,
+            slot: OnceCell::new(),
+            is_view: Cell::new(false),
+            name: RefCell::new(None),
+        }))
     }
 
     pub fn array(&self) -> &Array {
@@ -80,6 +87,16 @@ impl Tensor {
 
     pub fn mark_as_view(&self) {
         self.0.is_view.set(true);
+    }
+
+    pub(super) fn name(&self) -> Option<Rc<str>> {
+        self.0.name.borrow().clone()
+    }
+
+    /// Labels it in pictures of the tape, which may outlive it.
+    pub fn set_name(&self, name: Option<Rc<str>>) {
+        self.0.edge.get().inspect(|edge| edge.port().set_name(name.clone()));
+        self.0.name.replace(name);
     }
 
     /// Whether it can be written to with nobody noticing. See [`Array::owns_storage`].
@@ -122,7 +139,7 @@ impl Tensor {
     }
 
     pub fn grad(&self) -> Option<Array> {
-        self.0.slot.get().and_then(|slot| slot.grad.borrow().clone())
+        self.0.slot.get().and_then(|slot| slot.grad())
     }
 
     pub fn set_grad(&self, grad: Option<Array>) {
@@ -135,6 +152,7 @@ impl Tensor {
     pub fn succeeded_by(&self, array: Array) -> Result<Tensor> {
         let (device, dtype) = (array.device().clone(), array.dtype());
         let successor = Tensor::from(array);
+        successor.set_name(self.name());
         successor.0.slot.get_or_init(|| self.slot().clone());
         successor.set_requires_grad(self.requires_grad())?;
         let grad = self.grad().filter(|_| dtype.is_float()).map(|grad| ops::convert(&grad.into(), &device, dtype));
@@ -144,26 +162,48 @@ impl Tensor {
     }
 
     /// An alias shares the slot of the tensor that it stands for.
-    fn slot(&self) -> &Rc<GradSlot> {
+    pub fn slot(&self) -> &Rc<GradSlot> {
         self.0.slot.get_or_init(|| {
             self.0.edge.get().and_then(|edge| edge.port().slot()).unwrap_or_else(|| {
                 let home = RefCell::new((self.device().clone(), self.dtype()));
-                Rc::new(GradSlot { grad: RefCell::new(None), frozen: Cell::new(false), home })
+                Rc::new(GradSlot { grad: RefCell::new(None), frozen: Cell::new(self.0.edge.get().is_none()), home })
             })
         })
     }
 }
 
 impl GradSlot {
+    pub fn grad(&self) -> Option<Array> {
+        self.grad.borrow().clone()
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.frozen.get()
+    }
+
+    pub fn home(&self) -> (Device, DType) {
+        self.home.borrow().clone()
+    }
+
+    /// Makes `values` the gradient. One that is there already is written in place, since the user may hold it.
+    pub fn replace_values(&self, values: Array) -> Result<()> {
+        if let Some(grad) = self.grad() {
+            grad.storage().bump_version();
+            return ops::store((&values).into(), &grad);
+        }
+        let (device, dtype) = self.home();
+        self.grad.replace(Some(ops::convert(&values.into(), &device, dtype)?.array().clone()));
+        Ok(())
+    }
+
     pub(super) fn accumulate(&self, gradient: Tensor) -> Result<()> {
         if self.frozen.get() {
             return Ok(());
         }
-        let (device, dtype) = self.home.borrow().clone();
+        let (device, dtype) = self.home();
         let converted = ops::convert(&gradient, &device, dtype)?;
         drop(gradient);
-        let existing = self.grad.borrow().clone();
-        if let Some(total) = existing {
+        if let Some(total) = self.grad() {
             return ops::add_into(&total, &converted);
         }
         // One buffer can reach several inputs, as it does through add. Each needs its own to accumulate in.

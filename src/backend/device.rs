@@ -69,6 +69,11 @@ impl Device {
         DEVICES.with_borrow(|devices| devices.iter().find(|device| device.name() == name).cloned())
     }
 
+    /// The first real GPU, or else the CPU.
+    pub fn best() -> Device {
+        Self::all().into_iter().find(|device| !device.backend().is_software()).unwrap_or_else(Device::cpu)
+    }
+
     pub fn names() -> Vec<String> {
         Self::all().iter().map(Device::to_string).collect()
     }
@@ -108,6 +113,11 @@ impl Device {
         self.0.reclaim_above.set(live_bytes);
     }
 
+    /// Has the host drop the tensors that it no longer reaches.
+    pub fn collect_garbage(&self) -> Result<()> {
+        RECLAIMER.get()(self, Pressure::Growing(0))
+    }
+
     pub fn empty_cache(&self) {
         self.0.pool.borrow_mut().shrink_to(self.backend(), 0);
     }
@@ -129,6 +139,7 @@ impl Device {
 
     #[cold]
     fn allocate_anew(&self, bytes: usize, needed: usize) -> Result<Buffer> {
+        self.backend().check_size(needed)?;
         let grow = || {
             let fits = self.0.pool.borrow_mut().make_room(self.backend(), bytes, self.0.capacity.get());
             // The pool is not borrowed meanwhile: a user's `allocate` may free a tensor.

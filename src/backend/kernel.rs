@@ -62,6 +62,9 @@ pub enum Kernel {
     /// An output with a shorter last dim gets the first of them.
     Sort { descending: bool },
 
+    /// Work between the ranks of a process group, on contiguous arrays. Each output starts its storage.
+    Collective(Collective),
+
     // Fused kernels are optional. Unless stated, operands are contiguous, not empty, and of one float dtype.
     // Where that has 16 bits, these are float32 all the same: losses, log-sum-exps, a norm's statistics, weight
     // and bias, and the gradients of all those.
@@ -73,11 +76,21 @@ pub enum Kernel {
     /// A row labelled `ignore_index` has loss 0; any other label out of range is an error.
     CrossEntropy { ignore_index: i64 },
     /// dloss `[rows]`, logits, labels, log-sum-exp → dlogits.
+    /// On a back end that [overwrites logits](super::Backend::overwrites_logits), the two may be one array.
     CrossEntropyBackward { ignore_index: i64 },
     /// x, weight?, bias? → y, mean, 1/std. [`Norm`] gives the shapes.
     Norm { norm: Norm, eps: f64 },
     /// dy, x, weight?, mean, 1/std → dx?, dweight?, dbias?.
     NormBackward { norm: Norm },
+    /// Only `compile` makes these two, for a back end that [folds residuals](super::Backend::folds_residuals).
+    /// They are a layer or RMS norm in float32 whose width is a multiple of 4, up to 4,096. Every operand starts its
+    /// storage. Those that are marked * may have 16 bits.
+    ///
+    /// x, weight?, bias?, term?* → y* of x + term, mean, 1/std, x + term?.
+    AddNorm { norm: Norm, eps: f64 },
+    /// dy*, x, weight?, mean, 1/std, carried? → dx + carried, dweight?, dbias?, a copy?* of the first output,
+    /// and the column sums?* of that copy, or with no copy of the first output.
+    AddNormBackward { norm: Norm },
     /// x `[n, h, w, in]`, weight `[out, in / groups, kh, kw]`, bias? `[out]` → y `[n, oh, ow, out]`.
     Conv { window: Window, groups: usize },
     /// dy, weight → dx. Positions that no window covers get 0.
@@ -117,7 +130,19 @@ impl Kernel {
     /// Whether what its outputs held beforehand matters.
     pub fn updates_outputs(&self) -> bool {
         matches!(self, Kernel::Matmul { accumulate: true } | Kernel::Scatter { .. })
+            || matches!(self, Kernel::Collective(collective) if *collective != Collective::Gather)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Collective {
+    /// Starts to combine its output, of a compute dtype, with the other ranks'. Nothing may touch it until `FinishReduce`.
+    StartReduce(ReduceOp),
+    FinishReduce,
+    /// Replaces its output with that of rank `root`.
+    Broadcast { root: usize },
+    /// x → every rank's x, stacked.
+    Gather,
 }
 
 /// An elementwise program. Inputs are converted to `compute` as they are read, and results from it as they are stored.

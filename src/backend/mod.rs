@@ -6,13 +6,18 @@ pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod device;
+mod fault;
 mod kernel;
 mod pool;
+pub mod registered;
 mod settings;
 pub mod watch;
+#[cfg(feature = "webgpu")]
+pub mod webgpu;
 
 pub use builtin::Finding;
 pub use device::{Device, Pressure, set_reclaimer};
+pub use fault::Fault;
 pub use kernel::*;
 pub use pool::{Allowances, MemoryStats};
 pub use settings::Settings;
@@ -28,6 +33,10 @@ pub struct Buffer {
 }
 
 pub trait Backend {
+    /// Refuses a tensor that it could not hold however much memory were free.
+    fn check_size(&self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
     /// `None` when the device is out of memory. `bytes` is never 0.
     fn allocate(&self, bytes: usize) -> Option<Buffer>;
     /// Takes a buffer from `allocate`, once, after its last use.
@@ -39,6 +48,26 @@ pub trait Backend {
     fn synchronize(&self) -> Result<()>;
     fn allowances(&self) -> Allowances {
         Allowances::default()
+    }
+    /// Whether it computes on the host's own processor, in the host's memory.
+    fn is_software(&self) -> bool {
+        false
+    }
+    /// Ops that would take float64 only for its precision take this.
+    fn widest_float(&self) -> DType {
+        DType::F64
+    }
+    /// How many arrays a compiled function may fuse into one kernel.
+    fn most_arrays(&self) -> usize {
+        usize::MAX
+    }
+    /// Whether it has [`Kernel::AddNorm`] and its backward.
+    fn folds_residuals(&self) -> bool {
+        false
+    }
+    /// Whether [`Kernel::CrossEntropyBackward`] can work in place. A language model's logits are its largest tensor.
+    fn overwrites_logits(&self) -> bool {
+        false
     }
     /// Calls `work`. The kernels that it runs may be held back until it ends, so that several can share a launch.
     fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {

@@ -9,15 +9,17 @@ const STEPS: usize = 8;
 /// How much memory a device may hold beyond what its tensors need, so as to be faster.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowances {
-    /// Tensors that are dead but not yet collected may take this much, or a fifth of the high-water mark if more.
+    /// Tensors that are dead but not yet collected may take this much, or if it is more, the high-water mark divided by
+    /// `garbage_share`.
     pub garbage_bytes: usize,
+    pub garbage_share: usize,
     /// Live and cached bytes together stay under the peak of live bytes, plus an eighth, plus this.
     pub cached_bytes: usize,
 }
 
 impl Default for Allowances {
     fn default() -> Allowances {
-        Allowances { garbage_bytes: 8 << 20, cached_bytes: 64 << 20 }
+        Allowances { garbage_bytes: 8 << 20, garbage_share: 5, cached_bytes: 64 << 20 }
     }
 }
 

@@ -45,7 +45,11 @@ fn can_overwrite(graph: &Graph, step: &Step, input: Slot, output: Slot) -> bool 
     let (from, to) = (&graph.slots[input], &graph.slots[output]);
     let mut layouts = step.views().filter(|view| view.slot == input || view.slot == output).map(|view| &view.layout);
     let first = layouts.next();
-    matches!(step.kernel, Kernel::Map(_))
+    let works_in_place = match step.kernel {
+        Kernel::CrossEntropyBackward { .. } => to.device.backend().overwrites_logits(),
+        _ => matches!(step.kernel, Kernel::Map(_)),
+    };
+    works_in_place
         && (from.dtype, from.length) == (to.dtype, to.length)
         && step.writes().all(|view| view.slot != input)
         && layouts.all(|layout| Some(layout) == first)

@@ -140,7 +140,7 @@ impl Plan {
                     places[moving.slot] = Some((self.new_storage(moving.slot)?, 0));
                 }
                 let scratch = self.allocate_scratch()?;
-                self.run(&places, &scratch, &Values::Host { numbers: &numbers, generator })?;
+                self.run_batched(&places, &scratch, &Values::Host { numbers: &numbers, generator })?;
             }
         }
         random::replace_generator(generator.after(trace.streams));
@@ -157,6 +157,23 @@ impl Plan {
             scratch.0.push(Storage::new(device, *bytes)?);
         }
         Ok(scratch)
+    }
+
+    /// Lets the device take all the steps at once, as one submission on WebGPU.
+    fn run_batched(
+        &mut self,
+        places: &[Option<Place>],
+        scratch: &Scratch,
+        values: &Values,
+    ) -> std::result::Result<(), Failure> {
+        let first = self.arrays.iter().flatten().flatten().next().filter(|_| !watch::is_on());
+        let Some(device) = first.map(|array| array.device().clone()) else { return self.run(places, scratch, values) };
+        let mut outcome = Ok(());
+        device.backend().batch(&mut || {
+            outcome = self.run(places, scratch, values);
+            Ok(())
+        })?;
+        outcome
     }
 
     /// Runs the steps, with each moving slot at its place.

@@ -135,7 +135,7 @@ impl Step {
             Kernel::Map(map) | Kernel::Reduce { map, .. } => {
                 !map.compute.is_float() && map.program.nodes.iter().any(divides)
             }
-            Kernel::Gather { .. } | Kernel::Scatter { .. } | Kernel::CrossEntropy { .. } => true,
+            Kernel::Gather { .. } | Kernel::Scatter { .. } | Kernel::CrossEntropy { .. } | Kernel::Collective(_) => true,
             _ => false,
         }
     }
@@ -165,12 +165,15 @@ pub struct Switches {
     pub grad_enabled: bool,
     pub autocast: Option<DType>,
     pub device: Device,
+    /// The models whose gradients backward averages over the ranks.
+    pub replicas: Vec<usize>,
 }
 
 impl Switches {
     pub fn current() -> Switches {
         let mode = crate::autograd::mode::get();
-        Switches { grad_enabled: mode.grad_enabled, autocast: mode.autocast, device: Device::current() }
+        let replicas = crate::distributed::averaging::active_replicas();
+        Switches { grad_enabled: mode.grad_enabled, autocast: mode.autocast, device: Device::current(), replicas }
     }
 }
 

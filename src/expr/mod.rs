@@ -6,6 +6,7 @@ mod cuda;
 mod derivative;
 mod program;
 pub mod random;
+mod wgsl;
 
 pub use build::{Expr, select};
 pub use program::{Binary, Node, Program, Unary};

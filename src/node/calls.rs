@@ -3,7 +3,7 @@
 use super::host::Host;
 use super::mailbox::{self, Arguments};
 use super::store::{self, Handle};
-use super::{collector, guarded};
+use super::{backends, collector, guarded};
 use crate::autograd::Tensor;
 use crate::backend::{Device, watch};
 use crate::error::Result;
@@ -49,6 +49,7 @@ pub fn call(op: u32, object: Unknown) -> napi::Result<i32> {
                 _ => bind(result, &object)? as i32,
             },
             Returned::Written(Written(result)) => {
+                result.mark_as_seen();
                 store::with(|store| store.slot(first_handle).map(|slot| slot.replace(result)));
                 FIRST_ARGUMENT
             }
@@ -81,13 +82,13 @@ pub fn upload(object: Unknown, values: Unknown) -> napi::Result<u32> {
         let (given, shape): (DType, Vec<usize>) =
             (parse(arguments.first(), "dtype")?, parse(arguments.get(1), "shape")?);
         let (dtype, device): (DType, Device) = (parse(arguments.get(2), "dtype")?, parse(arguments.get(3), "device")?);
-        // SAFETY: the array is an argument of this call, and the only JS that can run meanwhile is the collector.
+        // A user's back end could detach the array, as growing a WebAssembly memory does.
+        let first_stop = if given == dtype && !backends::is_registered(&device) { &device } else { &Device::cpu() };
+        // SAFETY: the array is an argument of this call, and the only JS that can run until it is copied is the collector.
         let bytes = unsafe { &*Host::current()?.memory_of(values.raw())? };
-        let first_stop = if given == dtype { device.clone() } else { Device::cpu() };
         // To a recording it is one constant, whichever way it came.
-        let tensor = watch::unwatched(|| {
-            convert(&Array::from_bytes(bytes, &shape, given, &first_stop)?.into(), &device, dtype)
-        })?;
+        let tensor =
+            watch::unwatched(|| convert(&Array::from_bytes(bytes, &shape, given, first_stop)?.into(), &device, dtype))?;
         watch::notify(|watcher| watcher.uploaded(&tensor))?;
         bind(tensor, &object)
     })
@@ -101,7 +102,7 @@ pub fn download(name: String, into: Unknown) -> napi::Result<()> {
         mailbox::read_arguments(&mut arguments)?;
         let (tensor, dtype): (&Tensor, DType) = (parse(arguments.first(), "input")?, parse(arguments.get(1), "dtype")?);
         let dense = contiguous(&convert(&tensor.detach(), tensor.device(), dtype)?)?;
-        // SAFETY: the array is an argument of this call, and no JS runs while it is filled.
+        // SAFETY: the array is an argument of this call, and a new one that no user's code can reach.
         dense.read_bytes(unsafe { &mut *Host::current()?.memory_of(into.raw())? })
     })
 }

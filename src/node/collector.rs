@@ -5,7 +5,7 @@
 
 use super::host::{Host, Request};
 use super::store::{self, Promoted};
-use crate::backend::{Device, Pressure};
+use crate::backend::{Allowances, Device, Pressure};
 use crate::error::Result;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -24,7 +24,7 @@ struct Marks {
     /// The most bytes that were live, or about to be, right after a collection.
     high_water: usize,
     high_water_at_major: usize,
-    least_slack: usize,
+    allowances: Allowances,
 }
 
 #[derive(Clone, Copy)]
@@ -54,13 +54,13 @@ impl Marks {
         MARKS.with_borrow(|marks| marks.get(&device.number()).copied()).unwrap_or_else(|| Marks {
             high_water: 0,
             high_water_at_major: 0,
-            least_slack: device.backend().allowances().garbage_bytes,
+            allowances: device.backend().allowances(),
         })
     }
 
     /// How much garbage the device may hold.
     fn slack(&self) -> usize {
-        self.least_slack.max(self.high_water / 5)
+        self.allowances.garbage_bytes.max(self.high_water / self.allowances.garbage_share)
     }
 }
 

@@ -20,6 +20,38 @@ pub enum Request {
     MajorCollection,
     /// Call the user's function with this number.
     Call(u32),
+    /// Call a registered back end. The details say which, and what for.
+    Backend,
+}
+
+/// A further argument of a request.
+#[derive(Clone, Copy)]
+pub enum Detail<'a> {
+    Count(usize),
+    Text(&'a str),
+    /// Arrives as a copy, in a new `ArrayBuffer`.
+    Bytes(&'a [u8]),
+}
+
+/// What JS returned for a request.
+pub struct Reply(Host, napi_value);
+
+impl Reply {
+    pub fn count(self) -> Result<usize> {
+        let mut number = 0.0;
+        // SAFETY: a reply lives no longer than its request's scope, and N-API checks its type.
+        checked(unsafe { sys::napi_get_value_double(self.0.env, self.1, &mut number) })?;
+        Ok(number as usize)
+    }
+
+    /// Takes the contents of a typed array.
+    pub fn copy_to(self, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the reply is alive, and no JS runs while it is copied.
+        let bytes = unsafe { &*self.0.memory_of(self.1)? };
+        ensure!(bytes.len() == into.len(), "needs {} bytes from the back end, got {}", into.len(), bytes.len());
+        into.copy_from_slice(bytes);
+        Ok(())
+    }
 }
 
 /// Does not keep its object alive, and has no finalizer: finalizers never run inside a synchronous loop.
@@ -96,18 +128,57 @@ impl Host {
 
     /// Runs JS, which may call any export. Hold no borrow of the store across it.
     pub fn request(self, request: Request) -> Result<()> {
+        self.request_with(request, &[], |_| Ok(()))
+    }
+
+    pub fn request_with<R>(
+        self,
+        request: Request,
+        details: &[Detail],
+        read: impl FnOnce(Reply) -> Result<R>,
+    ) -> Result<R> {
         let code = match request {
             Request::MinorCollection => -1.0,
             Request::MajorCollection => -2.0,
+            Request::Backend => -3.0,
             Request::Call(number) => number.into(),
         };
-        let [mut server, mut argument, mut result] = [null_mut(); 3];
-        // SAFETY: the environment and the reference are alive, and each value is made before it is used.
-        self.scoped(|| unsafe {
-            checked(sys::napi_get_reference_value(self.env, self.server, &mut server))?;
-            checked(sys::napi_create_double(self.env, code, &mut argument))?;
-            checked(sys::napi_call_function(self.env, server, server, 1, &argument, &mut result))
+        self.scoped(|| {
+            let [mut server, mut first, mut result] = [null_mut(); 3];
+            // SAFETY: the environment and the reference are alive.
+            unsafe {
+                checked(sys::napi_get_reference_value(self.env, self.server, &mut server))?;
+                checked(sys::napi_create_double(self.env, code, &mut first))?;
+            }
+            let values = [Ok(first)].into_iter().chain(details.iter().map(|&detail| self.value_of(detail)));
+            let values: Vec<_> = values.collect::<Result<_>>()?;
+            // SAFETY: every value was made in this scope.
+            checked(unsafe {
+                sys::napi_call_function(self.env, server, server, values.len(), values.as_ptr(), &mut result)
+            })?;
+            read(Reply(self, result))
         })?
+    }
+
+    fn value_of(self, detail: Detail) -> Result<napi_value> {
+        let (mut value, mut data) = (null_mut(), null_mut());
+        // SAFETY: the environment is alive, a text is passed with its length, and a new buffer has room for the bytes.
+        unsafe {
+            match detail {
+                Detail::Count(count) => checked(sys::napi_create_double(self.env, count as f64, &mut value))?,
+                Detail::Text(text) => checked(sys::napi_create_string_utf8(
+                    self.env,
+                    text.as_ptr().cast(),
+                    text.len() as isize,
+                    &mut value,
+                ))?,
+                Detail::Bytes(bytes) => {
+                    checked(sys::napi_create_arraybuffer(self.env, bytes.len(), &mut data, &mut value))?;
+                    data.cast::<u8>().copy_from(bytes.as_ptr(), bytes.len());
+                }
+            }
+        }
+        Ok(value)
     }
 
     /// The memory of a typed array. It stays valid while the array lives and no JS detaches or resizes it.

@@ -1,13 +1,16 @@
 //! The binding to Node.js: the tensor store, and the few functions that TypeScript calls. Only this folder knows N-API.
 
+mod backends;
 mod calls;
 mod collector;
 mod compile;
 mod files;
+mod group;
 mod host;
 mod mailbox;
 mod runtime;
 mod store;
+mod tape;
 
 use crate::error::{Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,6 +22,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Runs an export's body. An error becomes a JS `Error` that starts with `name`, and so does a panic.
 #[inline]
 fn guarded<R>(name: &str, body: impl FnOnce() -> Result<R>) -> napi::Result<R> {
+    let body = || {
+        ensure!(
+            !backends::is_running(),
+            "cannot be called from inside a registered back end, which runs in the middle of another op. \
+             Work on its buffers directly"
+        );
+        body()
+    };
     let error = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(result)) => return Ok(result),
         // N-API keeps the callback's own exception pending, and drops this one.

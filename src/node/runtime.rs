@@ -1,7 +1,7 @@
 //! The exports that set up an environment, and read or change its settings.
 
 use super::host::Host;
-use super::{collector, guarded, mailbox, store};
+use super::{backends, collector, guarded, mailbox, store};
 use crate::autograd::mode;
 use crate::backend::{self, Device, Settings, builtin, cpu};
 use crate::ops::argument::{Value, parse};
@@ -27,8 +27,12 @@ pub fn connect(env: Env, server: Unknown, host_memory: f64) -> napi::Result<()> 
     }));
     guarded("connect", || Host::connect(env.raw(), server.raw()))?;
     backend::set_reclaimer(collector::reclaim);
-    Device::cpu().set_capacity(host_memory as usize);
-    Device::all().iter().for_each(collector::start);
+    for device in Device::all() {
+        if device.backend().is_software() {
+            device.set_capacity(host_memory as usize);
+        }
+        collector::start(&device);
+    }
     let disconnect = |()| {
         if let Ok(host) = Host::current() {
             super::compile::sweep(host, |_, _| true);
@@ -54,7 +58,7 @@ pub fn released_functions() -> Vec<u32> {
 
 #[napi]
 pub fn tidy() -> napi::Result<()> {
-    guarded("tidy", collector::when_idle)
+    guarded("tidy", || collector::when_idle().and_then(|()| backends::free_queued()))
 }
 
 #[napi(object)]
@@ -101,6 +105,16 @@ pub fn swap_autocast(dtype: Option<String>) -> Option<&'static str> {
 #[napi]
 pub fn device_names() -> Vec<String> {
     Device::names()
+}
+
+#[napi]
+pub fn best_device() -> String {
+    Device::best().to_string()
+}
+
+#[napi]
+pub fn cpu_kernels_run() -> f64 {
+    cpu::kernels_run() as f64
 }
 
 #[napi]

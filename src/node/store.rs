@@ -55,6 +55,7 @@ impl Store {
             self.slots.len() as Handle
         });
         tensor.storage().expose();
+        tensor.mark_as_seen();
         self.slots[handle as usize - 1] = Some(tensor);
         self.young.push(Entry { handle, object, minors_survived: 0, number: self.inserted });
         self.inserted += 1;

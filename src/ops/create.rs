@@ -56,7 +56,7 @@ fn arange(start: Scalar, end: Scalar, step: Scalar, dtype: Option<DType>, device
     if count > 0.0 && dtype != DType::I64 {
         [from, from + (count - 1.0) * by].into_iter().try_for_each(|value| fits(Scalar::Number(value), dtype))?;
     }
-    let map = Map::new(ramp(), if whole { DType::I64 } else { DType::F64 });
+    let map = Map::new(ramp(), if whole { DType::I64 } else { device.backend().widest_float() });
     generate(map, &[start, step], &[count as usize], dtype, &device)
 }
 
@@ -69,7 +69,7 @@ fn linspace(start: f64, end: f64, steps: usize, dtype: DType, device: Device) ->
     });
     let scalars = [start, end, (end - start) / last, last].map(Scalar::Number);
     scalars[..2].iter().try_for_each(|&bound| fits(bound, dtype))?;
-    generate(Map::new(program, DType::F64), &scalars, &[steps], dtype, &device)
+    generate(Map::new(program, device.backend().widest_float()), &scalars, &[steps], dtype, &device)
 }
 
 fn eye(rows: usize, columns: usize, dtype: DType, device: Device) -> Result<Tensor> {

@@ -80,6 +80,12 @@ fn set_grad(x: &Tensor, grad: Option<&Tensor>) -> Result<()> {
     grad.map(checked).transpose().map(|grad| x.set_grad(grad))
 }
 
+fn observe_grad(x: &Tensor, key: usize, observer: &Callback) -> Result<()> {
+    let observer = observer.clone();
+    x.observe_grad(key, std::rc::Rc::new(move |gradient| observer(vec![gradient.detach()]).map(drop)));
+    Ok(())
+}
+
 fn set_grad_enabled(on: bool) -> Result<()> {
     mode::change(|mode| mode.grad_enabled = on);
     Ok(())
@@ -121,6 +127,7 @@ pub const OPS: &[Op] = ops![
     retain_grad(input),
     get_grad(input),
     set_grad(input, grad),
+    observe_grad(input, key, observer),
     set_grad_enabled(on),
     checkpoint(r#fn, &inputs),
     custom_op(output, &inputs, backward),

@@ -150,7 +150,7 @@ fn compare(x: &Tensor, other: Operand, formula: &'static Formula) -> Result<Tens
 
 fn is_close(x: &Tensor, other: Operand, atol: f64, rtol: f64) -> Result<Tensor> {
     ensure!(atol >= 0.0 && rtol >= 0.0, "tolerances must be 0 or more, got atol {atol} and rtol {rtol}");
-    let x = cast(x, if x.dtype().is_float() { x.dtype() } else { DType::F64 })?;
+    let x = cast(x, if x.dtype().is_float() { x.dtype() } else { x.device().backend().widest_float() })?;
     compute!(Typing::Predicate, [&x, other, atol, rtol], |x, other, atol, rtol| {
         let gap = (x - other).abs();
         x.eq(other) + gap.le(atol + rtol * other.abs()) * gap.lt(f64::INFINITY)

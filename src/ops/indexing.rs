@@ -46,6 +46,24 @@ fn gathered(x: &Tensor, dim: usize, index: &Tensor) -> Result<Tensor> {
         .rule(output, move |pass, _| scattered(pass.input_shape(0), 0.into(), dim, &pass.input(1)?, pass.grad(), true)))
 }
 
+/// Where this many terms may fall on one element, a running float32 sum drifts, and at 2^24 it stalls.
+const LONG_SUM: usize = 1 << 16;
+
+/// Sums each band of the terms apart, and adds the bands in the widest float.
+fn add_in_bands(dim: usize, index: &Array, source: &Array, output: &Array) -> Result<()> {
+    let (length, band) = (index.shape()[dim], LONG_SUM.max(output.shape()[dim]));
+    let like_output = |dtype| Array::empty(output.shape(), dtype, output.device());
+    let (totals, sums) = (like_output(output.device().backend().widest_float())?, like_output(DType::F32)?);
+    store(output.into(), &totals)?;
+    for start in (0..length).step_by(band) {
+        let [index, source] = [index, source].map(|x| x.view(x.layout().slice(dim, start, band.min(length - start), 1)));
+        store(Input::Scalar(Scalar::Int(0)), &sums)?;
+        dispatch(&Kernel::Scatter { dim, add: true }, &[(&index).into(), (&source).into()], &[Some(&sums)])?;
+        super::add_into(&totals, &sums.clone().into())?;
+    }
+    store((&totals).into(), output)
+}
+
 /// `base`, broadcast to `shape`, with `source` written or added at `index`.
 fn scattered(shape: &[usize], base: Operand, dim: usize, index: &Tensor, source: &Tensor, add: bool) -> Result<Tensor> {
     ensure!(shape[dim] > 0 || index.size() == 0, "needs a dim with room for the indices, got dim {dim} of {shape:?}");
@@ -55,7 +73,11 @@ fn scattered(shape: &[usize], base: Operand, dim: usize, index: &Tensor, source:
     }
     let output = Array::empty(shape, source.dtype(), source.device())?;
     store(base.input(), &output)?;
-    dispatch(&Kernel::Scatter { dim, add }, &[Input::Array(index), Input::Array(source)], &[Some(&output)])?;
+    if add && source.dtype() == DType::F32 && index.shape()[dim] > LONG_SUM.max(shape[dim]) {
+        add_in_bands(dim, index, source, &output)?;
+    } else {
+        dispatch(&Kernel::Scatter { dim, add }, &[Input::Array(index), Input::Array(source)], &[Some(&output)])?;
+    }
     Ok(Record::new(&[base.tensor(), Some(index), Some(source)]).save_inputs([1]).rule(output, move |pass, input| {
         let (grad, index) = (pass.grad(), &pass.input(1)?);
         match input {

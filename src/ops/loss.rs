@@ -111,7 +111,10 @@ impl Fused for CrossEntropy {
 
     fn backward(&self, pass: &Backward, inputs: &Inputs, grad: &Array) -> Result<Vec<Option<Array>>> {
         let (logits, log_sums) = (given(inputs, 0), pass.statistic(0)?);
-        let dlogits = empty_like(logits, logits.shape())?;
+        // Finding out whether the user still holds the logits takes a collection, which only a large tensor repays.
+        let may_reuse = logits.device().backend().overwrites_logits() && logits.size() >= 1 << 24;
+        let reused = if may_reuse { pass.take_memory_of(0, logits)? } else { None };
+        let dlogits = reused.map_or_else(|| empty_like(logits, logits.shape()), Ok)?;
         let operands = [grad.into(), input(inputs, 0), input(inputs, 1), (&log_sums).into()];
         dispatch(&Kernel::CrossEntropyBackward { ignore_index: self.ignore_index }, &operands, &[Some(&dlogits)])?;
         Ok(vec![Some(dlogits)])

@@ -10,6 +10,7 @@ pub mod argument;
 mod attention;
 mod autocast;
 mod check;
+mod collective;
 mod conv;
 mod create;
 mod differentiate;
@@ -36,14 +37,15 @@ mod transfer;
 mod view;
 mod window;
 
-pub use elementwise::add;
+pub use elementwise::{add, eq, ne};
 pub use in_place::add_into;
 pub use indexing::as_label_error;
-pub use reduce::{has_nan, sum_to_shape};
-pub use transfer::{clone, contiguous, convert, store, to_vec};
+pub use reduce::{has_nan, require, sum_to_shape};
+pub use transfer::{clone, contiguous, convert, host_vec, store, to_vec};
 
 const FAMILIES: &[&[registry::Op]] = &[
     attention::OPS,
+    collective::OPS,
     conv::OPS,
     create::OPS,
     differentiate::OPS,

@@ -151,7 +151,7 @@ pub fn drop_with(x: &Tensor, rate: f64, stream: Stream) -> Result<Tensor> {
 fn multinomial(weights: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
     needs_float(weights)?;
     ensure!(matches!(weights.dims(), 1 | 2), "needs weights of 1 or 2 dims, got shape {:?}", weights.shape());
-    let (weights, last) = (&cast(&weights.detach(), DType::F64)?, weights.dims() - 1);
+    let (weights, last) = (&cast(&weights.detach(), weights.device().backend().widest_float())?, weights.dims() - 1);
     let classes = weights.shape()[last];
     ensure!(count > 0, "needs to draw 1 or more samples, got 0");
     let is_valid = logical_and(&ge(weights, 0.0.into())?, &is_finite(weights)?)?;
@@ -171,7 +171,7 @@ fn multinomial(weights: &Tensor, count: usize, replacement: bool) -> Result<Tens
     }
     let totals = cumsum(weights, -1)?;
     let totals = div(&totals, &narrowed(&totals, last, classes - 1, 1))?;
-    let targets = uniform(&shape, 0.0, 1.0, DType::F64, weights.device().clone())?;
+    let targets = uniform(&shape, 0.0, 1.0, weights.dtype(), weights.device().clone())?;
     // A binary search for how many running totals are at or below each target.
     let mut passed = mul(&cast(&targets, DType::I64)?, 0)?;
     for step in (0..=classes.ilog2()).rev().map(|bit| 1i64 << bit) {

@@ -4,9 +4,9 @@ use super::prelude::*;
 use super::transfer::store;
 use crate::compile::recorder;
 
-/// A 0-d float64 tensor. In a replay it holds the number that the host supplies then.
+/// A 0-d tensor of the widest float. In a replay it holds the number that the host supplies then.
 fn live_scalar(value: f64, device: Device) -> Result<Tensor> {
-    let output = Array::empty(&[], DType::F64, &device)?;
+    let output = Array::empty(&[], device.backend().widest_float(), &device)?;
     let live = recorder::live_numbers(1, |given| [given[0]]);
     recorder::with_live(live, 0..1, || store(Input::Scalar(Scalar::Number(value)), &output))?;
     Ok(output.into())

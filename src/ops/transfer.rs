@@ -3,15 +3,18 @@
 use super::prelude::*;
 use super::registry::Written;
 use crate::backend::Map;
-use crate::program;
 use crate::tensor::Element;
+use crate::{program, with_element};
 
 /// Stores `source`, broadcast and converted, in `target`. Nothing is recorded, and no version changes.
 pub fn store(source: Input, target: &Array) -> Result<()> {
-    let compute = match source {
-        Input::Array(array) => array.dtype().compute(),
-        Input::Scalar(Scalar::Number(_)) if target.dtype().category() < 2 => DType::F64,
-        _ => target.dtype().compute(),
+    let (source, compute) = match source {
+        Input::Array(array) => (source, array.dtype().compute()),
+        // Converted here, it needs no float64 on the device.
+        Input::Scalar(value) if !target.dtype().is_float() => {
+            (Input::Scalar(Scalar::Int(with_element!(target.dtype(), T => value.to::<T>().cast()))), DType::I64)
+        }
+        _ => (source, target.dtype().compute()),
     };
     dispatch(&Kernel::Map(Map::new(program!(|x| [x.into()]), compute)), &[source], &[Some(target)])
 }
@@ -74,7 +77,7 @@ fn hot_swap_device(x: &Tensor, device: Option<Device>, dtype: Option<DType>) -> 
 }
 
 /// Zeros on the host, or an error where `vec!` would abort the process.
-fn host_vec<T: Element>(length: usize) -> Result<Vec<T>> {
+pub fn host_vec<T: Element>(length: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     ensure!(values.try_reserve_exact(length).is_ok(), "out of memory on the host: needs room for {length} values");
     values.resize(length, T::zeroed());
@@ -83,10 +86,11 @@ fn host_vec<T: Element>(length: usize) -> Result<Vec<T>> {
 
 /// The values in row-major order, converted to `T`.
 pub fn to_vec<T: Element>(x: &Tensor) -> Result<Vec<T>> {
-    let dense = contiguous(&cast(&x.detach(), T::DTYPE)?)?;
-    let mut values = host_vec(x.size())?;
-    dense.read_bytes(bytemuck::cast_slice_mut(&mut values))?;
-    Ok(values)
+    with_element!(x.dtype(), Stored => {
+        let mut stored = host_vec::<Stored>(x.size())?;
+        contiguous(&x.detach())?.read_bytes(bytemuck::cast_slice_mut(&mut stored))?;
+        Ok(stored.into_iter().map(Element::cast).collect())
+    })
 }
 
 pub fn item(x: &Tensor) -> Result<f64> {

@@ -113,6 +113,16 @@ impl Scalar {
         }
     }
 
+    /// Its bits in a compute dtype, the low word first.
+    pub fn words(self, compute: DType) -> [u32; 2] {
+        let bits = match compute {
+            DType::F32 => self.to::<f32>().to_bits().into(),
+            DType::F64 => self.to::<f64>().to_bits(),
+            _ => self.to::<i64>() as u64,
+        };
+        [bits as u32, (bits >> 32) as u32]
+    }
+
     #[inline]
     pub fn to<T: Element>(self) -> T {
         match self {

@@ -178,6 +178,12 @@ impl Layout {
         view
     }
 
+    /// The lines along `dim`, turned to lie along the last dim, without those that a broadcast repeats.
+    pub fn distinct_lines(&self, dim: usize) -> Layout {
+        let repeated = (0..self.shape.len()).filter(|&other| other != dim && self.strides[other] == 0);
+        repeated.fold(self.clone(), |layout, other| layout.slice(other, 0, 1, 1)).transpose(dim, self.shape.len() - 1)
+    }
+
     pub fn select(&self, dim: usize, index: usize) -> Layout {
         let mut view = self.slice(dim, index, 1, 1);
         view.shape.remove(dim);

@@ -7,8 +7,9 @@ use std::cell::Cell;
 pub struct Storage {
     buffer: Cell<Buffer>,
     device: Device,
-    /// 0 for a stand-in, which owns no buffer.
+    /// 0 for a stand-in.
     serial: u64,
+    owns_buffer: Cell<bool>,
     exposed: Cell<bool>,
     version: Cell<u64>,
     superseded: Cell<bool>,
@@ -18,17 +19,29 @@ thread_local! {
     static NEXT_SERIAL: Cell<u64> = const { Cell::new(1) };
 }
 
+#[inline]
+fn take_serial() -> u64 {
+    NEXT_SERIAL.replace(NEXT_SERIAL.get() + 1)
+}
+
 impl Storage {
     #[inline]
     pub fn new(device: &Device, bytes: usize) -> Result<Storage> {
         let buffer = device.allocate(bytes)?;
-        Ok(Storage::of(buffer, device, NEXT_SERIAL.with(|next| next.replace(next.get() + 1))))
+        Ok(Storage::of(buffer, device, take_serial()))
+    }
+
+    /// A new storage that takes over its buffer. Only the kernel that fills the new one may read this one again.
+    pub(crate) fn hand_over(&self) -> Storage {
+        assert!(self.owns_buffer.replace(false));
+        self.bump_version();
+        Storage::of(self.buffer(), &self.device, take_serial())
     }
 
     #[inline]
     fn of(buffer: Buffer, device: &Device, serial: u64) -> Storage {
         let (buffer, version, flag) = (Cell::new(buffer), Cell::new(0), Cell::new(false));
-        Storage { buffer, device: device.clone(), serial, version, exposed: flag.clone(), superseded: flag }
+        Storage { buffer, device: device.clone(), serial, owns_buffer: Cell::new(serial != 0), version, exposed: flag.clone(), superseded: flag }
     }
 
     /// A storage with no memory of its own. A kernel may use it only while it points at a live one that is large enough.
@@ -90,7 +103,7 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if self.serial != 0 {
+        if self.owns_buffer.get() {
             self.device.release(self.buffer());
         }
     }

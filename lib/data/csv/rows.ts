@@ -1,7 +1,6 @@
 // From text to rows of cells.
 
-import { createRequire } from 'node:module';
-import type Papa from 'papaparse';
+import { library } from '../../core/lazy.js';
 
 export interface Row {
   /** Counted from 1, with blank rows, as a spreadsheet shows it. */
@@ -13,9 +12,8 @@ export interface Row {
 
 /** Calls `visit` on each row that is not blank, with its cells trimmed, until it returns false. */
 export function forEachRow(text: string, delimiter: string, visit: (row: Row) => boolean | void): void {
-  const papa = createRequire(__filename)('papaparse') as typeof Papa;
   let number = 0;
-  papa.parse<string[]>(text, {
+  library('papaparse').parse<string[]>(text, {
     delimiter,
     newline: '\n',
     // Its fast mode splits the whole text into lines before the first step.

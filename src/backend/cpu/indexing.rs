@@ -1,20 +1,16 @@
 //! The Gather and Scatter kernels. Where one index serves a whole row, as in an embedding, the row moves at once.
 
-use super::map;
 use super::memory::address;
 use super::simd::vectorized;
 use super::threads;
 use super::walk::{Walk, place};
-use crate::backend::Map;
 use crate::error::{Error, Result};
-use crate::tensor::{Array, DType, Element, Shape};
-use crate::{program, with_element};
+use crate::tensor::{Array, Element, Shape};
+use crate::with_element;
 use std::ops::Range;
 use std::sync::OnceLock;
 
 const TASK_ELEMENTS: usize = 16 << 10;
-/// Where this many terms may fall on one element, a running float32 sum drifts, and at 2^24 it stalls.
-const LONG_SUM: usize = 1 << 16;
 
 pub fn gather(dim: usize, source: &Array, index: &Array, output: &Array) -> Result<()> {
     let pairing = Pairing::new(dim, source, index, output);
@@ -27,9 +23,6 @@ pub fn gather(dim: usize, source: &Array, index: &Array, output: &Array) -> Resu
 
 /// Runs on one thread, so repeated indices add up in a fixed order.
 pub fn scatter(dim: usize, add: bool, index: &Array, source: &Array, output: &Array) -> Result<()> {
-    if add && output.dtype() == DType::F32 && index.shape()[dim] > LONG_SUM.max(output.shape()[dim]) {
-        return add_in_float64(dim, index, source, output);
-    }
     let pairing = Pairing::new(dim, output, index, source);
     with_element!(output.dtype(), T => if add {
         // SAFETY: both point at elements of their arrays, and no other thread is at work.
@@ -39,17 +32,6 @@ pub fn scatter(dim: usize, add: bool, index: &Array, source: &Array, output: &Ar
         pairing.visit(0..index.size(), |output: *mut T, source: *mut T| unsafe { output.write(source.read()) });
     });
     pairing.finish()
-}
-
-fn add_in_float64(dim: usize, index: &Array, source: &Array, output: &Array) -> Result<()> {
-    let copy = |from: &Array, to| map::run(Map::new(program!(|x| [x.into()]), DType::F64), &[from.into()], &[Some(to)]);
-    let totals = Array::empty(output.shape(), DType::F64, output.device())?;
-    copy(output, &totals)?;
-    let pairing = Pairing::new(dim, &totals, index, source);
-    // SAFETY: both point at elements of their arrays, and no other thread is at work.
-    pairing.visit(0..index.size(), |total: *mut f64, term: *mut f32| unsafe { *total += f64::from(*term) });
-    pairing.finish()?;
-    copy(&totals, output)
 }
 
 #[inline(always)]

@@ -24,8 +24,18 @@ pub mod walk;
 use super::{Backend, Buffer, Input, Kernel, Output};
 use crate::error::Result;
 use crate::tensor::DType;
+use std::cell::Cell;
 
 pub struct Cpu;
+
+thread_local! {
+    static KERNELS_RUN: Cell<u64> = const { Cell::new(0) };
+}
+
+/// How many kernels it has run for this thread, at anyone's request.
+pub fn kernels_run() -> u64 {
+    KERNELS_RUN.get()
+}
 
 impl Backend for Cpu {
     fn allocate(&self, bytes: usize) -> Option<Buffer> {
@@ -54,11 +64,16 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn is_software(&self) -> bool {
+        true
+    }
+
     fn supports(&self, _kernel: &Kernel, dtype: DType) -> bool {
         dtype == DType::F32
     }
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+        KERNELS_RUN.set(KERNELS_RUN.get() + 1);
         let input = |index: usize| inputs[index].array();
         let output = || outputs[0].expect("the kernel's only output is wanted");
         match *kernel {
@@ -69,6 +84,7 @@ impl Backend for Cpu {
             Kernel::Scan { op } => order::scan(op, input(0), output()),
             Kernel::Sort { descending } => order::sort(descending, input(0), output()),
             Kernel::Matmul { accumulate } => matmul::run(accumulate, inputs, outputs),
+            Kernel::Collective(collective) => crate::distributed::by_way_of_host(collective, inputs, outputs),
             Kernel::Softmax { log } => softmax::forward(log, inputs, outputs),
             Kernel::SoftmaxBackward { log } => softmax::backward(log, inputs, outputs),
             Kernel::CrossEntropy { ignore_index } => softmax::cross_entropy(ignore_index, inputs, outputs),
@@ -77,6 +93,7 @@ impl Backend for Cpu {
             }
             Kernel::Norm { norm, eps } => norm::forward(norm, eps, inputs, outputs),
             Kernel::NormBackward { norm } => norm::backward(norm, inputs, outputs),
+            Kernel::AddNorm { .. } | Kernel::AddNormBackward { .. } => unreachable!("it does not fold residuals"),
             Kernel::Conv { window, groups } => conv::forward(&window, groups, inputs, outputs),
             Kernel::ConvBackwardInput { window, groups } => conv::backward_input(&window, groups, inputs, outputs),
             Kernel::ConvBackwardWeight { window, groups } => conv::backward_weight(&window, groups, inputs, outputs),

@@ -6,7 +6,7 @@ use super::map::{Job, launch, shared_kernel};
 use crate::backend::{Input, Map, Output};
 use crate::error::Result;
 use crate::tensor::Array;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 /// For a buffer, how many of the groups must have run before it may be read, and before it may be written.
 #[derive(Clone, Copy, Default)]
@@ -19,7 +19,7 @@ struct Waits {
 #[derive(Default)]
 pub struct Batch {
     groups: Vec<Vec<Job>>,
-    waits: HashMap<usize, Waits>,
+    waits: FxHashMap<usize, Waits>,
     /// Whether it only loads the kernels that it would launch.
     pub is_rehearsal: bool,
 }

@@ -13,12 +13,14 @@ use cudarc::cublaslt::sys::{
     cublasStatus_t as Status, cudaDataType_t as DataType,
 };
 use std::cell::RefCell;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::c_void;
 use std::ptr;
+use std::time::Duration;
 
 const MOST_PLANS: usize = 4096;
+const MOST_ALGORITHMS: usize = 8;
 
 /// `output = a b + bias`, plus what the output holds with `accumulate`. Matrices are `[batches, rows, columns]`.
 #[derive(Clone, Copy)]
@@ -74,7 +76,7 @@ fn alignment(x: &Array) -> u32 {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Problem {
     dtype: DType,
-    allow_tf32: bool,
+    settings: Settings,
     /// In cuBLASLt's order: our b, our a, the output.
     matrices: [Matrices; 3],
     bias_alignment: Option<u32>,
@@ -86,10 +88,9 @@ impl Problem {
         let fits = matrices.iter().all(|x| x.lines.max(x.line_stride) <= i32::MAX as usize);
         // The bias epilogue is used only for what it is best known on: one product of two true matrices.
         let takes_bias = b.shape()[0] == 1 && b.shape()[1] > 1 && b.shape()[2] > 1;
-        let allow_tf32 = Settings::current().allow_tf32;
         (fits && (bias.is_none() || takes_bias)).then(|| Problem {
             dtype: output.dtype(),
-            allow_tf32,
+            settings: Settings::current(),
             matrices,
             bias_alignment: bias.map(alignment),
         })
@@ -126,12 +127,13 @@ impl<T> Drop for Owned<T> {
 struct Plan {
     operation: Owned<sys::cublasLtMatmulDescOpaque_t>,
     layouts: [Owned<sys::cublasLtMatrixLayoutOpaque_t>; 3],
-    algorithm: sys::cublasLtMatmulAlgo_t,
+    /// The one to use, then any that have yet to be timed against it.
+    algorithms: Vec<sys::cublasLtMatmulAlgo_t>,
 }
 
 pub struct Blas {
     /// `None` where cuBLASLt has no algorithm.
-    plans: RefCell<HashMap<Problem, Option<Plan>>>,
+    plans: RefCell<FxHashMap<Problem, Option<Plan>>>,
     handle: Owned<sys::cublasLtContext>,
     workspace: Allocation,
 }
@@ -147,6 +149,22 @@ impl Blas {
 
     /// Queues a product of floats with no empty dim. False, with nothing done, if cuBLASLt cannot do it.
     pub fn try_run(&self, gpu: &Gpu, product: &Product) -> Result<bool> {
+        self.with_plan(product, |plan| self.launch(gpu, plan, &plan.algorithms[0], product))
+    }
+
+    /// Runs a product with each algorithm that cuBLASLt suggests, and keeps the fastest.
+    pub fn tune(&self, gpu: &Gpu, product: &Product) -> Result<()> {
+        let keep_fastest = |plan: &mut Plan| {
+            let time = |algorithm: &_| super::graph::time(gpu, || self.launch(gpu, plan, algorithm, product)).unwrap_or(Duration::MAX);
+            if plan.algorithms.len() > 1 {
+                plan.algorithms = plan.algorithms.iter().copied().min_by_key(time).into_iter().collect();
+            }
+            Ok(())
+        };
+        self.with_plan(product, keep_fastest).map(drop)
+    }
+
+    fn with_plan(&self, product: &Product, work: impl FnOnce(&mut Plan) -> Result<()>) -> Result<bool> {
         let Some(problem) = Problem::of(product) else { return Ok(false) };
         let bias = product.bias.map(address);
         let mut plans = self.plans.borrow_mut();
@@ -157,13 +175,17 @@ impl Blas {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(self.plan(&problem, bias)?),
         };
-        let Some(Plan { operation, layouts, algorithm }) = plan else { return Ok(false) };
-        set_bias(operation, bias)?;
+        let Some(plan) = plan else { return Ok(false) };
+        set_bias(&plan.operation, bias)?;
+        work(plan).map(|()| true)
+    }
 
+    fn launch(&self, gpu: &Gpu, plan: &Plan, algorithm: &sys::cublasLtMatmulAlgo_t, product: &Product) -> Result<()> {
+        let Plan { operation, layouts, .. } = plan;
         let doubles = [1.0, f64::from(u8::from(product.accumulate))];
         let singles = doubles.map(|factor| factor as f32);
         let [alpha, beta]: [*const c_void; 2] = [0, 1].map(|i| {
-            if problem.dtype == DType::F64 { (&raw const doubles[i]).cast() } else { (&raw const singles[i]).cast() }
+            if product.output.dtype() == DType::F64 { (&raw const doubles[i]).cast() } else { (&raw const singles[i]).cast() }
         });
         let [first, second, output, workspace] =
             [address(product.b), address(product.a), address(product.output), self.workspace.address]
@@ -190,8 +212,7 @@ impl Blas {
                 self.workspace.bytes,
                 gpu.stream().cast(),
             )
-        })?;
-        Ok(true)
+        })
     }
 
     fn plan(&self, problem: &Problem, bias: Option<u64>) -> Result<Option<Plan>> {
@@ -202,8 +223,8 @@ impl Blas {
         let (layouts, preference) = ([first?, second?, output?], self.preference(problem)?);
         let [first, second, output] = [0, 1, 2].map(|i| layouts[i].0);
         // SAFETY: the result is plain data for which zeros are valid.
-        let (mut best, mut count) = (unsafe { std::mem::zeroed::<sys::cublasLtMatmulHeuristicResult_t>() }, 0);
-        // SAFETY: every object is live, and there is room for the one result asked for.
+        let (mut found, mut count) = (unsafe { std::mem::zeroed::<[sys::cublasLtMatmulHeuristicResult_t; MOST_ALGORITHMS]>() }, 0);
+        // SAFETY: every object is live, and there is room for the results asked for.
         let status = unsafe {
             sys::cublasLtMatmulAlgoGetHeuristic(
                 self.handle.0,
@@ -213,16 +234,17 @@ impl Blas {
                 output,
                 output,
                 preference.0,
-                1,
-                &mut best,
+                MOST_ALGORITHMS as i32,
+                found.as_mut_ptr(),
                 &mut count,
             )
         };
         if status != Status::CUBLAS_STATUS_NOT_SUPPORTED {
             check(status)?;
         }
-        let found = status == Status::CUBLAS_STATUS_SUCCESS && count > 0 && best.state == status;
-        Ok(found.then_some(Plan { operation, layouts, algorithm: best.algo }))
+        let usable = found[..count as usize].iter().filter(|result| result.state == Status::CUBLAS_STATUS_SUCCESS);
+        let algorithms: Vec<_> = usable.map(|result| result.algo).collect();
+        Ok((!algorithms.is_empty()).then_some(Plan { operation, layouts, algorithms }))
     }
 
     fn preference(&self, problem: &Problem) -> Result<Owned<sys::cublasLtMatmulPreferenceOpaque_t>> {
@@ -248,7 +270,7 @@ impl Blas {
 fn operation(problem: &Problem) -> Result<Owned<sys::cublasLtMatmulDescOpaque_t>> {
     let compute = match problem.dtype {
         DType::F64 => Compute::CUBLAS_COMPUTE_64F,
-        DType::F32 if problem.allow_tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
+        DType::F32 if problem.settings.allow_tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
         _ => Compute::CUBLAS_COMPUTE_32F,
     };
     // SAFETY: the call writes a handle.

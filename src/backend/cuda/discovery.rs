@@ -1,7 +1,7 @@
 //! Which GPUs can be used, and if none can, why.
 
 use super::driver::{Properties, list_gpus};
-use super::libraries::{CUBLASLT, CUDNN, DRIVER, Library, NVRTC};
+use super::libraries::{CUBLASLT, CUDNN, DRIVER, Library, NCCL, NVRTC};
 use super::{Cuda, cache};
 use crate::backend::{Backend, Finding};
 use crate::error::Result;
@@ -65,7 +65,7 @@ pub fn findings() -> Vec<Finding> {
         Err(problem) if DRIVER.load().is_ok() => findings.push(Finding::new("GPUs", Err(problem))),
         Err(_) => {}
     }
-    findings.extend([&NVRTC, &CUBLASLT, &CUDNN].map(|each| library(each.name, each, "")));
+    findings.extend([&NVRTC, &CUBLASLT, &CUDNN, &NCCL].map(|each| library(each.name, each, "")));
     findings.extend(cache::folder().map(|folder| Finding::new("Kernel cache", Ok(folder.display().to_string()))));
     findings
 }

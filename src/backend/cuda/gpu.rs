@@ -3,19 +3,19 @@
 use super::compiler::{self, Define, Defines, Source, c_string};
 use super::driver::{Properties, check, output};
 use super::launch::Function;
-use crate::backend::Stream;
-use crate::error::{Error, Result};
+use crate::backend::{Fault, Stream};
+use crate::error::Result;
 use cudarc::driver::sys;
 use smallvec::SmallVec;
 use std::any::{Any, TypeId};
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
 /// The prelude's `Fault`: a kind, an index and a size.
-type Fault = [i64; 3];
+type FaultWords = [i64; 3];
 
-type Variant = (&'static str, SmallVec<[(&'static str, Define); 6]>);
+type Variant = (&'static str, SmallVec<[(&'static str, Define); 8]>);
 
 pub struct Gpu {
     pub properties: Properties,
@@ -26,9 +26,9 @@ pub struct Gpu {
     may_have_fault: Cell<bool>,
     /// While work is being captured, the address of its table of random keys.
     pub(super) captured_keys: Cell<Option<u64>>,
-    modules: RefCell<HashMap<String, sys::CUmodule>>,
-    functions: RefCell<HashMap<(Variant, &'static str), Function>>,
-    states: RefCell<HashMap<TypeId, Rc<dyn Any>>>,
+    modules: RefCell<FxHashMap<String, sys::CUmodule>>,
+    functions: RefCell<FxHashMap<(Variant, &'static str), Function>>,
+    states: RefCell<FxHashMap<TypeId, Rc<dyn Any>>>,
 }
 
 impl Gpu {
@@ -39,7 +39,7 @@ impl Gpu {
             check(sys::cuCtxSetCurrent(context))?;
             let stream =
                 output(|stream| sys::cuStreamCreate(stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
-            (context, stream, output(|address| sys::cuMemAlloc_v2(address, size_of::<Fault>()))?)
+            (context, stream, output(|address| sys::cuMemAlloc_v2(address, size_of::<FaultWords>()))?)
         };
         let gpu = Gpu {
             properties: properties.clone(),
@@ -52,7 +52,7 @@ impl Gpu {
             functions: RefCell::default(),
             states: RefCell::default(),
         };
-        gpu.zero(fault, size_of::<Fault>())?;
+        gpu.zero(fault, size_of::<FaultWords>())?;
         Ok(gpu)
     }
 
@@ -101,21 +101,17 @@ impl Gpu {
 
     /// Turns what a kernel reported into an error, once.
     pub fn check_fault(&self) -> Result<()> {
+        self.existing_state::<super::nccl::Nccl>().map_or(Ok(()), |nccl| nccl.check())?;
         if !self.may_have_fault.replace(false) {
             return Ok(());
         }
-        let mut fault = Fault::default();
-        self.read(self.fault, bytemuck::cast_slice_mut(&mut fault))?;
-        let error = match fault {
-            [0, ..] => return Ok(()),
-            [1, index, size] => Error::OutOfRange { index, size: size as usize }.to_string(),
-            [3, label, classes] => {
-                format!("labels must be from 0 to {} for {classes} classes, got {label}", classes - 1)
-            }
-            _ => "integer division needs a divisor other than 0, got 0".into(),
-        };
-        self.zero(self.fault, size_of::<Fault>())?;
-        bail!("an earlier op failed on the GPU, which runs behind the program: {error}")
+        let mut words = FaultWords::default();
+        self.read(self.fault, bytemuck::cast_slice_mut(&mut words))?;
+        let [kind, index, size] = words;
+        if kind != 0 {
+            self.zero(self.fault, size_of::<FaultWords>())?;
+        }
+        Fault { kind, index, size }.check()
     }
 
     /// A kernel of `source`, compiled with `defines` on first use.
@@ -147,10 +143,13 @@ impl Gpu {
         unsafe { output(|function| sys::cuModuleGetFunction(function, module, name.as_ptr())) }.map(Function)
     }
 
+    pub fn existing_state<T: 'static>(&self) -> Option<Rc<T>> {
+        self.states.borrow().get(&TypeId::of::<T>()).cloned()?.downcast().ok()
+    }
+
     /// This GPU's one `T`, such as a library's handle with its plans. It is dropped before the stream is.
     pub fn state<T: 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<Rc<T>> {
-        let known = self.states.borrow().get(&TypeId::of::<T>()).cloned();
-        if let Some(state) = known.and_then(|state| state.downcast().ok()) {
+        if let Some(state) = self.existing_state() {
             return Ok(state);
         }
         let state = Rc::new(make()?);

@@ -8,6 +8,7 @@ use crate::tensor::Array;
 use cudarc::driver::sys::{self, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED};
 use std::ptr;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 struct Graph {
     executable: sys::CUgraphExec,
@@ -23,20 +24,38 @@ pub fn capture(cuda: &Cuda, keys: &Array, work: &mut dyn FnMut() -> Result<()>) 
     cuda.rehearse(work)?;
     // With the cache empty now, what is in it afterwards is what the kernels borrowed.
     device.empty_cache();
-    let recording = Recording::begin(gpu, keys)?;
+    let recording = Recording::begin(gpu, address(keys))?;
     cuda.batch(work)?;
     let executable = recording.end()?;
     Ok(Box::new(Graph { executable, gpu: gpu.clone(), scratch: device.take_cached(), device }))
+}
+
+/// How long some runs of `work` take on the GPU. In a graph, the host's part in a launch does not count.
+pub fn time(gpu: &Gpu, work: impl Fn() -> Result<()>) -> Result<Duration> {
+    const RUNS: usize = 8;
+    work()?;
+    let recording = Recording::begin(gpu, 0)?;
+    (0..RUNS).try_for_each(|_| work())?;
+    let executable = recording.end()?;
+    let once = || {
+        let began = Instant::now();
+        // SAFETY: the graph and the stream are live, and the caller keeps the operands so.
+        check(unsafe { sys::cuGraphLaunch(executable, gpu.stream()) }).and_then(|()| gpu.wait()).map(|()| began.elapsed())
+    };
+    let fastest = (0..3).try_fold(Duration::MAX, |fastest, _| once().map(|time| time.min(fastest)));
+    // SAFETY: it has ended, and is not used again.
+    unsafe { sys::cuGraphExecDestroy(executable) };
+    fastest
 }
 
 /// A stream that is being captured. Dropping this puts it back to work, whatever has failed.
 struct Recording<'a>(&'a Gpu);
 
 impl<'a> Recording<'a> {
-    fn begin(gpu: &'a Gpu, keys: &Array) -> Result<Self> {
+    fn begin(gpu: &'a Gpu, keys: u64) -> Result<Self> {
         // SAFETY: the stream is live. The relaxed mode lets the pool allocate meanwhile.
         check(unsafe { sys::cuStreamBeginCapture_v2(gpu.stream(), CU_STREAM_CAPTURE_MODE_RELAXED) })?;
-        gpu.captured_keys.set(Some(address(keys)));
+        gpu.captured_keys.set(Some(keys));
         Ok(Recording(gpu))
     }
 
@@ -70,7 +89,8 @@ impl Captured for Graph {
         // Any of its kernels may report one.
         self.gpu.fault();
         // SAFETY: the graph and the stream are live, and the caller keeps the operands so.
-        check(unsafe { sys::cuGraphLaunch(self.executable, self.gpu.stream()) })
+        check(unsafe { sys::cuGraphLaunch(self.executable, self.gpu.stream()) })?;
+        self.gpu.existing_state::<super::nccl::Nccl>().map_or(Ok(()), |nccl| nccl.watch(&self.gpu))
     }
 }
 

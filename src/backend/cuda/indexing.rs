@@ -34,9 +34,7 @@ fn has_atomics(dtype: DType) -> bool {
 /// Elements can only meet if they differ in `dim` alone, so it is enough to sort each line of the index along it.
 fn scatter_sorted(gpu: &Gpu, dim: usize, add: bool, index: &Array, source: &Array, output: &Array) -> Result<()> {
     let (last, length) = (index.dims() - 1, index.shape()[dim]);
-    let repeated = (0..=last).filter(|&other| other != dim && index.strides()[other] == 0);
-    let distinct = repeated.fold(index.layout().clone(), |layout, other| layout.slice(other, 0, 1, 1));
-    let lines = contiguous(gpu, &index.view(distinct.transpose(dim, last)))?;
+    let lines = contiguous(gpu, &index.view(index.layout().distinct_lines(dim)))?;
     let order = Array::empty(lines.shape(), DType::I64, index.device())?;
     order::sort(gpu, false, &lines, &order)?;
 

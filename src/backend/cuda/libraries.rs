@@ -85,7 +85,18 @@ pub static CUDNN: Library = Library {
     found: OnceLock::new(),
 };
 
-fn split_version(packed: usize) -> Version {
+pub static NCCL: Library = Library {
+    name: "NCCL",
+    stem: "nccl",
+    majors: &[2],
+    companion: None,
+    remedy: "Run `pip install nvidia-nccl-cu13` (`nvidia-nccl-cu12` with a CUDA 12 driver)",
+    is_present: super::nccl::is_present,
+    version: super::nccl::version,
+    found: OnceLock::new(),
+};
+
+pub fn split_version(packed: usize) -> Version {
     (packed as u32 / 10_000, packed as u32 / 100 % 100)
 }
 

@@ -4,7 +4,7 @@ use super::blas::{Blas, Matrices, Product};
 use super::compiler::{Source, source};
 use super::map::{self, contiguous};
 use super::{Argument, Gpu, Grid};
-use crate::backend::{Input, Map};
+use crate::backend::{Input, Map, Settings};
 use crate::error::Result;
 use crate::program;
 use crate::tensor::Array;
@@ -14,14 +14,32 @@ pub static MATMUL: Source = source!("nodes.cuh", "matmul.cu");
 /// A batch is one dim of a grid in some of cuBLASLt's kernels, which limits it to 65,535.
 const MOST_BATCHES: usize = 1 << 15;
 
+/// Trying algorithms takes some milliseconds each, and cuBLASLt's own choice is good for large products.
+const MOST_TUNED_WORK: usize = 1 << 33;
+
 pub fn run(gpu: &Gpu, accumulate: bool, inputs: &[Input], output: &Array) -> Result<()> {
+    for_each_product(gpu, accumulate, inputs, output, |product| multiply(gpu, product))
+}
+
+/// Finds the fastest algorithm for a product that is about to be replayed many times. `like` is left as it is.
+pub fn tune(gpu: &Gpu, inputs: &[Input], like: &Array) -> Result<()> {
+    let a = inputs[0].array();
+    let work = like.size() * a.shape()[a.dims() - 1];
+    if !like.dtype().is_float() || !(1..=MOST_TUNED_WORK).contains(&work) || Settings::current().deterministic {
+        return Ok(());
+    }
+    let Ok(output) = Array::empty(like.shape(), like.dtype(), like.device()) else { return Ok(()) };
+    for_each_product(gpu, false, inputs, &output, |product| gpu.state(|| Blas::new(gpu))?.tune(gpu, &product))
+}
+
+fn for_each_product(gpu: &Gpu, accumulate: bool, inputs: &[Input], output: &Array, visit: impl Fn(Product) -> Result<()>) -> Result<()> {
     let (a, b) = (stacked(gpu, inputs[0].array())?, stacked(gpu, inputs[1].array())?);
     let bias = inputs.get(2).and_then(Input::as_array).map(|bias| contiguous(gpu, bias)).transpose()?;
     let output = stacked(gpu, output)?;
     let batches = output.shape()[0];
     (0..batches).step_by(MOST_BATCHES).try_for_each(|start| {
         let part = |x: &Array| x.view(x.layout().slice(0, start, MOST_BATCHES.min(batches - start), 1));
-        multiply(gpu, Product { a: &part(&a), b: &part(&b), bias: bias.as_ref(), output: &part(&output), accumulate })
+        visit(Product { a: &part(&a), b: &part(&b), bias: bias.as_ref(), output: &part(&output), accumulate })
     })
 }
 

@@ -16,6 +16,7 @@ mod launch;
 pub mod libraries;
 mod map;
 mod matmul;
+mod nccl;
 mod order;
 mod program;
 mod reduce;
@@ -84,7 +85,7 @@ impl Cuda {
         work().and(self.gpu().map(drop))
     }
 
-    /// Loads the kernels that a batch of `work` would launch, and runs nothing.
+    /// Loads the kernels that a batch of `work` would launch, and tunes its products. It changes no array.
     fn rehearse(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         self.hold_back(Batch::rehearsal(), work)
     }
@@ -131,11 +132,19 @@ impl Backend for Cuda {
     /// A GPU fills memory far faster than a collection runs, and freeing any makes the host wait.
     fn allowances(&self) -> Allowances {
         let memory = self.properties.memory_bytes;
-        Allowances { garbage_bytes: (memory / 64).min(256 << 20), cached_bytes: memory }
+        Allowances { garbage_bytes: (memory / 64).min(128 << 20), garbage_share: 64, cached_bytes: memory }
     }
 
     fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         if self.batch.borrow().is_some() { work() } else { self.hold_back(Batch::default(), work) }
+    }
+
+    fn folds_residuals(&self) -> bool {
+        true
+    }
+
+    fn overwrites_logits(&self) -> bool {
+        true
     }
 
     fn can_capture(&self) -> bool {
@@ -158,7 +167,11 @@ impl Backend for Cuda {
         // A kernel may run Maps as steps of its own, and those must not fall behind its other launches.
         let batch = self.batch.take();
         let is_rehearsal = batch.as_ref().is_some_and(|batch| batch.is_rehearsal);
-        let done = if is_rehearsal { Ok(()) } else { run(gpu, kernel, inputs, outputs) };
+        let done = match kernel {
+            Kernel::Matmul { .. } if is_rehearsal => matmul::tune(gpu, inputs, outputs[0].expect("it has one output")),
+            _ if is_rehearsal => Ok(()),
+            _ => run(gpu, kernel, inputs, outputs),
+        };
         self.batch.replace(batch);
         done
     }
@@ -175,6 +188,7 @@ fn run(gpu: &Gpu, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Resu
         Kernel::Scatter { dim, add } => indexing::scatter(gpu, dim, add, input(0), input(1), output()),
         Kernel::Scan { op } => order::scan(gpu, op, input(0), output()),
         Kernel::Sort { descending } => order::sort(gpu, descending, input(0), output()),
+        Kernel::Collective(collective) => nccl::run(gpu, collective, inputs, output()),
         _ => fused::run(gpu, kernel, inputs, outputs),
     }
 }

@@ -9,7 +9,7 @@ use crate::expr::Program;
 use crate::tensor::{Array, DType, Layout, Scalar};
 use smallvec::SmallVec;
 use std::cell::RefCell;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::hash::{Hash, Hasher};
 
 static NODES: Source = source!("nodes.cuh");
@@ -49,11 +49,7 @@ pub type Uniforms = SmallVec<[u64; 20]>;
 pub fn uniforms(gpu: &Gpu, map: &Map, inputs: &[Input]) -> Uniforms {
     let key = map.stream.map_or([0, 0], |stream| gpu.key(stream));
     let fault = if map.compute == DType::I64 && map.program.divides() { gpu.fault() } else { 0 };
-    let bits = |scalar: Scalar| match map.compute {
-        DType::F32 => scalar.to::<f32>().to_bits().into(),
-        DType::F64 => scalar.to::<f64>().to_bits(),
-        _ => scalar.to::<i64>() as u64,
-    };
+    let bits = |scalar: Scalar| bytemuck::cast(scalar.words(map.compute));
     let scalars = (0..inputs.len().max(1)).map(|index| match inputs.get(index) {
         Some(Input::Scalar(scalar)) => bits(*scalar),
         _ => 0,
@@ -93,7 +89,7 @@ pub struct Variant {
 }
 
 #[derive(Default)]
-struct Compiled(RefCell<HashMap<&'static str, HashMap<Variant, Function>>>);
+struct Compiled(RefCell<FxHashMap<&'static str, FxHashMap<Variant, Function>>>);
 
 impl Variant {
     pub fn new(

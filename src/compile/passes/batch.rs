@@ -1,6 +1,6 @@
 //! Runs independent Maps of one element, such as an optimizer's step counts, in one launch.
 
-use super::fuse::{Inputs, MOST_ARRAYS, outputs_of};
+use super::fuse::{Inputs, most_arrays, outputs_of};
 use super::{Graph, History};
 use crate::backend::{Kernel, Map};
 use crate::compile::trace::Step;
@@ -39,7 +39,7 @@ fn can_join(graph: &Graph, history: &History, batch: usize, step: &Step) -> bool
     // A plain copy could read a buffer that planning has given to another member's output.
     let computes =
         |step: &Step| matches!(step.kernel, Kernel::Map(map) if map.program.inputs().count() < map.program.nodes.len());
-    members.views().count() + step.views().count() <= MOST_ARRAYS
+    members.views().count() + step.views().count() <= most_arrays(graph, step)
         && device(members) == device(step)
         && computes(step)
         && step.reads().all(|view| history.last_write[view.slot] < Some(batch))

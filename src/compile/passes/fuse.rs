@@ -13,7 +13,7 @@ use std::cell::RefCell;
 
 /// Larger kernels run out of registers, and take long to compile on a GPU.
 const MOST_NODES: usize = 96;
-pub const MOST_ARRAYS: usize = 12;
+const MOST_ARRAYS: usize = 12;
 /// A program this short, on one element, costs less to repeat in each reader than to launch.
 const SCALAR_NODES: usize = 8;
 
@@ -86,7 +86,7 @@ fn fuse(graph: &Graph, history: &History, reader: &Step, view: &View) -> Option<
         values.splice(0..0, inner_values);
         fused.outputs.splice(0..0, maker.outputs.iter().cloned());
     }
-    if inner.program.nodes.len() + outer.program.nodes.len() > MOST_NODES || !is_sound(&fused, &shape) {
+    if inner.program.nodes.len() + outer.program.nodes.len() > MOST_NODES || !is_sound(graph, &fused, &shape) {
         return None;
     }
     let program = Program::intern(&values);
@@ -100,6 +100,11 @@ fn fuse(graph: &Graph, history: &History, reader: &Step, view: &View) -> Option<
     }
     fused.origin.ops.splice(0..0, maker.origin.ops.iter().copied());
     Some((source, fused, sinks || is_only_reader))
+}
+
+/// The limit for a kernel on the device of `step`.
+pub fn most_arrays(graph: &Graph, step: &Step) -> usize {
+    step.writes().map(|view| graph.slots[view.slot].device.backend().most_arrays()).fold(MOST_ARRAYS, usize::min)
 }
 
 fn draws(program: &Program) -> bool {
@@ -117,9 +122,9 @@ fn shape_of(step: &Step) -> Option<Shape> {
 }
 
 /// Whether it still runs over `shape`, is not too large, and overwrites only what it reads as the very same view.
-fn is_sound(step: &Step, shape: &Shape) -> bool {
+fn is_sound(graph: &Graph, step: &Step, shape: &Shape) -> bool {
     let clashes = |output: &View| step.input_views().any(|input| input.slot == output.slot && input != output);
-    shape_of(step).as_ref() == Some(shape) && step.views().count() <= MOST_ARRAYS && !step.writes().any(clashes)
+    shape_of(step).as_ref() == Some(shape) && step.views().count() <= most_arrays(graph, step) && !step.writes().any(clashes)
 }
 
 /// The value that the reader would load from the maker's output, if the reader's program can compute just that.

@@ -6,13 +6,16 @@ mod gradients;
 mod history;
 mod matmul;
 mod pooling;
+mod residual;
 mod tidy;
+mod uses;
 
 use super::trace::{Operand, Origin, Role, Slot, SlotInfo, Step, Trace, View};
 use crate::backend::{Kernel, Map};
 use crate::program;
 use crate::tensor::Layout;
 use history::History;
+use uses::Uses;
 
 /// Steps under improvement. Passes may add slots, but those of the trace keep their numbers.
 pub struct Graph {
@@ -35,6 +38,7 @@ pub fn optimise(trace: &Trace) -> Graph {
         tidy::share_repeated_steps,
         pooling::pool_before_relu,
         gradients::write_joined_gradients,
+        residual::fold_into_norms,
         matmul::fold_additions,
         fuse::fuse_maps,
         // A cheap Map that every reader has taken in is dead now, and that leaves its own inputs with fewer readers.

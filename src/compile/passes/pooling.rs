@@ -3,18 +3,11 @@
 //! The maximum of rectified values is the rectified maximum. The winner's place differs only in a window with nothing
 //! above 0, whose gradient the ReLU stops either way.
 
-use super::Graph;
+use super::{Graph, Uses};
 use crate::backend::Kernel;
-use crate::compile::trace::{Operand, Role, Slot, Step, View};
+use crate::compile::trace::{Operand, Step, View};
 use crate::expr::{Program, select};
 use crate::program;
-
-/// The steps that write and read each slot.
-struct Uses<'a> {
-    graph: &'a Graph,
-    writers: Vec<Vec<usize>>,
-    readers: Vec<Vec<usize>>,
-}
 
 /// The indices of the steps of one ReLU and pool.
 struct Pair {
@@ -25,12 +18,7 @@ struct Pair {
 }
 
 pub fn pool_before_relu(graph: &mut Graph) {
-    let mut uses =
-        Uses { graph, writers: vec![Vec::new(); graph.slots.len()], readers: vec![Vec::new(); graph.slots.len()] };
-    for (index, step) in graph.steps.iter().enumerate() {
-        step.writes().for_each(|view| uses.writers[view.slot].push(index));
-        step.reads().for_each(|view| uses.readers[view.slot].push(index));
-    }
+    let uses = Uses::of(graph);
     let pairs: Vec<Pair> = (0..graph.steps.len()).filter_map(|index| uses.pair_at(index)).collect();
     for Pair { relu, pool, backward } in pairs {
         let (x, pooled) = (input(&graph.steps[relu], 0).slot, output(&graph.steps[pool]).clone());
@@ -85,10 +73,6 @@ impl Uses<'_> {
             _ => return None,
         };
         Some(Pair { relu, pool, backward })
-    }
-
-    fn is_made_once(&self, slot: Slot) -> bool {
-        matches!(self.graph.slots[slot].role, Role::Local) && self.writers[slot].len() == 1
     }
 
     /// Whether a step runs `program` on whole slots of one layout and dtype, into a new one.

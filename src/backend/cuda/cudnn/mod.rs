@@ -22,7 +22,7 @@ use graph::{Form, Graph, operand_id};
 use plan::{Demands, Hardware, Plan};
 use smallvec::SmallVec;
 use std::cell::RefCell;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::rc::Rc;
 use std::sync::Once;
 
@@ -92,7 +92,7 @@ struct Cached {
 }
 
 struct Cudnn {
-    plans: RefCell<HashMap<Request, Cached>>,
+    plans: RefCell<FxHashMap<Request, Cached>>,
     handle: cudnnHandle_t,
 }
 

@@ -6,6 +6,7 @@ mod attention;
 mod conv;
 mod norm;
 mod pool;
+mod residual;
 mod softmax;
 
 use super::{Argument, Gpu, Grid, Source, address};
@@ -34,6 +35,8 @@ pub fn run(gpu: &Gpu, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> 
         }
         Kernel::Norm { norm, eps } => norm::forward(gpu, norm, eps as f32, inputs, outputs),
         Kernel::NormBackward { norm } => norm::backward(gpu, norm, inputs, outputs),
+        Kernel::AddNorm { norm, eps } => residual::forward(gpu, norm, eps as f32, inputs, outputs),
+        Kernel::AddNormBackward { norm } => residual::backward(gpu, norm, inputs, outputs),
         Kernel::Conv { window, groups } => conv::forward(gpu, &window, groups, inputs, output()),
         Kernel::ConvBackwardInput { window, groups } => conv::backward_input(gpu, &window, groups, inputs, output()),
         Kernel::ConvBackwardWeight { window, groups } => conv::backward_weight(gpu, &window, groups, inputs, outputs),
@@ -126,7 +129,9 @@ mod tests {
                 compile(source, 1);
                 compile(source, 16 / dtype.bytes());
             }
-            compile(&conv::SOURCE, 1);
+            let window = crate::backend::Window { size: [3, 2], stride: [1, 2], padding: [1, 0], dilation: [1, 1] };
+            assert_compiles(&conv::SOURCE.with(&conv::defines(dtype, &window, [5, 70], 1 << (8 * dtype.bytes()))));
+            assert_compiles(&residual::SOURCE.with(&residual::defines([dtype; 2], 768)));
             compile(&attention::SOURCE, 1);
         }
     }

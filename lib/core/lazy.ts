@@ -1,0 +1,20 @@
+// Packages and parts of Node that are slow to load, and that most programs never use.
+
+import { createRequire } from 'node:module';
+
+interface Libraries {
+  'node:child_process': typeof import('node:child_process');
+  'node:crypto': typeof import('node:crypto');
+  'node:zlib': typeof import('node:zlib');
+  '@huggingface/hub': typeof import('@huggingface/hub');
+  '@huggingface/tokenizers': typeof import('@huggingface/tokenizers', { with: { 'resolution-mode': 'import' } });
+  '@viz-js/viz': typeof import('@viz-js/viz', { with: { 'resolution-mode': 'import' } });
+  echarts: typeof import('echarts', { with: { 'resolution-mode': 'import' } });
+  papaparse: typeof import('papaparse');
+  sharp: typeof import('sharp', { with: { 'resolution-mode': 'import' } }).default;
+}
+
+/** @internal Loads one on its first use. Unlike `import()`, this is synchronous, and works under Jest. */
+export function library<Name extends keyof Libraries>(name: Name): Libraries[Name] {
+  return createRequire(__filename)(name) as Libraries[Name];
+}

@@ -1,0 +1,5 @@
+// Training across processes and machines.
+
+export { initProcessGroup, type ProcessGroup, type ProcessGroupOptions, type ReduceOp } from './group.js';
+export { DistributedDataParallel } from './parallel.js';
+export { DistributedSampler, type DistributedSamplerOptions } from './sampler.js';

@@ -1,0 +1,57 @@
+// Unpacks the columns, and gives each neuron its place.
+
+import type { Column } from '../network.js';
+
+type Series = 'weights' | 'biases' | 'values' | 'gradients' | 'passedOn';
+
+/** A column's neurons fill a grid, `across` to a row. */
+export interface Placed extends Omit<Column, Series>, Partial<Record<Series, Float32Array>> {
+  across: number;
+  radius: number;
+  middle: number;
+  xs: Float32Array;
+  ys: Float32Array;
+  /** The largest size of a weight, and of a value. */
+  strongest: number;
+  brightest: number;
+}
+
+export interface Neuron {
+  column: number;
+  index: number;
+}
+
+/** The drawing is `width` wide, and reaches `height / 2` above and below 0. */
+export interface Scene {
+  columns: Placed[];
+  width: number;
+  height: number;
+}
+
+export function layOut(given: Column[]): Scene {
+  const [height, gap] = [640, 250];
+  const unpack = (text?: string): Float32Array | undefined =>
+    text === undefined ? undefined : new Float32Array(Uint8Array.from(atob(text), (byte) => byte.charCodeAt(0)).buffer);
+  const largest = (values?: Float32Array): number =>
+    values?.reduce((most, value) => (Number.isFinite(value) ? Math.max(most, Math.abs(value)) : most), 0) || 1;
+  let left = 0;
+  const columns = given.map((column, number): Placed => {
+    const { count } = column;
+    const [weights, biases, values, gradients, passedOn] = [
+      column.weights, column.biases, column.values, column.gradients, column.passedOn,
+    ].map(unpack);
+    // An input of a square size is most likely a picture.
+    const isPicture = !weights && count > 64 && column.merged === 1 && Number.isInteger(Math.sqrt(count));
+    const across = isPicture ? Math.sqrt(count) : Math.ceil(count / Math.max(32, Math.ceil(Math.sqrt(4 * count))));
+    const rows = Math.ceil(count / across);
+    const pitch = Math.min(52, (isPicture ? 0.55 * height : height) / rows);
+    if (number > 0) left += weights ? gap : gap / 2;
+    const xs = Float32Array.from({ length: count }, (_, i) => left + ((i % across) + 0.5) * pitch);
+    const ys = Float32Array.from({ length: count }, (_, i) => (Math.floor(i / across) + 0.5 - rows / 2) * pitch);
+    const middle = left + (across * pitch) / 2;
+    left += across * pitch;
+    const [radius, strongest, brightest] = [Math.min(15, 0.42 * pitch), largest(weights), largest(values)];
+    return { ...column, weights, biases, values, gradients, passedOn, across, radius, middle, xs, ys, strongest, brightest };
+  });
+  return { columns, width: left, height };
+}

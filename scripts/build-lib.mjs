@@ -1,0 +1,39 @@
+// Builds dist/: type declarations, and the library joined into a few files. Node takes longer to find and open a
+// hundred modules than to run them. Plain `tsc` gives a dist/ that works alike, and is easier to debug.
+
+import { execSync } from 'node:child_process';
+import { readFileSync, rmSync } from 'node:fs';
+import { isAbsolute, resolve } from 'node:path';
+import { rollup } from 'rollup';
+
+const MODULES = resolve('out/lib');
+
+for (const folder of ['dist', MODULES]) rmSync(folder, { recursive: true, force: true });
+execSync('tsc --module esnext --moduleResolution bundler --outDir out/lib --declarationDir dist', { stdio: 'inherit' });
+
+const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
+const exported = Object.values(exports).flatMap((target) => /^\.\/dist\/(.*)\.js$/.exec(target.default)?.[1] ?? []);
+const bundle = await rollup({
+  input: Object.fromEntries([...exported, 'cli/main'].map((name) => [name, resolve(MODULES, `${name}.js`)])),
+  external: (request) => !request.startsWith('.') && !isAbsolute(request),
+  treeshake: false,
+  onwarn(warning) {
+    // Tensor's methods and the op functions refer to each other, but only when called.
+    if (warning.code !== 'CIRCULAR_DEPENDENCY') throw new Error(warning.message);
+  },
+});
+await bundle.write({
+  dir: 'dist',
+  format: 'cjs',
+  generatedCode: { preset: 'es2015', symbols: false },
+  interop: 'compat',
+  // As deep as the modules in lib/'s folders, which find other files from `__dirname`.
+  chunkFileNames: 'bundle/[name].js',
+  // `weft doctor` must load without the rest, and index.js stay short: Node scans it for the names that it exports.
+  manualChunks(id, { getModuleInfo }) {
+    if (id === resolve(MODULES, 'core/addons.js')) return 'addons';
+    return getModuleInfo(id).importers.includes(resolve(MODULES, 'index.js')) ? 'weft' : undefined;
+  },
+  hoistTransitiveImports: false,
+  minifyInternalExports: false,
+});

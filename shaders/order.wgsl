@@ -1,0 +1,54 @@
+// The Scan and Sort kernels, which take each row of `x` in order.
+
+// A thread scans one segment of a row. `carries` holds the running totals of the segments.
+fn scan(item: u32) {
+  let segment = item % p.segments;
+  let row = item / p.segments * p.width;
+  var running = truth(MULTIPLIES);
+  if has_carries && segment > 0u { running = carries(item - 1u); }
+  for (var i = segment * p.run; i < min((segment + 1u) * p.run, p.width); i++) {
+    running = select(Add(running, x(row + i)), Mul(running, x(row + i)), MULTIPLIES);
+    set_out(row + i, running);
+  }
+  set_totals(item, running);
+}
+
+// ---- A merge sort of positions, in which each element works out its own place. A pass leaves rows of `kept`.
+
+// Whether position i of a row goes before position j. NaN is largest, and ties go by position, which makes it stable.
+fn precedes(row: u32, i: u32, j: u32) -> bool {
+  let a = x(row + i);
+  let b = x(row + j);
+  let is_less = less(a, b) || (!is_nan(a) && is_nan(b));
+  let is_greater = less(b, a) || (is_nan(a) && !is_nan(b));
+  return select(i < j, is_less != (p.descending != 0u), is_less || is_greater);
+}
+
+fn put_in_place(item: u32, place: u32, position: u32) {
+  if place < p.kept { set_sorted(item / p.width * p.kept + place, Int(position, 0u)); }
+}
+
+// Makes the first runs: an element's place is the number that precede it in its run.
+fn sort_runs(item: u32) {
+  let i = item % p.width;
+  let start = i - i % p.run;
+  var place = start;
+  for (var j = start; j < min(start + p.run, p.width); j++) { place += u32(precedes(item - i, j, i)); }
+  put_in_place(item, place, i);
+}
+
+// Merges pairs of runs: an element moves on by the number that precede it in the other run, found by bisection.
+fn merge_runs(item: u32) {
+  let rank = item % p.width;
+  let row = item - rank;
+  let own = rank / p.run;
+  let i = runs(item).x;
+  let partner = min((own ^ 1u) * p.run, p.width);
+  var low = partner;
+  var high = min(partner + p.run, p.width);
+  while low < high {
+    let middle = (low + high) / 2u;
+    if precedes(row, runs(row + middle).x, i) { low = middle + 1u; } else { high = middle; }
+  }
+  put_in_place(item, (own & ~1u) * p.run + rank % p.run + low - partner, i);
+}

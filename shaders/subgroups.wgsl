@@ -1,0 +1,23 @@
+// Takes the place of `main` and `across_row` where a whole workgroup shares a row and the adapter has subgroups.
+
+// This thread's subgroup, how many there are, and the thread's place in its own.
+var<private> subgroup: vec3u;
+
+@compute @workgroup_size(THREADS) fn main(
+  @builtin(workgroup_id) place: vec3u, @builtin(local_invocation_index) thread: u32,
+  @builtin(subgroup_id) own: u32, @builtin(num_subgroups) count: u32, @builtin(subgroup_invocation_id) member: u32,
+) {
+  subgroup = vec3(own, count, member);
+  let group = place.y * p.grid_width + place.x;
+  if group < p.workgroups { work(group, thread); }
+}
+
+fn across_row(value: f32, thread: u32, takes_max: bool) -> f32 {
+  let of_subgroup = select(subgroupAdd(value), subgroupMax(value), takes_max);
+  workgroupBarrier();
+  if subgroup.z == 0u { of_threads[subgroup.x] = of_subgroup; }
+  workgroupBarrier();
+  var result = of_threads[0];
+  for (var i = 1u; i < subgroup.y; i++) { result = combined(result, of_threads[i], takes_max); }
+  return result;
+}

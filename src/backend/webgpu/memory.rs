@@ -1,0 +1,142 @@
+//! Buffers, and copies to and from them. A [`Buffer`]'s address is only a number to find it by.
+
+use super::Gpu;
+use crate::backend::{Buffer, Fault};
+use crate::error::Result;
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, RefCell};
+use wgpu::BufferUsages;
+
+/// The address of the prelude's `fault`: whether there is one, its kind, an index in two words, and a size.
+pub const FAULT: usize = 0;
+const FAULT_BYTES: usize = 32;
+/// Copies cross in pieces, so that the host's side of them stays small.
+const PIECE_BYTES: usize = 8 << 20;
+
+struct Slot {
+    buffer: wgpu::Buffer,
+    /// The submission that last used it.
+    used_in: Option<u64>,
+}
+
+pub struct Memory {
+    slots: RefCell<FxHashMap<usize, Slot>>,
+    newest: Cell<usize>,
+    /// Holds the fault, and then a piece of a download.
+    readable: wgpu::Buffer,
+    /// Uploaded since the host last waited. wgpu holds a copy of them until it has been submitted and run.
+    staged_bytes: Cell<usize>,
+}
+
+pub fn create(device: &wgpu::Device, bytes: usize, usage: BufferUsages) -> wgpu::Buffer {
+    let usage = usage | BufferUsages::COPY_DST;
+    device.create_buffer(&wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false })
+}
+
+fn create_slot(device: &wgpu::Device, bytes: usize) -> Slot {
+    Slot { buffer: create(device, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC), used_in: None }
+}
+
+impl Memory {
+    pub fn new(device: &wgpu::Device) -> Memory {
+        Memory {
+            slots: RefCell::new([(FAULT, create_slot(device, FAULT_BYTES))].into_iter().collect()),
+            newest: Cell::new(FAULT),
+            // A piece may start and end in the middle of a word.
+            readable: create(device, FAULT_BYTES + PIECE_BYTES + 8, BufferUsages::MAP_READ),
+            staged_bytes: Cell::new(0),
+        }
+    }
+
+    pub fn buffer(&self, address: usize) -> wgpu::Buffer {
+        self.slots.borrow()[&address].buffer.clone()
+    }
+
+    pub fn note_use(&self, addresses: &[usize], submission: u64) {
+        let mut slots = self.slots.borrow_mut();
+        for address in addresses {
+            slots.entry(*address).and_modify(|slot| slot.used_in = Some(submission));
+        }
+    }
+}
+
+impl Gpu {
+    pub fn allocate(&self, bytes: usize) -> Option<Buffer> {
+        let attempt = || {
+            self.check().ok()?;
+            let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+            let slot = create_slot(&self.device, bytes);
+            pollster::block_on(scope.pop()).is_none().then_some(slot)
+        };
+        // Freed buffers last until the work that uses them has run.
+        let slot = attempt().or_else(|| self.finish().ok().and_then(|()| attempt()))?;
+        let address = self.memory.newest.get() + 1;
+        self.memory.newest.set(address);
+        self.memory.slots.borrow_mut().insert(address, slot);
+        Some(Buffer { address, bytes })
+    }
+
+    pub fn free(&self, buffer: Buffer) {
+        self.memory.slots.borrow_mut().remove(&buffer.address);
+        // A bind group keeps its buffers alive, and buffers are freed in bursts.
+        self.bind_groups.take();
+    }
+
+    pub fn upload(&self, bytes: &[u8], buffer: Buffer) -> Result<()> {
+        // A write goes ahead of the dispatches that wait, and those may have used the buffer for another tensor.
+        if self.memory.slots.borrow()[&buffer.address].used_in == Some(self.submissions.get()) {
+            self.submit(|_| {})?;
+        }
+        let (target, (whole, rest)) = (self.memory.buffer(buffer.address), bytes.split_at(bytes.len() & !3));
+        let last_word: Vec<u8> = rest.iter().copied().chain([0; 3]).take(rest.len().next_multiple_of(4)).collect();
+        let mut offset = 0;
+        for piece in whole.chunks(PIECE_BYTES).chain(last_word.chunks(4)) {
+            self.check()?;
+            self.queue.write_buffer(&target, offset, piece);
+            offset += piece.len() as u64;
+            if self.memory.staged_bytes.replace(self.memory.staged_bytes.get() + piece.len()) > 8 * PIECE_BYTES {
+                self.finish()?;
+            }
+        }
+        self.check()
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.memory.staged_bytes.set(0);
+        self.submit(|_| {}).and_then(|()| self.wait_for(None))
+    }
+
+    pub fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+        if into.is_empty() {
+            return self.synchronize();
+        }
+        let mut pieces = into.chunks_mut(PIECE_BYTES).zip((offset..).step_by(PIECE_BYTES));
+        pieces.try_for_each(|(piece, offset)| self.read(buffer.address, offset, piece))
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        self.read(FAULT, 0, &mut [0; 4])
+    }
+
+    /// Reads a piece after all the work so far, and throws if a shader has reported a fault.
+    fn read(&self, address: usize, offset: usize, into: &mut [u8]) -> Result<()> {
+        let (readable, fault) = (&self.memory.readable, self.memory.buffer(FAULT));
+        let (start, length) = (offset & !3, (offset % 4 + into.len()).next_multiple_of(4));
+        self.submit(|encoder| {
+            let source = self.memory.buffer(address);
+            encoder.copy_buffer_to_buffer(&source, start as u64, readable, FAULT_BYTES as u64, length as u64);
+            encoder.copy_buffer_to_buffer(&fault, 0, readable, 0, FAULT_BYTES as u64);
+            encoder.clear_buffer(&fault, 0, None);
+        })?;
+        let range = ..(FAULT_BYTES + length) as u64;
+        readable.map_async(wgpu::MapMode::Read, range, drop);
+        self.wait_for(None)?;
+        self.memory.staged_bytes.set(0);
+        let view = readable.get_mapped_range(range).map_err(|error| invalid!("reading from the WebGPU device failed: {error}"))?;
+        into.copy_from_slice(&view[FAULT_BYTES + offset % 4..][..into.len()]);
+        let [_, kind, low, high, size]: [u32; 5] = bytemuck::pod_read_unaligned(&view[..20]);
+        drop(view);
+        readable.unmap();
+        Fault { kind: kind.into(), index: i64::from(high) << 32 | i64::from(low), size: size.into() }.check()
+    }
+}

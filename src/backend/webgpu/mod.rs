@@ -1,0 +1,158 @@
+//! The WebGPU back end, on Vulkan, Metal or DirectX 12. Every kernel is a shader, compiled when it is first needed.
+//! Dispatches are gathered, and submitted some dozens at a time.
+
+mod attention;
+pub mod discovery;
+mod elementwise;
+mod gpu;
+mod indexing;
+mod launch;
+mod link;
+mod memory;
+mod order;
+mod product;
+mod rows;
+mod spatial;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use super::{Allowances, Backend, Buffer, Input, Kernel, Norm, Output};
+use crate::error::Result;
+use crate::tensor::{Array, DType};
+use discovery::Choice;
+use gpu::Gpu;
+use spatial::Unknown;
+use std::cell::OnceCell;
+
+pub struct WebGpu {
+    choice: &'static Choice,
+    /// Opened on first use, since a device takes time and memory.
+    gpu: OnceCell<Result<Gpu>>,
+}
+
+impl WebGpu {
+    fn new(choice: &'static Choice) -> WebGpu {
+        WebGpu { choice, gpu: OnceCell::new() }
+    }
+
+    fn gpu(&self) -> Result<&Gpu> {
+        self.gpu.get_or_init(|| Gpu::open(self.choice)).as_ref().map_err(|error| invalid!("{error}"))
+    }
+}
+
+impl Backend for WebGpu {
+    fn check_size(&self, bytes: usize) -> Result<()> {
+        let (limit, name) = (self.choice.largest_buffer(), &self.choice.info.name);
+        ensure!(bytes <= limit, "a tensor on the WebGPU adapter {name} can take at most {limit} bytes, got one of {bytes}");
+        Ok(())
+    }
+
+    fn allocate(&self, bytes: usize) -> Option<Buffer> {
+        self.gpu().ok()?.allocate(bytes)
+    }
+
+    fn free(&self, buffer: Buffer) {
+        self.gpu().iter().for_each(|gpu| gpu.free(buffer));
+    }
+
+    fn upload(&self, bytes: &[u8], buffer: Buffer) -> Result<()> {
+        self.gpu()?.upload(bytes, buffer)
+    }
+
+    fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.gpu()?.download(buffer, offset, into)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.gpu.get().map_or(Ok(()), |_| self.gpu()?.synchronize())
+    }
+
+    fn allowances(&self) -> Allowances {
+        match self.is_software() {
+            true => Allowances::default(),
+            false => Allowances { garbage_bytes: 64 << 20, cached_bytes: 512 << 20, ..Allowances::default() },
+        }
+    }
+
+    fn is_software(&self) -> bool {
+        self.choice.is_software()
+    }
+
+    fn widest_float(&self) -> DType {
+        if self.choice.features.contains(wgpu::Features::SHADER_F64) { DType::F64 } else { DType::F32 }
+    }
+
+    fn overwrites_logits(&self) -> bool {
+        true
+    }
+
+    fn most_arrays(&self) -> usize {
+        self.choice.most_arrays()
+    }
+
+    fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.gpu()?.in_one_submission(work)
+    }
+
+    /// Group and batch norm do as well decomposed, since Reduce already sums down columns.
+    fn supports(&self, kernel: &Kernel, dtype: DType) -> bool {
+        dtype == DType::F32 && !matches!(kernel, Kernel::Norm { norm: Norm::Group { .. } | Norm::Batch, .. })
+    }
+
+    fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+        let (gpu, input) = (self.gpu()?, |index: usize| inputs[index].array());
+        let output = || wanted(outputs, 0);
+        match *kernel {
+            Kernel::Map(map) => elementwise::map(gpu, &map, inputs, outputs),
+            Kernel::Reduce { map, op, dims } => elementwise::reduce(gpu, &map, op, dims, inputs, output()),
+            Kernel::Matmul { accumulate } => product::matmul(gpu, accumulate, inputs, output()),
+            Kernel::Gather { dim } => indexing::gather(gpu, dim, input(0), input(1), output()),
+            Kernel::Scatter { dim, add } => indexing::scatter(gpu, dim, add, input(0), input(1), output()),
+            Kernel::Scan { op } => order::scan(gpu, op, input(0), output()),
+            Kernel::Sort { descending } => order::sort(gpu, descending, input(0), output()),
+            Kernel::Collective(collective) => crate::distributed::by_way_of_host(collective, inputs, outputs),
+            Kernel::Softmax { log } => rows::softmax(gpu, log, input(0), output()),
+            Kernel::SoftmaxBackward { log } => rows::softmax_backward(gpu, log, input(0), input(1), output()),
+            Kernel::CrossEntropy { ignore_index } => rows::cross_entropy(gpu, ignore_index, inputs, outputs),
+            Kernel::CrossEntropyBackward { ignore_index } => {
+                rows::cross_entropy_backward(gpu, ignore_index, inputs, output())
+            }
+            Kernel::Norm { norm, eps } => rows::norm(gpu, norm, eps, inputs, outputs),
+            Kernel::NormBackward { norm } => rows::norm_backward(gpu, norm, inputs, outputs),
+            Kernel::AddNorm { .. } | Kernel::AddNormBackward { .. } => unreachable!("it does not fold residuals"),
+            Kernel::Conv { window, groups } => {
+                spatial::conv(gpu, &window, groups, Unknown::Y, [input(0), input(1), output()], inputs[2].as_array())
+            }
+            Kernel::ConvBackwardInput { window, groups } => {
+                spatial::conv(gpu, &window, groups, Unknown::X, [output(), input(1), input(0)], None)
+            }
+            Kernel::ConvBackwardWeight { window, groups } => {
+                spatial::conv_backward_weight(gpu, &window, groups, inputs, outputs)
+            }
+            Kernel::MaxPool { window } => spatial::pool(gpu, &window, None, input(0), outputs),
+            Kernel::AvgPool { window, count_padding } => {
+                spatial::pool(gpu, &window, Some(count_padding), input(0), outputs)
+            }
+            Kernel::MaxPoolBackward { window } => spatial::pool_backward(gpu, &window, None, inputs, output()),
+            Kernel::AvgPoolBackward { window, count_padding } => {
+                spatial::pool_backward(gpu, &window, Some(count_padding), inputs, output())
+            }
+            Kernel::Attention(options) => attention::forward(gpu, &options, inputs, outputs),
+            Kernel::AttentionBackward(options) => attention::backward(gpu, &options, inputs, outputs),
+        }
+    }
+}
+
+fn wanted<'a>(outputs: &[Output<'a>], index: usize) -> &'a Array {
+    outputs[index].expect("the kernel's contract needs this output")
+}
+
+fn last_size(x: &Array) -> usize {
+    x.shape()[x.dims() - 1]
+}
+
+/// A contiguous array under another shape.
+fn reshaped(x: &Array, shape: &[usize]) -> Array {
+    x.view(x.layout().reshape(shape).expect("a contiguous array takes any shape"))
+}

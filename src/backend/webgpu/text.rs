@@ -1,0 +1,212 @@
+//! Writes a shader from its [`Recipe`]: bindings, parameters, and the functions that reach arrays of any dtype.
+
+use super::discovery::Choice;
+use super::launch::{Access, Name, Part, Recipe, TABLE_ROWS, source};
+use super::link::link;
+use crate::error::Result;
+use crate::tensor::DType;
+use wgpu::Features;
+
+pub fn shader(recipe: &Recipe, choice: &Choice) -> Result<String> {
+    let has = |feature| choice.features.contains(feature);
+    let uses = |dtype| recipe.number == dtype || recipe.bindings.iter().any(|binding| binding.0 == dtype);
+    ensure!(
+        !uses(DType::F64) || has(Features::SHADER_F64),
+        "needs float64, which the WebGPU adapter {} lacks. Convert to float32 on the CPU, before moving it",
+        choice.info.name
+    );
+    let bindings: Vec<_> = (0..recipe.bindings.len()).map(|index| Binding::new(recipe, index, choice.features)).collect();
+    let mut own: Vec<_> = bindings.iter().map(Binding::declaration).collect();
+    own.extend([parameters(recipe), work(recipe, choice)]);
+    own.extend(recipe.parts.iter().map(|part| definition(part, recipe.number, &bindings)));
+
+    let number = match recipe.number {
+        DType::F32 => source!("numbers/float32.wgsl", "numbers/real.wgsl", "numbers/functions.wgsl"),
+        DType::F64 => source!("numbers/float64.wgsl", "numbers/real.wgsl", "numbers/functions.wgsl"),
+        _ => source!("numbers/int64.wgsl"),
+    };
+    let native = if has(Features::SHADER_INT64) { source!("numbers/native_int.wgsl").text } else { "" };
+    let shared = source!("numbers/words.wgsl", "prelude.wgsl").text;
+    let extensions = [(uses(DType::F16) && has(Features::SHADER_F16), "f16"), (uses(DType::F64), "wgpu_f64")];
+    let enables: String = extensions.iter().filter(|(is_used, _)| *is_used).map(|(_, name)| format!("enable {name};\n")).collect();
+    if let Ok(dir) = std::env::var("DEV_SHADERS") { // DEV
+        let read = |name: &str| name.split_inclusive(".wgsl").map(|f| std::fs::read_to_string(format!("{dir}/{f}")).unwrap()).collect::<String>(); // DEV
+        return Ok(enables + &link(&[&own.join("\n"), &read(recipe.source.name), &read(number.name), &read(if native.is_empty() {""} else {"numbers/native_int.wgsl"}), &read("numbers/words.wgslprelude.wgsl")])); // DEV
+    } // DEV
+    Ok(enables + &link(&[&own.join("\n"), recipe.source.text, number.text, native, shared]))
+}
+
+fn parameters(recipe: &Recipe) -> String {
+    let field = |part: &Part| match part {
+        Part::Parameter(name, suffix, kind) => format!("  {name}{suffix}: {kind},\n"),
+        _ => String::new(),
+    };
+    let fields: String = recipe.parts.iter().map(field).collect();
+    format!(
+        "struct Parameters {{\n{fields}  walk_table: array<vec4u, {TABLE_ROWS}>,\n}}\n\
+         @group(0) @binding(0) var<uniform> p: Parameters;"
+    )
+}
+
+fn work(recipe: &Recipe, choice: &Choice) -> String {
+    let call = match recipe.is_cooperative {
+        true => format!("{}(group, thread);", recipe.entry),
+        false => format!("let item = group * THREADS + thread; if item < p.items {{ {}(item); }}", recipe.entry),
+    };
+    let check = if choice.is_software() { "check_loops();" } else { "" };
+    format!("fn work(group: u32, thread: u32) {{ {call} {check} }}")
+}
+
+fn definition(part: &Part, number: DType, bindings: &[Binding]) -> String {
+    match *part {
+        Part::Flag(name, holds) => format!("const {name} = {holds};"),
+        Part::Constant(name, value) => format!("const {name} = {value}u;"),
+        Part::Parameter(..) => String::new(),
+        Part::Array { name, binding, holds_indices } => accessors(name, binding.map(|i| &bindings[i]), holds_indices),
+        Part::Walk { name, tracks } => walk(name, tracks),
+        Part::Program { program, ref tracks, position } => {
+            let input = |index: usize| match tracks[index] {
+                Some(track) => format!("input{index}(at[{track}])"),
+                None => format!("from_words(p.scalar{index})"),
+            };
+            let (body, count) = (program.to_wgsl(number, input, &format!("at[{position}]")), program.outputs.len());
+            format!("fn evaluate(at: array<u32, TRACKS>) -> array<Number, {count}> {{\n{body}}}")
+        }
+        Part::Results(count) => {
+            let stores: String = (0..count).map(|i| format!(" set_output{i}(at[{i}], results[{i}]);")).collect();
+            format!("fn store_results(at: array<u32, TRACKS>, results: array<Number, {count}>) {{{stores} }}")
+        }
+    }
+}
+
+fn walk(name: &str, tracks: usize) -> String {
+    let each = |term: &dyn Fn(usize) -> String| (0..tracks).map(|i| format!(" at[{i}] += {};", term(i))).collect::<String>();
+    let inner = each(&|track| format!("rest % size * p.walk_table[row + {}u][{}]", (track + 1) / 4, (track + 1) % 4));
+    let (outermost, rows) = (each(&|track| format!("rest * p.{name}{track}_stride")), (tracks + 1).div_ceil(4));
+    format!(
+        "fn {name}(step: u32) -> array<u32, {tracks}> {{
+  var at: array<u32, {tracks}>;
+  var rest = step;
+  for (var row = p.{name}_rows.x; row < p.{name}_rows.y; row += {rows}u) {{
+    let size = p.walk_table[row].x;{inner}
+    rest /= size;
+  }}
+ {outermost}
+  return at;
+}}"
+    )
+}
+
+fn accessors(name: Name, binding: Option<&Binding>, holds_indices: bool) -> String {
+    let kind = if holds_indices { "Int" } else { "Number" };
+    let (load, store, add) = match binding {
+        Some(binding) => (binding.load(holds_indices), binding.store(holds_indices), binding.add()),
+        None => (format!("{kind}()"), String::new(), String::new()),
+    };
+    let place = format!("let i = p.{name}_offset + at;");
+    format!(
+        "const has_{name} = {};\n\
+         fn {name}(at: u32) -> {kind} {{ {place} return {load}; }}\n\
+         fn set_{name}(at: u32, value: {kind}) {{ {place} {store} }}\n\
+         fn add_to_{name}(at: u32, value: {kind}) {{ {place} {add} }}",
+        binding.is_some()
+    )
+}
+
+/// A storage buffer. Its expressions are in terms of `i`, an element's place, and `value`.
+struct Binding {
+    name: String,
+    index: usize,
+    dtype: DType,
+    access: Access,
+    element: &'static str,
+}
+
+impl Binding {
+    fn new(recipe: &Recipe, index: usize, features: Features) -> Binding {
+        let (dtype, access) = recipe.bindings[index];
+        let element = match (dtype, access) {
+            (DType::F32, Access::Add) if features.contains(Features::SHADER_FLOAT32_ATOMIC) => "atomic<f32>",
+            (_, Access::Add) => "atomic<u32>",
+            (DType::F16, _) if features.contains(Features::SHADER_F16) => "f16",
+            (DType::F32, _) => "f32",
+            (DType::F64, _) => "f64",
+            (DType::I64, _) => "vec2u",
+            // Neighbouring elements share a word, and other threads write those.
+            (_, Access::Write) if dtype.bytes() < 4 => "atomic<u32>",
+            _ => "u32",
+        };
+        let name = if recipe.fault_binding == Some(index) { "fault".into() } else { format!("buffer{index}") };
+        Binding { name, index, dtype, access, element }
+    }
+
+    fn declaration(&self) -> String {
+        let Binding { name, index, element, .. } = self;
+        let mode = if self.access == Access::Read { "read" } else { "read_write" };
+        format!("@group(0) @binding({}) var<storage, {mode}> {name}: array<{element}>;", index + 1)
+    }
+
+    /// For an element smaller than a word: its word, where it starts in that, and a mask of its width.
+    fn packing(&self) -> Option<(String, String, u32)> {
+        let (bits, count) = (8 * self.dtype.bytes(), 4 / self.dtype.bytes());
+        (count > 1 && self.element != "f16")
+            .then(|| (format!("{}[i / {count}u]", self.name), format!("(i % {count}u * {bits}u)"), (1 << bits) - 1))
+    }
+
+    fn load(&self, as_int: bool) -> String {
+        let stored = match self.packing() {
+            Some((word, shift, mask)) if self.access == Access::Read => format!("(({word} >> {shift}) & {mask}u)"),
+            Some((word, shift, mask)) => format!("((atomicLoad(&{word}) >> {shift}) & {mask}u)"),
+            None => format!("{}[i]", self.name),
+        };
+        let from_int = if as_int { "" } else { "from_int" };
+        match self.dtype {
+            DType::Bool => format!("truth({stored} != 0u)"),
+            DType::U8 => format!("{from_int}(Int({stored}, 0u))"),
+            DType::I32 => format!("{from_int}(int_from_i32(bitcast<i32>({stored})))"),
+            DType::I64 => format!("{from_int}({stored})"),
+            DType::F16 if self.element == "f16" => format!("from_f32(f32({stored}))"),
+            DType::F16 => format!("from_f32(from_float16({stored}))"),
+            DType::BF16 => format!("from_f32(bitcast<f32>({stored} << 16u))"),
+            DType::F32 => format!("from_f32({stored})"),
+            DType::F64 => format!("from_f64({stored})"),
+        }
+    }
+
+    fn store(&self, as_int: bool) -> String {
+        let stored = match self.dtype {
+            DType::I32 if as_int => "value.x",
+            DType::I64 if as_int => "value",
+            DType::Bool => "u32(is_true(value))",
+            DType::U8 => "(to_int(value).x & 255u)",
+            DType::I32 => "to_int32(value)",
+            DType::I64 => "to_int(value)",
+            DType::F16 if self.element == "f16" => "f16(from_float16(to_float16(to_f32(value))))",
+            DType::F16 => "to_float16(to_f32(value))",
+            DType::BF16 => "to_bfloat16(to_f32(value))",
+            DType::F32 => "to_f32(value)",
+            DType::F64 => "to_f64(value)",
+        };
+        match self.packing() {
+            _ if self.access == Access::Read => String::new(),
+            Some((word, shift, mask)) => format!("atomicAnd(&{word}, ~({mask}u << {shift})); atomicOr(&{word}, {stored} << {shift});"),
+            None => format!("{}[i] = {stored};", self.name),
+        }
+    }
+
+    fn add(&self) -> String {
+        let name = &self.name;
+        match self.dtype {
+            DType::F32 if self.element == "atomic<f32>" => format!("atomicAdd(&{name}[i], value);"),
+            DType::F32 => format!(
+                "loop {{ let old = atomicLoad(&{name}[i]); \
+                 if atomicCompareExchangeWeak(&{name}[i], old, bitcast<u32>(bitcast<f32>(old) + value)).exchanged {{ break; }} }}"
+            ),
+            // Whoever makes the low word wrap carries the one, so the total is right in any order.
+            DType::I64 => format!(
+                "let old = atomicAdd(&{name}[2u * i], value.x); atomicAdd(&{name}[2u * i + 1u], int_add(Int(old, 0u), value).y);"
+            ),
+            _ => format!("atomicAdd(&{name}[i], value.x);"),
+        }
+    }
+}

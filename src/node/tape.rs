@@ -1,0 +1,69 @@
+//! The exports that describe the tape, for pictures of it.
+
+use super::{guarded, store};
+use crate::autograd::inspect::{NodeOutline, Place, ValueOutline};
+use napi_derive::napi;
+
+#[napi(object)]
+pub struct TapePlace {
+    pub node: f64,
+    pub output: u32,
+}
+
+#[napi(object)]
+pub struct TapeValue {
+    pub name: Option<String>,
+    pub shape: Vec<f64>,
+    pub dtype: String,
+}
+
+#[napi(object)]
+pub struct TapeNode {
+    pub id: f64,
+    /// Absent for a leaf.
+    pub op: Option<String>,
+    /// False for a step inside an op.
+    pub is_seen: bool,
+    pub inputs: Vec<TapePlace>,
+    /// The inputs that have a name but need no gradient.
+    pub constants: Vec<TapeValue>,
+    pub outputs: Vec<TapeValue>,
+}
+
+fn place((node, output): Place) -> TapePlace {
+    TapePlace { node: node as f64, output: output as u32 }
+}
+
+fn value(ValueOutline { name, shape, dtype }: ValueOutline) -> TapeValue {
+    let shape = shape.iter().map(|&size| size as f64).collect();
+    TapeValue { name: name.as_deref().map(String::from), shape, dtype: dtype.name().into() }
+}
+
+fn node(outline: NodeOutline) -> TapeNode {
+    TapeNode {
+        id: outline.sequence as f64,
+        op: outline.op.map(String::from),
+        is_seen: outline.is_seen,
+        inputs: outline.inputs.into_iter().map(place).collect(),
+        constants: outline.constants.into_iter().map(value).collect(),
+        outputs: outline.outputs.into_iter().map(value).collect(),
+    }
+}
+
+/// The nodes that a tensor depends on, newest first, up to `most` of them.
+#[napi]
+pub fn tape_history(handle: u32, most: u32) -> napi::Result<Vec<TapeNode>> {
+    let history = || store::with(|store| Ok(store.get(handle)?.history(most as usize)));
+    guarded("graph", history).map(|nodes| nodes.into_iter().map(node).collect())
+}
+
+/// Where a tensor is on the tape, if it is.
+#[napi]
+pub fn tape_place(handle: u32) -> Option<TapePlace> {
+    store::with(|store| store.get(handle).ok()?.place()).map(place)
+}
+
+#[napi]
+pub fn name_tensor(handle: u32, name: Option<String>) {
+    store::with(|store| store.get(handle).iter().for_each(|tensor| tensor.set_name(name.as_deref().map(Into::into))));
+}

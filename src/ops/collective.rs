@@ -1,0 +1,58 @@
+//! Ops between the ranks of a process group. None has a gradient.
+
+use super::argument::choice;
+use super::elementwise::div;
+use super::prelude::*;
+use super::transfer::store;
+use crate::backend::{Collective, ReduceOp};
+use crate::distributed::{self, averaging};
+
+choice!(Combining { Sum = "sum", Mean = "mean", Product = "product", Max = "max", Min = "min" });
+
+/// Runs collectives on a copy of `x` in `dtype`, which has a storage to itself.
+fn on_copy(x: &Tensor, dtype: DType, collectives: &[Collective]) -> Result<Tensor> {
+    let copy = Array::empty(x.shape(), dtype, x.device())?;
+    store(Input::Array(x), &copy)?;
+    collectives.iter().try_for_each(|&collective| dispatch(&Kernel::Collective(collective), &[], &[Some(&copy)]))?;
+    Ok(copy.into())
+}
+
+fn reduced_over_ranks(x: &Tensor, combining: Combining) -> Result<Tensor> {
+    let op = match combining {
+        Combining::Sum | Combining::Mean => ReduceOp::Sum,
+        Combining::Product => ReduceOp::Product,
+        Combining::Max => ReduceOp::Max,
+        Combining::Min => ReduceOp::Min,
+    };
+    let result = on_copy(x, x.dtype().compute(), &[Collective::StartReduce(op), Collective::FinishReduce])?;
+    if matches!(combining, Combining::Mean) { div(&result, distributed::group()?.size as f64) } else { Ok(result) }
+}
+
+fn from_rank(x: &Tensor, root: usize) -> Result<Tensor> {
+    let size = distributed::group()?.size;
+    ensure!(root < size, "the source must be a rank below {size}, got {root}");
+    on_copy(x, x.dtype(), &[Collective::Broadcast { root }])
+}
+
+fn stacked_over_ranks(x: &Tensor) -> Result<Tensor> {
+    let all = Array::empty(&[&[distributed::group()?.size], x.shape()].concat(), x.dtype(), x.device())?;
+    dispatch(&Kernel::Collective(Collective::Gather), &[Input::Array(contiguous(&x.detach())?.array())], &[Some(&all)])?;
+    Ok(all.into())
+}
+
+fn replicate(params: &[&Tensor]) -> Result<f64> {
+    Ok(averaging::replicate(params) as f64)
+}
+
+fn pause_replica(number: usize, is_paused: bool) -> Result<()> {
+    averaging::pause(number, is_paused);
+    Ok(())
+}
+
+pub const OPS: &[Op] = ops![
+    reduced_over_ranks(tensor, op),
+    from_rank(tensor, source),
+    stacked_over_ranks(tensor),
+    replicate(&params),
+    pause_replica(number, is_paused),
+];
