@@ -10,7 +10,12 @@ const MIB = 2 ** 20;
 const program = (name) => fileURLToPath(new URL(`programs/${name}.mjs`, import.meta.url));
 // Resident memory measures tensors only on the CPU.
 const run = (name, ...args) =>
-  JSON.parse(execFileSync(process.execPath, [program(name), ...args], { encoding: 'utf8', env: { ...process.env, WEFT_DEVICE: 'cpu' } }));
+  JSON.parse(
+    execFileSync(process.execPath, [program(name), ...args], {
+      encoding: 'utf8',
+      env: { ...process.env, WEFT_DEVICE: 'cpu' },
+    }),
+  );
 
 test('100,000 training steps that never yield stay flat, under 200 MiB', () => {
   const { early, late, peak, loss } = run('endless-loop', 'training');

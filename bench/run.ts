@@ -34,7 +34,12 @@ const modes = MODES.filter((mode) => mode === (flags.mode ?? mode));
 if (modes.length === 0) throw new Error(`bench: --mode must be ${MODES.join(' or ')}, got '${flags.mode}'`);
 
 function output(program: string, ...args: string[]): string {
-  const env = { ...process.env, WEFT_DEVICE: flags.device, TRANSFORMERS_VERBOSITY: 'error', HF_HUB_DISABLE_PROGRESS_BARS: '1' };
+  const env = {
+    ...process.env,
+    WEFT_DEVICE: flags.device,
+    TRANSFORMERS_VERBOSITY: 'error',
+    HF_HUB_DISABLE_PROGRESS_BARS: '1',
+  };
   return execFileSync(program, args, { env, encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] }).trim();
 }
 
@@ -49,7 +54,9 @@ type Results = Record<Contender, Measurement>;
 
 /** Each contender's fastest run. */
 function race(name: string, modes: Mode[]): Results {
-  const contenders = new Set(modes.flatMap((mode): Contender[] => [`weft ${mode}`, 'pytorch eager', `pytorch ${mode}`]));
+  const contenders = new Set(
+    modes.flatMap((mode): Contender[] => [`weft ${mode}`, 'pytorch eager', `pytorch ${mode}`]),
+  );
   const best: Partial<Results> = {};
   for (let turn = 0; turn < Number(flags.repeats); turn++) {
     for (const contender of contenders) {
@@ -90,7 +97,11 @@ const COLUMNS: Record<Mode, Record<string, (results: Results) => string | number
 
 const isCpu = flags.device === 'cpu';
 const chosen = positionals.length > 0 ? positionals : [...USUAL[flags.device], ...(isCpu ? ['scaling'] : [])];
-const peer = output(python, '-c', `import torch; print(torch.__version__${isCpu ? '' : ', torch.cuda.get_device_name()'})`);
+const peer = output(
+  python,
+  '-c',
+  `import torch; print(torch.__version__${isCpu ? '' : ', torch.cuda.get_device_name()'})`,
+);
 console.log(`${cpus()[0].model}, ${cpus().length} cores; Node ${process.versions.node}; PyTorch ${peer}`);
 const modesOf = (name: string): Mode[] => modes.filter((mode) => name in (mode === 'eager' ? WORKLOADS : PROBLEMS));
 const results = new Map(chosen.map((name) => [name, race(name, modesOf(name))]));

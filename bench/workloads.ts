@@ -50,7 +50,11 @@ function mlp(batch: number, ...widths: number[]): Problem {
 function cnn(batch: number, side: number, first: number, second: number): Problem {
   const stage = (from: number, to: number) => [new ml.Conv2d(from, to, 3, 1, 1), new ml.ReLU(), new ml.MaxPool2d(2)];
   const head = [new ml.Flatten(), new ml.Linear(second * Math.floor(side / 4) ** 2, 10)];
-  return classifier(new ml.Sequential(...stage(1, first), ...stage(first, second), ...head), [batch, 1, side, side], 10);
+  return classifier(
+    new ml.Sequential(...stage(1, first), ...stage(first, second), ...head),
+    [batch, 1, side, side],
+    10,
+  );
 }
 
 function gpt(batch: number, length: number, width: number, heads: number, vocabulary: number, layers = 4): Problem {

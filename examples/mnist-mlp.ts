@@ -39,7 +39,13 @@ run(async () => {
     const guess = scores.select(0, i).argmax().item();
     return `${guess === truths.get(i) ? '' : '✗ '}${classes[guess]}`;
   });
-  await ml.imageGrid(shown, { path: join(out, 'predictions.png'), labels: captions, columns: 8, scale: 3, title: 'Its guesses' });
+  await ml.imageGrid(shown, {
+    path: join(out, 'predictions.png'),
+    labels: captions,
+    columns: 8,
+    scale: 3,
+    title: 'Its guesses',
+  });
   await ml.graph(ml.crossEntropyLoss(scores, truths), { model, path: join(out, 'graph.svg'), format: 'svg' });
   ml.visualize(model, { path: join(out, 'explorer.html'), title: '784-256-128-10' });
   console.log(`Test accuracy: ${(100 * history.validationAccuracy!.at(-1)!).toFixed(1)}%. The pictures are in ${out}`);

@@ -21,9 +21,19 @@ const derivative = (u: ml.Tensor, t: ml.Tensor): ml.Tensor => ml.grad(u.sum(), t
 run(async () => {
   const { out, steps } = readFlags({ steps: 12_000, out: 'out/pinn' });
   ml.manualSeed(0);
-  const net = new ml.Sequential(new ml.Linear(1, 48), new ml.Tanh(), new ml.Linear(48, 48), new ml.Tanh(), new ml.Linear(48, 1));
+  const net = new ml.Sequential(
+    new ml.Linear(1, 48),
+    new ml.Tanh(),
+    new ml.Linear(48, 48),
+    new ml.Tanh(),
+    new ml.Linear(48, 1),
+  );
   // tanh²(t) and its slope are 0 at the start, so u(0) = 1 and u′(0) = 0 whatever the network does.
-  const solution = (t: ml.Tensor): ml.Tensor => net.forward(t.sub(DURATION / 2)).mul(t.tanh().square()).add(1);
+  const solution = (t: ml.Tensor): ml.Tensor =>
+    net
+      .forward(t.sub(DURATION / 2))
+      .mul(t.tanh().square())
+      .add(1);
   const optimizer = new ml.Adam(net.parameters(), 1e-2);
   const schedule = new ml.CosineAnnealingLR(optimizer, { tMax: steps });
 
@@ -31,7 +41,11 @@ run(async () => {
     const t = ml.uniform([128, 1], 0, DURATION).setRequiresGrad(true);
     const u = solution(t);
     const speed = derivative(u, t);
-    const loss = derivative(speed, t).add(speed.mul(2 * DAMPING)).add(u.mul(STIFFNESS ** 2)).square().mean();
+    const loss = derivative(speed, t)
+      .add(speed.mul(2 * DAMPING))
+      .add(u.mul(STIFFNESS ** 2))
+      .square()
+      .mean();
     optimizer.zeroGrad();
     loss.backward();
     optimizer.step();
@@ -44,7 +58,13 @@ run(async () => {
   const times = ml.linspace(0, DURATION, 401);
   const [found, truth] = [solution(times.unsqueeze(1)).squeeze(1), ml.tensor(times.toFloat32().map(exact))];
   const curves = { network: found, exact: { y: truth, style: 'dashed' as const } };
-  await ml.plot(curves, { path: join(out, 'solution.png'), x: times, title: 'A damped spring, from its equation alone', xLabel: 't', yLabel: 'u' });
+  await ml.plot(curves, {
+    path: join(out, 'solution.png'),
+    x: times,
+    title: 'A damped spring, from its equation alone',
+    xLabel: 't',
+    yLabel: 'u',
+  });
   await ml.plot(losses, { path: join(out, 'loss.png'), logY: true, title: 'Mean squared residual', xLabel: 'step' });
   console.log(`Largest error: ${found.sub(truth).abs().max().item().toExponential(1)}. The pictures are in ${out}`);
 });

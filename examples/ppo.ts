@@ -20,7 +20,13 @@ interface Cart {
 }
 
 const network = (outputs: number) =>
-  new ml.Sequential(new ml.Linear(4, 64), new ml.Tanh(), new ml.Linear(64, 64), new ml.Tanh(), new ml.Linear(64, outputs));
+  new ml.Sequential(
+    new ml.Linear(4, 64),
+    new ml.Tanh(),
+    new ml.Linear(64, 64),
+    new ml.Tanh(),
+    new ml.Linear(64, outputs),
+  );
 const start = (): State => ml.uniform([4], -0.05, 0.05).toArray() as State;
 const newCart = (): Cart => ({ state: start(), age: 0, steps: [] });
 const mean = (values: number[]): number => values.reduce((a, b) => a + b) / values.length;
@@ -56,13 +62,17 @@ run(async () => {
   const [policy, critic] = [network(2), network(1)];
   const optimizer = new ml.Adam([...policy.parameters(), ...critic.parameters()], 1e-3);
   const schedule = new ml.LambdaLR(optimizer, (round) => 1 - round / rounds);
-  const logOdds = (states: ml.Tensor, actions: ml.Tensor) => policy.forward(states).logSoftmax().gather(1, actions).squeeze(1);
+  const logOdds = (states: ml.Tensor, actions: ml.Tensor) =>
+    policy.forward(states).logSoftmax().gather(1, actions).squeeze(1);
   const valuesOf = (states: ml.Tensor) => critic.forward(states).squeeze(1);
 
   const learn = ml.compile(([states, actions, oldLogOdds, advantages, returns]: ml.Tensor[]) => {
     // The clip takes away the gain from moving far from the policy that gathered these steps.
     const ratios = logOdds(states, actions).sub(oldLogOdds).exp();
-    const gain = ratios.mul(advantages).minimum(ratios.clamp(1 - CLIP, 1 + CLIP).mul(advantages)).mean();
+    const gain = ratios
+      .mul(advantages)
+      .minimum(ratios.clamp(1 - CLIP, 1 + CLIP).mul(advantages))
+      .mean();
     optimizer.zeroGrad();
     ml.mseLoss(valuesOf(states), returns).sub(gain).backward();
     optimizer.step();
@@ -74,8 +84,17 @@ run(async () => {
     for (let tick = 0; tick < TICKS; tick++) lengths.push(...play(policy, carts));
     const steps = carts.flatMap((cart) => cart.steps.splice(0));
     const lessons = ml.noGrad(() => {
-      const [states, nextStates] = [ml.tensor(steps.map((step) => step.state)), ml.tensor(steps.map((step) => step.next))];
-      const [actions, values] = [ml.tensor(steps.map((step) => [step.action]), { dtype: 'int64' }), valuesOf(states)];
+      const [states, nextStates] = [
+        ml.tensor(steps.map((step) => step.state)),
+        ml.tensor(steps.map((step) => step.next)),
+      ];
+      const [actions, values] = [
+        ml.tensor(
+          steps.map((step) => [step.action]),
+          { dtype: 'int64' },
+        ),
+        valuesOf(states),
+      ];
       const advantages = ml.tensor(advantagesOf(steps, values.toFloat32(), valuesOf(nextStates).toFloat32()));
       const standardised = advantages.sub(advantages.mean()).div(advantages.std().add(1e-8));
       return new ml.TensorDataset(states, actions, logOdds(states, actions), standardised, values.add(advantages));
@@ -91,7 +110,14 @@ run(async () => {
   const episodes = trials.map(({ steps }) => steps.slice(0, steps.findIndex((step) => step.ends) + 1));
   const average = lengths.map((_, i) => mean(lengths.slice(Math.max(0, i - 19), i + 1)));
   const curves = { 'mean of 20': average, episode: { y: lengths, style: 'dots' as const } };
-  await ml.plot(curves, { path: join(out, 'rewards.png'), title: 'PPO on CartPole', xLabel: 'episode', yLabel: 'steps balanced' });
+  await ml.plot(curves, {
+    path: join(out, 'rewards.png'),
+    title: 'PPO on CartPole',
+    xLabel: 'episode',
+    yLabel: 'steps balanced',
+  });
   writeFileSync(join(out, 'rollout.svg'), animate(episodes[0].map((step) => step.state)));
-  console.log(`Mean reward over 100 episodes: ${mean(episodes.map((steps) => steps.length)).toFixed(1)}. The pictures are in ${out}`);
+  console.log(
+    `Mean reward over 100 episodes: ${mean(episodes.map((steps) => steps.length)).toFixed(1)}. The pictures are in ${out}`,
+  );
 });

@@ -5,10 +5,13 @@ fn scan(item: u32) {
   let segment = item % p.segments;
   let row = item / p.segments * p.width;
   var running = truth(MULTIPLIES);
-  if has_carries && segment > 0u { running = carries(item - 1u); }
+  var carry = running;
+  if has_carries && segment > 0u { carry = carries(item - 1u); }
+  // A product starts from its carry, to overflow only where the whole one does. A sum adds it last, or small terms vanish.
+  if MULTIPLIES { running = carry; }
   for (var i = segment * p.run; i < min((segment + 1u) * p.run, p.width); i++) {
     running = select(Add(running, x(row + i)), Mul(running, x(row + i)), MULTIPLIES);
-    set_out(row + i, running);
+    set_out(row + i, select(Add(carry, opaque(running)), running, MULTIPLIES));
   }
   set_totals(item, running);
 }

@@ -223,10 +223,14 @@ test('norms fused with their residual stream agree with eager mode', () => {
   ];
   for (const [Norm, width, lowered] of cases) {
     weft.manualSeed(width);
-    const [norms, layers] = [() => new Norm(width), () => new weft.Linear(width, width)].map((make) => [0, 1, 2].map(make));
+    const [norms, layers] = [() => new Norm(width), () => new weft.Linear(width, width)].map((make) =>
+      [0, 1, 2].map(make),
+    );
     const parameters = [...norms, ...layers].flatMap((module) => module.parameters());
-    const forward = (x) => layers.reduce((stream, layer, i) => stream.add(layer.forward(norms[i].forward(stream))), x.add(3));
-    const gradients = (x) => weft.grad((lowered ? weft.autocast(lowered, () => forward(x)) : forward(x)).sin().sum(), parameters);
+    const forward = (x) =>
+      layers.reduce((stream, layer, i) => stream.add(layer.forward(norms[i].forward(stream))), x.add(3));
+    const gradients = (x) =>
+      weft.grad((lowered ? weft.autocast(lowered, () => forward(x)) : forward(x)).sin().sum(), parameters);
     const [step, x] = [weft.compile(gradients), weft.randn([3, 701, width])];
     const replayed = Array.from({ length: 6 }, () => step(x)).at(-1);
     assert.match(weft.explain(step), /AddNorm .*add[^]*AddNormBackward/);
@@ -243,5 +247,6 @@ test('cross entropy writes over its logits only when nothing else can see them',
   const [expected] = weft.grad(weft.crossEntropyLoss(held, labels), [x]);
   assert.ok(held.eq(x.mul(2)).all().item());
   const loss = weft.scope(() => weft.crossEntropyLoss(x.mul(2), labels));
-  for (const retainGraph of [true, false]) assert.ok(weft.grad(loss, [x], { retainGraph })[0].eq(expected).all().item());
+  for (const retainGraph of [true, false])
+    assert.ok(weft.grad(loss, [x], { retainGraph })[0].eq(expected).all().item());
 });

@@ -11,19 +11,33 @@ import { ROOT } from '../helpers/processes.mjs';
 
 export const LAUNCHERS = {
   MPICH: (ranks) => ['mpirun.mpich', '-n', ranks],
-  'Open MPI': (ranks) => ['mpirun.openmpi', '--oversubscribe', ...(process.getuid?.() === 0 ? ['--allow-run-as-root'] : []), '-n', ranks],
+  'Open MPI': (ranks) => [
+    'mpirun.openmpi',
+    '--oversubscribe',
+    ...(process.getuid?.() === 0 ? ['--allow-run-as-root'] : []),
+    '-n',
+    ranks,
+  ],
 };
 
 export async function start([program, ...args], settings = {}) {
   const env = { WEFT_DEVICE: 'cpu', ...process.env, NODE_TEST_CONTEXT: undefined, ...settings };
-  const child = spawn(program, args.map(String), { env, cwd: ROOT, stdio: ['ignore', 'pipe', 'pipe'], timeout: 120_000 });
+  const child = spawn(program, args.map(String), {
+    env,
+    cwd: ROOT,
+    stdio: ['ignore', 'pipe', 'pipe'],
+    timeout: 120_000,
+  });
   const [[status], stdout, stderr] = await Promise.all([once(child, 'close'), text(child.stdout), text(child.stderr)]);
   assert.ok(!child.killed, `it hung: ${stdout}${stderr}`);
   return { status, output: stdout + stderr };
 }
 
 export async function runJob(launcher, scenario, { folder = scratchFolder(), settings } = {}) {
-  const ended = await start([...launcher, process.execPath, join(ROOT, '__test__/distributed/rank.mjs'), scenario, folder], settings);
+  const ended = await start(
+    [...launcher, process.execPath, join(ROOT, '__test__/distributed/rank.mjs'), scenario, folder],
+    settings,
+  );
   function findings(rank) {
     assert.equal(ended.status, 0, ended.output);
     return JSON.parse(readFileSync(join(folder, `${scenario}-${rank}.json`), 'utf8'));
@@ -37,7 +51,12 @@ export async function torchrunSettings(size) {
   await once(server, 'listening');
   const { port } = server.address();
   await once(server.close(), 'close');
-  return Array.from({ length: size }, (_, rank) => ({ RANK: rank, WORLD_SIZE: size, MASTER_ADDR: '127.0.0.1', MASTER_PORT: port }));
+  return Array.from({ length: size }, (_, rank) => ({
+    RANK: rank,
+    WORLD_SIZE: size,
+    MASTER_ADDR: '127.0.0.1',
+    MASTER_PORT: port,
+  }));
 }
 
 export function assertLikeAlone({ isSame, weights }, alone, what) {

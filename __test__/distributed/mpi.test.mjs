@@ -71,7 +71,9 @@ test('a missing library is named', async () => {
 });
 
 test('tasks that MPI cannot see each other from are refused, rather than left to train alone', async () => {
-  const { output } = await runJob([], 'meet', { settings: { SLURM_STEP_NUM_TASKS: 2, WEFT_MPI_LIBRARY: 'libmpich.so.12' } });
+  const { output } = await runJob([], 'meet', {
+    settings: { SLURM_STEP_NUM_TASKS: 2, WEFT_MPI_LIBRARY: 'libmpich.so.12' },
+  });
   assert.match(output, /the launcher started 2 ranks, but the MPI library found 1/);
 });
 

@@ -28,7 +28,8 @@ class Net extends ml.Module {
 }
 
 const flat = (model) => ml.cat(Object.values(model.stateDict()).map((x) => x.flatten()));
-const sample = (model) => [...flat(model).toFloat32()].filter((_, i, all) => i % 101 === 0 || i < 5 || i > all.length - 100);
+const sample = (model) =>
+  [...flat(model).toFloat32()].filter((_, i, all) => i % 101 === 0 || i < 5 || i > all.length - 100);
 
 function setUp() {
   ml.manualSeed(0);
@@ -44,7 +45,11 @@ function setUp() {
 function trainWith(makeStep, { resumes = false, stopAfter = Infinity } = {}) {
   const { parts, learn } = setUp();
   const { model, optimizer, loader } = parts;
-  const step = makeStep(parts, learn, () => [ml.clipGradNorm(model.parameters(), 5), optimizer.step(), optimizer.zeroGrad()]);
+  const step = makeStep(parts, learn, () => [
+    ml.clipGradNorm(model.parameters(), 5),
+    optimizer.step(),
+    optimizer.zeroGrad(),
+  ]);
   if (resumes) ml.loadCheckpoint(checkpoint, parts);
   while (loader.epoch < 2) {
     for (const [x] of loader) {
@@ -107,14 +112,20 @@ const scenarios = {
     })(),
     gathered: group.allGather(ml.tensor([rank === 0, true, false])).map((x) => x.toArray()),
     barrier: group.barrier() ?? 'passed',
-    otherModel: messageOf(() => new ml.DistributedDataParallel(new ml.Sequential(new ml.Linear(2, rank === 1 ? 4 : 3)), group)),
+    otherModel: messageOf(
+      () => new ml.DistributedDataParallel(new ml.Sequential(new ml.Linear(2, rank === 1 ? 4 : 3)), group),
+    ),
     otherShape: size > 1 ? messageOf(() => group.allReduce(ml.ones([1 + rank], { device: 'cpu' }))) : undefined,
   }),
   killed: () => failMidway(() => process.kill(process.pid, 'SIGKILL')),
   throws: () => failMidway(() => ml.ones([2]).add(ml.ones([3]))),
   leaves: () => failMidway(() => process.exit(0)),
   stuck: () => failMidway(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)),
-  meet: () => ({ place: [rank, size, group.localRank], barrier: group.barrier() ?? 'passed', tensor: messageOf(() => group.allReduce(ml.ones([1]))) }),
+  meet: () => ({
+    place: [rank, size, group.localRank],
+    barrier: group.barrier() ?? 'passed',
+    tensor: messageOf(() => group.allReduce(ml.ones([1]))),
+  }),
   abandoned: () => (rank === 1 ? process.exit(0) : messageOf(() => group.barrier())),
 };
 

@@ -14,6 +14,12 @@ export const HAS_FLOAT64 = (() => {
   }
 })();
 
+/** Those of `dtypes` that the default device has. */
+export const offered = (dtypes) => dtypes.filter((dtype) => HAS_FLOAT64 || dtype !== 'float64');
+
+/** Options for a test that means nothing without float64. */
+export const IN_FLOAT64 = { skip: !HAS_FLOAT64 && 'the adapter has no float64' };
+
 /** Calls `attempt` and waits for the device, which on a GPU is when a bad index is reported. */
 export const finishing = (attempt) => () => [attempt(), ml.synchronize()];
 

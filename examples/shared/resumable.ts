@@ -40,7 +40,12 @@ export async function trainResumably<Batch>({ out, steps, settings, parts, step,
   let nextSave = performance.now() + 10_000;
 
   const stream = leads ? process.stderr : { write: () => undefined };
-  const batches = progress(take(parts.loader, steps - done), { label: 'Training', total: steps, initial: done, stream });
+  const batches = progress(take(parts.loader, steps - done), {
+    label: 'Training',
+    total: steps,
+    initial: done,
+    stream,
+  });
   for await (const batch of batches) {
     batches.show({ loss: step(batch) });
     done++;

@@ -136,7 +136,8 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     const state = { ...this.#settings(), seed: this.#seed, epoch: this.#epoch };
     if (!pass) return { ...state, pass: null };
     const { seed, position, order, share } = pass;
-    if (!share) return { ...state, pass: { seed, position, sampled: this.#sampler && order ? Array.from(order) : null } };
+    if (!share)
+      return { ...state, pass: { seed, position, sampled: this.#sampler && order ? Array.from(order) : null } };
     const done = share.done + Math.min(position * this.batchSize, share.indices.length) * share.ranks;
     return { ...state, pass: { seed, position: 0, sampled: null, shared: { epoch: share.epoch, done } } };
   }
@@ -173,7 +174,9 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
   #restorePass(op: string, saved: NonNullable<DataLoaderState['pass']>): Pass {
     check(isPlainObject(saved), op, 'pass must be an object or null', saved);
     if (isSharing(this.#sampler)) {
-      const [epoch, done] = (['epoch', 'done'] as const).map((key) => checkWhole(op, key, saved.shared?.[key] as number, 0));
+      const [epoch, done] = (['epoch', 'done'] as const).map((key) =>
+        checkWhole(op, key, saved.shared?.[key] as number, 0),
+      );
       return sharedPass(checkWhole(op, 'pass.seed', saved.seed, 0), this.#sampler[SHARE](epoch, { epoch, done }));
     }
     check(!this.#sampler || Array.isArray(saved.sampled), op, 'pass.sampled must be an array', saved.sampled);

@@ -57,12 +57,15 @@ export function initProcessGroup(options?: ProcessGroupOptions): ProcessGroup {
   if (current) return current;
   const launch = findLaunch();
   if (launch.by === 'nobody') return (current = makeGroup(0, 1, 0));
-  if (!isMainThread) throw new Error(`${OP}: a rank is a process, so it must be called on the main thread, got a worker`);
+  if (!isMainThread)
+    throw new Error(`${OP}: a rank is a process, so it must be called on the main thread, got a worker`);
 
-  const [rank, size] = launch.by === 'mpi' ? native.joinByMpi(launch.libraries, timeoutSeconds) : [launch.rank, launch.size];
+  const [rank, size] =
+    launch.by === 'mpi' ? native.joinByMpi(launch.libraries, timeoutSeconds) : [launch.rank, launch.size];
   if (launch.by === 'torchrun') native.joinAt(launch.host, launch.port, rank, size, timeoutSeconds);
   process.on('exit', (code) => {
-    if (code !== 0 && size > 1) process.stderr.write(`weft: rank ${rank} failed with exit code ${code}, which ends the job\n`);
+    if (code !== 0 && size > 1)
+      process.stderr.write(`weft: rank ${rank} failed with exit code ${code}, which ends the job\n`);
     native.leaveGroup(code === 0);
   });
   if (size !== launch.size) {
@@ -92,7 +95,8 @@ function takeShareOfMachine(rank: number): number {
   // A launcher that shows each rank one GPU has chosen already, and so has a user who named one.
   const gpus = core.availableDevices().filter((device) => device.type === 'cuda');
   if (String(core.defaultDevice()) === 'cuda' && gpus.length > 1) {
-    if (localRank >= gpus.length) throw new Error(`${OP}: local rank ${localRank} needs a GPU of its own, got ${gpus.length} GPUs`);
+    if (localRank >= gpus.length)
+      throw new Error(`${OP}: local rank ${localRank} needs a GPU of its own, got ${gpus.length} GPUs`);
     core.setDefaultDevice(gpus[localRank]);
   }
   return localRank;
@@ -117,12 +121,16 @@ function makeGroup(rank: number, size: number, localRank: number): ProcessGroup 
       return replace('allReduce', tensor, () => ops.reducedOverRanks(tensor, op));
     },
     broadcast(tensor, ...settings) {
-      const { src } = readOptions('broadcast', nameArguments<{ src: number }>('broadcast', settings, ['src']), { src: [aRank, 0] });
+      const { src } = readOptions('broadcast', nameArguments<{ src: number }>('broadcast', settings, ['src']), {
+        src: [aRank, 0],
+      });
       return replace('broadcast', tensor, () => ops.fromRank(tensor, src));
     },
     allGather(tensor) {
       check('allGather', 'the argument', tensor, aTensor);
-      return isJoined(group) ? onBehalfOf('allGather', () => ops.stackedOverRanks(tensor)).unbind(0) : [tensor.detach().clone()];
+      return isJoined(group)
+        ? onBehalfOf('allGather', () => ops.stackedOverRanks(tensor)).unbind(0)
+        : [tensor.detach().clone()];
     },
     barrier() {
       if (!isJoined(group)) return;

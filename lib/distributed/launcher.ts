@@ -18,7 +18,9 @@ function whole(name: string, least: number, most: number): number {
   const text = process.env[name];
   const value = /^\d+$/.test(text ?? '') ? Number(text) : NaN;
   if (value >= least && value <= most) return value;
-  throw new Error(`initProcessGroup: ${name} must be a whole number from ${least} to ${most}, got ${describeValue(text)}`);
+  throw new Error(
+    `initProcessGroup: ${name} must be a whole number from ${least} to ${most}, got ${describeValue(text)}`,
+  );
 }
 
 const MOST_RANKS = 2 ** 20;
@@ -39,5 +41,9 @@ export function findLaunch(): Launch {
   }
   if (!mpiSize || (mpiSize === 'SLURM_STEP_NUM_TASKS' && env[mpiSize] === '1')) return { by: 'nobody' };
   const usual = { OMPI_COMM_WORLD_SIZE: OPEN_MPI, PMI_SIZE: MPICH }[mpiSize] ?? [...OPEN_MPI, ...MPICH];
-  return { by: 'mpi', size: whole(mpiSize, 1, MOST_RANKS), libraries: env.WEFT_MPI_LIBRARY ? [env.WEFT_MPI_LIBRARY] : usual };
+  return {
+    by: 'mpi',
+    size: whole(mpiSize, 1, MOST_RANKS),
+    libraries: env.WEFT_MPI_LIBRARY ? [env.WEFT_MPI_LIBRARY] : usual,
+  };
 }

@@ -25,8 +25,10 @@ export class DistributedDataParallel<Model extends Module = Module> extends Modu
 
   constructor(module: Model, group: ProcessGroup = initProcessGroup()) {
     super();
-    if (!((module as unknown) instanceof Module)) throw new Error(`${NAME}: needs a Module, got ${describeValue(module)}`);
-    if (group !== currentGroup()) throw new Error(`${NAME}: needs the group from initProcessGroup(), got ${describeValue(group)}`);
+    if (!((module as unknown) instanceof Module))
+      throw new Error(`${NAME}: needs a Module, got ${describeValue(module)}`);
+    if (group !== currentGroup())
+      throw new Error(`${NAME}: needs the group from initProcessGroup(), got ${describeValue(group)}`);
     this.module = module;
     this.training = module.training;
     if (!isJoined(group)) return;
@@ -64,13 +66,16 @@ export class DistributedDataParallel<Model extends Module = Module> extends Modu
 
 function checkSameOnAllRanks(tensors: [string, Tensor][]): void {
   const own = tensors.map(
-    ([key, x]) => `'${key}' (${x.dtype} ${formatShape(x.shape)} on ${x.device.type}${x.requiresGrad ? '' : ', not trained'})`,
+    ([key, x]) =>
+      `'${key}' (${x.dtype} ${formatShape(x.shape)} on ${x.device.type}${x.requiresGrad ? '' : ', not trained'})`,
   );
   const [first, ...others] = native.exchange(NAME, JSON.stringify(own)).map((text) => JSON.parse(text) as string[]);
   others.forEach((other, index) => {
     const at = [...first, undefined].findIndex((entry, i) => entry !== other[i]);
     if (at < 0) return;
     const [ours, theirs] = [first, other].map((entries) => entries[at] ?? 'nothing more');
-    throw new Error(`${NAME}: every rank needs the same model, but rank 0 has ${ours} where rank ${index + 1} has ${theirs}`);
+    throw new Error(
+      `${NAME}: every rank needs the same model, but rank 0 has ${ours} where rank ${index + 1} has ${theirs}`,
+    );
   });
 }

@@ -42,7 +42,12 @@ export class DistributedSampler implements Iterable<number> {
       dropLast: [flag, false],
     });
     const { rank, numReplicas } = this.#settings;
-    check(NAME, 'rank', rank, numberRule(`below numReplicas, which is ${numReplicas}`, (n) => n < numReplicas));
+    check(
+      NAME,
+      'rank',
+      rank,
+      numberRule(`below numReplicas, which is ${numReplicas}`, (n) => n < numReplicas),
+    );
   }
 
   /** How many indices each rank gets. */

@@ -34,7 +34,8 @@ function quoted(lines: string[]): string {
   return `"${lines.map((line) => printable(cut(line)).replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;')).join('\\n')}"`;
 }
 
-const typeOf = ({ dtype, shape }: TapeValue): string => `${dtype === 'float32' ? '' : `${dtype} `}${formatShape(shape)}`;
+const typeOf = ({ dtype, shape }: TapeValue): string =>
+  `${dtype === 'float32' ? '' : `${dtype} `}${formatShape(shape)}`;
 
 function statement(id: string, lines: (string | undefined)[], kind: keyof typeof FILLS): string {
   const label = quoted(lines.filter((line) => line !== undefined));
@@ -76,7 +77,10 @@ function toDot(nodes: TapeNode[], keys: Map<number, string>): string {
 }
 
 /** The ops that made `tensor`, with their shapes, back to the leaves that gradients flow to. SVG needs no Graphviz. */
-export function graph(tensor: Tensor, options: GraphOptions & ({ format: 'svg' } | { path: `${string}.svg` })): Promise<string>;
+export function graph(
+  tensor: Tensor,
+  options: GraphOptions & ({ format: 'svg' } | { path: `${string}.svg` }),
+): Promise<string>;
 export function graph(tensor: Tensor, options?: GraphOptions & { format?: 'dot' }): string;
 export function graph(tensor: Tensor, options?: GraphOptions): string | Promise<string>;
 export function graph(tensor: Tensor, options?: GraphOptions): string | Promise<string> {
@@ -86,12 +90,15 @@ export function graph(tensor: Tensor, options?: GraphOptions): string | Promise<
     path: [unchecked],
     model: [optional({ needs: 'a Module', accepts: (value) => value instanceof Module })],
   });
-  if (!tensor.requiresGrad) throw new Error(`${OP}: needs a tensor that requires a gradient, got one that has no graph`);
+  if (!tensor.requiresGrad)
+    throw new Error(`${OP}: needs a tensor that requires a gradient, got one that has no graph`);
   const path = settings.path === undefined ? undefined : checkPath(OP, settings.path);
   const format = settings.format ?? (extname(path ?? '').toLowerCase() === '.svg' ? 'svg' : 'dot');
   const nodes = native.tapeHistory(handleOf(tensor), MOST_NODES[format] + 1);
   if (nodes.length > MOST_NODES[format]) {
-    throw new Error(`${OP}: can give at most ${MOST_NODES[format]} nodes as ${format}, got more. detach() what is not of interest`);
+    throw new Error(
+      `${OP}: can give at most ${MOST_NODES[format]} nodes as ${format}, got more. detach() what is not of interest`,
+    );
   }
   const parameters = settings.model?.namedParameters() ?? [];
   const dot = toDot(nodes, new Map(parameters.map(([key, x]) => [native.tapePlace(handleOf(x))?.node ?? -1, key])));
@@ -100,5 +107,7 @@ export function graph(tensor: Tensor, options?: GraphOptions): string | Promise<
     return text;
   };
   if (format === 'dot') return written(dot);
-  return library('@viz-js/viz').instance().then((graphviz) => written(graphviz.renderString(dot, { format: 'svg' })));
+  return library('@viz-js/viz')
+    .instance()
+    .then((graphviz) => written(graphviz.renderString(dot, { format: 'svg' })));
 }

@@ -30,7 +30,12 @@ function toPixels(images: Tensor, range: ImageGridOptions['range']): Uint8Array 
   const known = values.maskedSelect(values.isFinite());
   const extremes = known.size > 0 ? [known.min().item(), known.max().item()] : [0, 1];
   const [low, high] = range ?? (images.dtype === 'uint8' ? [0, 255] : extremes);
-  const bytes = values.sub(low).mul(255 / (high - low || 1)).clamp(0, 255).round().to('uint8');
+  const bytes = values
+    .sub(low)
+    .mul(255 / (high - low || 1))
+    .clamp(0, 255)
+    .round()
+    .to('uint8');
   return bytes.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).toTypedArray() as Uint8Array;
 }
 
@@ -41,7 +46,14 @@ export async function imageGrid(images: Tensor, options?: ImageGridOptions): Pro
   const [count, channels, height, width] = batch.shape;
   const isBatch = batch.dims === 4 && batch.size > 0 && (channels === 1 || channels === 3);
   check(isBatch, OP, 'needs the shape [n, height, width] or [n, 1 or 3, height, width], with no 0', images.shape);
-  const { columns = 1, scale = 1, range, labels, title, ...rest } = readOptions<ImageGridOptions>(OP, options, {
+  const {
+    columns = 1,
+    scale = 1,
+    range,
+    labels,
+    title,
+    ...rest
+  } = readOptions<ImageGridOptions>(OP, options, {
     path: [unchecked, 'images.png'],
     columns: [size, Math.ceil(Math.sqrt(count))],
     scale: [size, Math.max(1, Math.round(64 / Math.max(height, width)))],
@@ -57,7 +69,9 @@ export async function imageGrid(images: Tensor, options?: ImageGridOptions): Pro
   check(across * down <= MOST_PIXELS, OP, `the picture can have at most ${MOST_PIXELS} pixels`, across * down);
 
   const [pixels, canvas] = [noGrad(() => toPixels(batch, range)), Buffer.alloc(3 * across * down, 255)];
-  const texts = title ? [`<text x="${MARGIN}" y="${MARGIN + 14}" font-size="15" font-weight="bold">${escapeXml(title)}</text>`] : [];
+  const texts = title
+    ? [`<text x="${MARGIN}" y="${MARGIN + 14}" font-size="15" font-weight="bold">${escapeXml(title)}</text>`]
+    : [];
   for (let image = 0; image < count; image++) {
     const [left, upper] = [MARGIN + (image % columns) * cellWidth, top + Math.floor(image / columns) * cellHeight];
     for (let y = 0; y < height * scale; y++) {
@@ -69,7 +83,9 @@ export async function imageGrid(images: Tensor, options?: ImageGridOptions): Pro
     const place = `x="${left + (width * scale) / 2}" y="${upper + height * scale + 13}"`;
     if (labels) texts.push(`<text ${place} font-size="11" text-anchor="middle">${escapeXml(labels[image])}</text>`);
   }
-  const png = await library('sharp')(canvas, { raw: { width: across, height: down, channels: 3 } }).png().toBuffer();
+  const png = await library('sharp')(canvas, { raw: { width: across, height: down, channels: 3 } })
+    .png()
+    .toBuffer();
   const extent = `width="${across}" height="${down}"`;
   const svg =
     `<svg xmlns="http://www.w3.org/2000/svg" ${extent} viewBox="0 0 ${across} ${down}" font-family="sans-serif" fill="#1f2937">` +

@@ -47,12 +47,27 @@ function curveOf(name: string, series: unknown, { x: sharedX, logY }: PlotOption
   check(['line', 'dashed', 'dots'].includes(style as string), OP, "style must be 'line', 'dashed' or 'dots'", style);
   const heights = numbersOf(name ? `'${name}'` : 'the curve', y);
   const places = x === undefined ? heights.map((_, i) => i + 1) : numbersOf('x', x);
-  check(places.length === heights.length, OP, `x must have as many values as its curve, ${heights.length}`, places.length);
+  check(
+    places.length === heights.length,
+    OP,
+    `x must have as many values as its curve, ${heights.length}`,
+    places.length,
+  );
   // What cannot be drawn leaves a gap.
-  const data = heights.map((height, i) => [places[i], Number.isFinite(height) && (!logY || height > 0) ? height : null]);
+  const data = heights.map((height, i) => [
+    places[i],
+    Number.isFinite(height) && (!logY || height > 0) ? height : null,
+  ]);
   if (style === 'dots') return { name: printable(name), data, type: 'scatter', symbolSize: 5, progressive: 0 } as const;
   const lineStyle = { width: data.length > 500 ? 1 : 2, type: style === 'dashed' ? 'dashed' : 'solid' } as const;
-  return { name: printable(name), data, type: 'line', lineStyle, showSymbol: data.length <= 30, sampling: 'minmax' } as const;
+  return {
+    name: printable(name),
+    data,
+    type: 'line',
+    lineStyle,
+    showSymbol: data.length <= 30,
+    sampling: 'minmax',
+  } as const;
 }
 
 /** Draws one curve, or several by name, such as the history that `train` returns. Resolves to the path. */
@@ -72,10 +87,16 @@ export async function plot<Curves extends { [Name in keyof Curves]: Series | und
   });
   const { title, xLabel, yLabel, logY, width, height } = settings;
   const path = picturePath(OP, settings.path!);
-  const isOne = !isPlainObject(curves) || ('y' in curves && Object.keys(curves).every((key) => ['x', 'y', 'style'].includes(key)));
+  const isOne =
+    !isPlainObject(curves) || ('y' in curves && Object.keys(curves).every((key) => ['x', 'y', 'style'].includes(key)));
   const named = isOne ? [['', curves] as const] : Object.entries(curves).filter(([, curve]) => curve !== undefined);
   const series = named.map(([name, curve]) => curveOf(name, curve, settings));
-  check(series.some(({ data }) => data.length > 0), OP, 'needs a curve with at least one value', curves);
+  check(
+    series.some(({ data }) => data.length > 0),
+    OP,
+    'needs a curve with at least one value',
+    curves,
+  );
 
   const axis = (label: string | undefined, nameGap: number) =>
     ({
@@ -107,5 +128,7 @@ export async function plot<Curves extends { [Name in keyof Curves]: Series | und
 
 function tickText(value: number): string {
   const rounded = Number(value.toPrecision(8));
-  return rounded !== 0 && (Math.abs(rounded) < 1e-3 || Math.abs(rounded) >= 1e6) ? rounded.toExponential() : String(rounded);
+  return rounded !== 0 && (Math.abs(rounded) < 1e-3 || Math.abs(rounded) >= 1e6)
+    ? rounded.toExponential()
+    : String(rounded);
 }

@@ -18,7 +18,9 @@ const grouped = (count: number): string => count.toLocaleString('en-US');
 function traceShapes(model: Module, inputs: unknown[]): Map<Module, string> {
   const [shapes, modules, random] = [new Map<Module, string>(), model.modules(), getRngState()];
   const modes = modules.map((module) => module.training);
-  const hooks = modules.map((module) => module.registerForwardHook((_, __, output) => void shapes.set(module, shapesOf(output).join(', '))));
+  const hooks = modules.map((module) =>
+    module.registerForwardHook((_, __, output) => void shapes.set(module, shapesOf(output).join(', '))),
+  );
   try {
     for (const module of modules) module.training = false;
     noGrad(() => model.forward(...(inputs as never[])));
@@ -39,13 +41,24 @@ export function summary(model: Module, input?: Tensor | readonly number[], ...mo
   const shapes = first === undefined ? new Map<Module, string>() : traceShapes(model, [first, ...moreInputs]);
 
   const rows = model.namedModules().map(([key, module]) => {
-    const name = key === '' ? module.constructor.name : `${'  '.repeat(key.split('.').length)}${key} (${module.constructor.name})`;
+    const name =
+      key === '' ? module.constructor.name : `${'  '.repeat(key.split('.').length)}${key} (${module.constructor.name})`;
     const count = elementsIn(module.parameters());
     return [printable(name), shapes.get(module) ?? '', count > 0 ? grouped(count) : ''];
   });
   const table = [['Layer', 'Output', 'Parameters'], ...rows];
-  const [names, outputs, counts] = [0, 1, 2].map((column) => table.reduce((widest, row) => Math.max(widest, row[column].length), 0));
-  const [header, ...lines] = table.map((row) => `${row[0].padEnd(names)}   ${row[1].padEnd(outputs)}   ${row[2].padStart(counts)}`.trimEnd());
+  const [names, outputs, counts] = [0, 1, 2].map((column) =>
+    table.reduce((widest, row) => Math.max(widest, row[column].length), 0),
+  );
+  const [header, ...lines] = table.map((row) =>
+    `${row[0].padEnd(names)}   ${row[1].padEnd(outputs)}   ${row[2].padStart(counts)}`.trimEnd(),
+  );
   const [rule, trained] = ['─'.repeat(header.length), elementsIn(parameters.filter((x) => x.requiresGrad))];
-  return [header, rule, ...lines, rule, `${grouped(elementsIn(parameters))} parameters, of which ${grouped(trained)} are trained`].join('\n');
+  return [
+    header,
+    rule,
+    ...lines,
+    rule,
+    `${grouped(elementsIn(parameters))} parameters, of which ${grouped(trained)} are trained`,
+  ].join('\n');
 }

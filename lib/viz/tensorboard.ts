@@ -18,7 +18,10 @@ function varint(value: number): number[] {
 }
 
 function field(number: number, wire: Wire, payload: Uint8Array): Buffer {
-  return Buffer.concat([Buffer.from([8 * number + wire, ...(wire === Wire.Bytes ? varint(payload.length) : [])]), payload]);
+  return Buffer.concat([
+    Buffer.from([8 * number + wire, ...(wire === Wire.Bytes ? varint(payload.length) : [])]),
+    payload,
+  ]);
 }
 
 function packed(bytes: number, write: (buffer: Buffer) => void): Buffer {
@@ -40,7 +43,14 @@ function checksum(bytes: Uint8Array): Buffer {
 
 /** An event of this moment. */
 function record(...fields: Buffer[]): Buffer {
-  const event = Buffer.concat([field(1, Wire.Fixed64, packed(8, (buffer) => buffer.writeDoubleLE(Date.now() / 1000))), ...fields]);
+  const event = Buffer.concat([
+    field(
+      1,
+      Wire.Fixed64,
+      packed(8, (buffer) => buffer.writeDoubleLE(Date.now() / 1000)),
+    ),
+    ...fields,
+  ]);
   const length = packed(8, (buffer) => buffer.writeUInt32LE(event.length));
   return Buffer.concat([length, checksum(length), event, checksum(event)]);
 }
@@ -69,7 +79,10 @@ export class SummaryWriter {
     const number = packed(4, (buffer) => buffer.writeFloatLE(typeof value === 'number' ? value : value.item()));
     const entry = Buffer.concat([field(1, Wire.Bytes, Buffer.from(tag)), field(2, Wire.Fixed32, number)]);
     try {
-      appendFileSync(this.path, record(field(2, Wire.Varint, Buffer.from(varint(step))), field(5, Wire.Bytes, field(1, Wire.Bytes, entry))));
+      appendFileSync(
+        this.path,
+        record(field(2, Wire.Varint, Buffer.from(varint(step))), field(5, Wire.Bytes, field(1, Wire.Bytes, entry))),
+      );
     } catch (cause) {
       throw errorIn(`${op}: ${this.path}`, cause);
     }

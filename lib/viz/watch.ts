@@ -58,14 +58,17 @@ function store(reading: Reading, name: keyof Reading, values: Tensor): void {
  */
 export function watch(model: Module): Watcher {
   check((model as unknown) instanceof Module, 'watch', 'needs a Module', model);
-  const hooks = model.modules().filter(isWeighted).map((layer) => {
-    const own = readings.get(layer) ?? { input: { key: readingsMade++ }, output: { key: readingsMade++ } };
-    readings.set(layer, own);
-    const positionDims = isConvolution(layer) ? layer.kernelSize.length : 0;
-    return (layer as Module).registerForwardHook((_, [input], output) => {
-      record(own.input, input, positionDims);
-      record(own.output, output, positionDims);
+  const hooks = model
+    .modules()
+    .filter(isWeighted)
+    .map((layer) => {
+      const own = readings.get(layer) ?? { input: { key: readingsMade++ }, output: { key: readingsMade++ } };
+      readings.set(layer, own);
+      const positionDims = isConvolution(layer) ? layer.kernelSize.length : 0;
+      return (layer as Module).registerForwardHook((_, [input], output) => {
+        record(own.input, input, positionDims);
+        record(own.output, output, positionDims);
+      });
     });
-  });
   return { stop: () => hooks.forEach((hook) => hook.remove()) };
 }

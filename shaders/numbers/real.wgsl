@@ -64,8 +64,15 @@ fn Neg(a: Number) -> Number { return from_words(to_words(a) ^ SIGN); }
 fn Abs(a: Number) -> Number { return from_words(to_words(a) & ~SIGN); }
 fn Floor(a: Number) -> Number { return floor(a); }
 fn Ceil(a: Number) -> Number { return ceil(a); }
-fn Round(a: Number) -> Number { return round(a); }
 fn Trunc(a: Number) -> Number { return trunc(a); }
+
+// Halves go to the even neighbour. Mesa's `round` gets that wrong in float64.
+fn Round(a: Number) -> Number {
+  let below = floor(abs(a));
+  let rest = opaque(abs(a) - below);
+  let goes_up = rest > 0.5 || (rest == 0.5 && floor(0.5 * below) != 0.5 * below);
+  return select(a, with_sign(below + truth(goes_up), is_negative(a)), is_finite(a));
+}
 
 fn Add(a: Number, b: Number) -> Number { return a + b; }
 fn Sub(a: Number, b: Number) -> Number { return a + Neg(b); }

@@ -37,7 +37,9 @@ pub fn backward(roots: Vec<Root>, retain_graph: bool) -> Result<()> {
         averaging = Some(Averaging::begin(&slots)?);
     }
     Walk { create_graph: false, retain_graph }.run(roots, pending, None, |node, arrivals| {
-        for (slot, gradient) in node.ports.iter().zip(arrivals).filter_map(|(port, grad)| port.slot().zip(grad.as_ref())) {
+        for (slot, gradient) in
+            node.ports.iter().zip(arrivals).filter_map(|(port, grad)| port.slot().zip(grad.as_ref()))
+        {
             if !averaging.as_mut().map_or(Ok(false), |averaging| averaging.take(&slot, gradient))? {
                 deliveries.push((slot, gradient.clone()));
             }

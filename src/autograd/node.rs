@@ -87,7 +87,14 @@ impl Edge {
 impl Port {
     pub fn of(array: &Array) -> Port {
         let (shape, device) = (Shape::from_slice(array.shape()), array.device().clone());
-        Port { shape, dtype: array.dtype(), device, slot: RefCell::default(), notes: OnceCell::new(), is_seen: Cell::new(false) }
+        Port {
+            shape,
+            dtype: array.dtype(),
+            device,
+            slot: RefCell::default(),
+            notes: OnceCell::new(),
+            is_seen: Cell::new(false),
+        }
     }
 
     pub fn deliver_to(&self, slot: &Rc<GradSlot>) {
@@ -125,7 +132,12 @@ impl Node {
     }
 
     /// Runs the rule on the gradients of the outputs.
-    pub fn apply(self: &Rc<Node>, gradients: &[Option<Tensor>], needed: &[bool], is_last_run: bool) -> Result<Gradients> {
+    pub fn apply(
+        self: &Rc<Node>,
+        gradients: &[Option<Tensor>],
+        needed: &[bool],
+        is_last_run: bool,
+    ) -> Result<Gradients> {
         let Some(body) = &*self.body.borrow() else {
             bail!(
                 "needs the values that {} saved, but an earlier backward pass freed them. \
@@ -210,7 +222,9 @@ impl Backward<'_> {
         }
         input.device().collect_garbage()?;
         let is_unseen = Rc::strong_count(input.shared_storage()) == 2;
-        Ok(is_unseen.then(|| Array::over(Rc::new(input.storage().hand_over()), Layout::contiguous(input.shape()), input.dtype())))
+        Ok(is_unseen.then(|| {
+            Array::over(Rc::new(input.storage().hand_over()), Layout::contiguous(input.shape()), input.dtype())
+        }))
     }
 
     pub fn output(&self) -> Result<Tensor> {

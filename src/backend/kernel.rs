@@ -140,7 +140,9 @@ pub enum Collective {
     StartReduce(ReduceOp),
     FinishReduce,
     /// Replaces its output with that of rank `root`.
-    Broadcast { root: usize },
+    Broadcast {
+        root: usize,
+    },
     /// x → every rank's x, stacked.
     Gather,
 }

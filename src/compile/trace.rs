@@ -135,7 +135,9 @@ impl Step {
             Kernel::Map(map) | Kernel::Reduce { map, .. } => {
                 !map.compute.is_float() && map.program.nodes.iter().any(divides)
             }
-            Kernel::Gather { .. } | Kernel::Scatter { .. } | Kernel::CrossEntropy { .. } | Kernel::Collective(_) => true,
+            Kernel::Gather { .. } | Kernel::Scatter { .. } | Kernel::CrossEntropy { .. } | Kernel::Collective(_) => {
+                true
+            }
             _ => false,
         }
     }

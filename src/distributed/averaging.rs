@@ -35,7 +35,8 @@ pub fn replicate(parameters: &[&Tensor]) -> usize {
     let parameters: Vec<_> = parameters.iter().map(|x| (Rc::downgrade(x.slot()), x.shape().into())).collect();
     let number = REPLICAS_MADE.replace(REPLICAS_MADE.get() + 1);
     REPLICAS.with_borrow_mut(|replicas| {
-        let is_still_its_own = |slot: &Weak<_>| slot.strong_count() > 0 && !parameters.iter().any(|(new, _)| slot.ptr_eq(new));
+        let is_still_its_own =
+            |slot: &Weak<_>| slot.strong_count() > 0 && !parameters.iter().any(|(new, _)| slot.ptr_eq(new));
         replicas.iter_mut().for_each(|older| older.parameters.retain(|(slot, _)| is_still_its_own(slot)));
         replicas.retain(|older| !older.parameters.is_empty());
         replicas.push(Replica { number, parameters, is_paused: Cell::new(false) });
@@ -45,7 +46,8 @@ pub fn replicate(parameters: &[&Tensor]) -> usize {
 
 /// While a replica is paused, its gradients add up on each rank by themselves.
 pub fn pause(number: usize, is_paused: bool) {
-    REPLICAS.with_borrow(|all| all.iter().filter(|one| one.number == number).for_each(|one| one.is_paused.set(is_paused)));
+    REPLICAS
+        .with_borrow(|all| all.iter().filter(|one| one.number == number).for_each(|one| one.is_paused.set(is_paused)));
 }
 
 /// The numbers of the replicas that are not paused.
@@ -82,17 +84,25 @@ impl Averaging {
     /// For the replicas of which backward will reach some parameter, in `reached`.
     pub fn begin(reached: &[Rc<GradSlot>]) -> Result<Averaging> {
         let reached: std::collections::HashSet<_> = reached.iter().map(Rc::as_ptr).collect();
-        let is_reached = |one: &&Replica| !one.is_paused.get() && one.parameters.iter().any(|(slot, _)| reached.contains(&slot.as_ptr()));
-        let trained = |(slot, shape): &(Weak<GradSlot>, Shape)| Some((slot.upgrade().filter(|slot| !slot.is_frozen())?, shape.clone()));
-        let parameters: Vec<_> =
-            REPLICAS.with_borrow(|all| all.iter().filter(is_reached).flat_map(|one| &one.parameters).filter_map(trained).rev().collect());
+        let is_reached = |one: &&Replica| {
+            !one.is_paused.get() && one.parameters.iter().any(|(slot, _)| reached.contains(&slot.as_ptr()))
+        };
+        let trained = |(slot, shape): &(Weak<GradSlot>, Shape)| {
+            Some((slot.upgrade().filter(|slot| !slot.is_frozen())?, shape.clone()))
+        };
+        let parameters: Vec<_> = REPLICAS.with_borrow(|all| {
+            all.iter().filter(is_reached).flat_map(|one| &one.parameters).filter_map(trained).rev().collect()
+        });
         let ranks = super::group()?.size as f64;
-        let mut averaging = Averaging { members: Vec::new(), by_slot: HashMap::new(), buckets: Vec::new(), started: 0, ranks };
+        let mut averaging =
+            Averaging { members: Vec::new(), by_slot: HashMap::new(), buckets: Vec::new(), started: 0, ranks };
         let mut rest = parameters.into_iter().peekable();
         while let Some((device, dtype)) = rest.peek().map(|(slot, _)| slot.home()) {
             let (bucket, first, mut length) = (averaging.buckets.len(), averaging.members.len(), 0);
             let capacity = BUCKET_BYTES[bucket.min(1)] / dtype.compute().bytes();
-            while let Some((slot, shape)) = rest.next_if(|(slot, _)| length < capacity && slot.home() == (device.clone(), dtype)) {
+            while let Some((slot, shape)) =
+                rest.next_if(|(slot, _)| length < capacity && slot.home() == (device.clone(), dtype))
+            {
                 let layout = Layout { offset: length, ..Layout::contiguous(&shape) };
                 length += layout.size().next_multiple_of(ALIGNMENT);
                 averaging.by_slot.insert(Rc::as_ptr(&slot), averaging.members.len());
@@ -114,7 +124,8 @@ impl Averaging {
     }
 
     fn fill_where(&mut self, is_due: impl Fn(&Member) -> bool) -> Result<()> {
-        (0..self.members.len()).try_for_each(|index| if is_due(&self.members[index]) { self.fill(index, None) } else { Ok(()) })
+        (0..self.members.len())
+            .try_for_each(|index| if is_due(&self.members[index]) { self.fill(index, None) } else { Ok(()) })
     }
 
     /// What `grad` holds already goes too. It is the same on all ranks, or else was gathered during a pause.
@@ -156,7 +167,10 @@ impl Averaging {
 impl Drop for Averaging {
     fn drop(&mut self) {
         let finish = |bucket: &Bucket| bucket.run(Collective::FinishReduce);
-        _ = self.buckets[..self.started].iter().filter(|bucket| !bucket.values.device().backend().is_software()).try_for_each(finish);
+        _ = self.buckets[..self.started]
+            .iter()
+            .filter(|bucket| !bucket.values.device().backend().is_software())
+            .try_for_each(finish);
     }
 }
 

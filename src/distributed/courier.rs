@@ -105,7 +105,9 @@ impl Post {
     fn serve(self, inbox: Receiver<Job>) {
         for Job { doing, work, data, reply } in inbox {
             if !matches!(work, Work::End) {
-                _ = reply.send(self.doings(&doing).and_then(|all| check_agreement(&all)).and_then(|()| self.run(work, data)));
+                _ = reply.send(
+                    self.doings(&doing).and_then(|all| check_agreement(&all)).and_then(|()| self.run(work, data)),
+                );
                 continue;
             }
             // A rank that is still making calls gets an error for each, until it ends too.
@@ -136,7 +138,9 @@ impl Post {
                     _ => self.mpi.gather(piece, share),
                 }
             };
-            request.and_then(|request| self.finish(request)).inspect_err(|_| self.signals.is_abandoned.store(true, Relaxed))?;
+            request
+                .and_then(|request| self.finish(request))
+                .inspect_err(|_| self.signals.is_abandoned.store(true, Relaxed))?;
         }
         Ok(ManuallyDrop::into_inner(data))
     }
@@ -151,7 +155,10 @@ impl Post {
     }
 
     fn check_usable(&self) -> Result<()> {
-        ensure!(!self.signals.is_abandoned.load(Relaxed), "the process group has failed earlier, and can be used no more");
+        ensure!(
+            !self.signals.is_abandoned.load(Relaxed),
+            "the process group has failed earlier, and can be used no more"
+        );
         Ok(())
     }
 

@@ -65,7 +65,9 @@ pub fn leave(is_clean: bool) {
 
 pub fn timed_out(timeout: Duration) -> crate::error::Error {
     let seconds = timeout.as_secs_f64();
-    invalid!("the other ranks did not answer within {seconds} s, so one has died or is stuck. If it is only slow, raise timeoutSeconds")
+    invalid!(
+        "the other ranks did not answer within {seconds} s, so one has died or is stuck. If it is only slow, raise timeoutSeconds"
+    )
 }
 
 /// Each rank says what it is doing. Going on with different answers would hang, or mix unrelated tensors.
@@ -94,14 +96,23 @@ impl Group {
 pub fn by_way_of_host(collective: Collective, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let (group, target) = (group()?, outputs[0].expect("a collective has an output"));
     let Link::Mpi(courier) = &group.link else {
-        ensure!(group.size == 1, "tensors on {} travel by MPI, and this job has none. Start it with mpirun", target.device());
+        ensure!(
+            group.size == 1,
+            "tensors on {} travel by MPI, and this job has none. Start it with mpirun",
+            target.device()
+        );
         let source = inputs.first().and_then(Input::as_array);
-        return source.map_or(Ok(()), |source| crate::backend::watch::unwatched(|| crate::ops::store(source.into(), target)));
+        return source
+            .map_or(Ok(()), |source| crate::backend::watch::unwatched(|| crate::ops::store(source.into(), target)));
     };
     let (buffer, dtype) = (target.storage().buffer(), target.dtype());
     let send = |name: String, work: Work, source: &Array| {
         let mut bytes = crate::ops::host_vec(source.size() * dtype.bytes())?;
-        source.device().backend().download(source.storage().buffer(), source.layout().offset * dtype.bytes(), &mut bytes)?;
+        source.device().backend().download(
+            source.storage().buffer(),
+            source.layout().offset * dtype.bytes(),
+            &mut bytes,
+        )?;
         Result::Ok(courier.send(format!("called {name} on {dtype} {:?}", source.shape()), work, bytes))
     };
     let parcel = match collective {

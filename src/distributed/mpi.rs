@@ -38,7 +38,11 @@ fn open(name: &str) -> std::result::Result<Library, libloading::Error> {
     unsafe {
         // Open MPI's plug-ins look for its symbols in the whole process.
         #[cfg(unix)]
-        return libloading::os::unix::Library::open(Some(name), libloading::os::unix::RTLD_NOW | libloading::os::unix::RTLD_GLOBAL).map(Library::from);
+        return libloading::os::unix::Library::open(
+            Some(name),
+            libloading::os::unix::RTLD_NOW | libloading::os::unix::RTLD_GLOBAL,
+        )
+        .map(Library::from);
         #[cfg(not(unix))]
         Library::new(name)
     }
@@ -83,9 +87,15 @@ impl Mpi {
         // SAFETY: the type is mpi.h's, and the room is beyond MPI_MAX_ERROR_STRING.
         unsafe {
             type Describe = unsafe extern "C" fn(c_int, *mut c_char, *mut c_int) -> c_int;
-            _ = self.library.get::<Describe>("MPI_Error_string").map(|describe| describe(code, text.as_mut_ptr().cast(), &mut length));
+            _ = self
+                .library
+                .get::<Describe>("MPI_Error_string")
+                .map(|describe| describe(code, text.as_mut_ptr().cast(), &mut length));
         }
-        bail!("MPI failed, perhaps because a rank has died: {}", CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy())
+        bail!(
+            "MPI failed, perhaps because a rank has died: {}",
+            CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy()
+        )
     }
 
     fn in_place(&self) -> usize {
@@ -151,7 +161,9 @@ impl Mpi {
     pub fn is_done(&self, request: &mut Request) -> Result<bool> {
         let (mut is_done, no_status) = (0, null_mut::<u8>().wrapping_add(usize::from(!self.is_open_mpi)));
         // SAFETY: the types are mpi.h's, and the request came from this library.
-        unsafe { call!(self, MPI_Test(&mut request.0 => *mut Handle, &mut is_done => *mut c_int, no_status => *mut u8))? };
+        unsafe {
+            call!(self, MPI_Test(&mut request.0 => *mut Handle, &mut is_done => *mut c_int, no_status => *mut u8))?
+        };
         Ok(is_done != 0)
     }
 

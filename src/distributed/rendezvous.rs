@@ -46,21 +46,29 @@ fn retrying<T>(deadline: Instant, mut attempt: impl FnMut() -> Option<T>) -> Opt
 impl Rendezvous {
     pub fn meet(host: &str, port: u16, rank: usize, size: usize, timeout: Duration) -> Result<Rendezvous> {
         let (deadline, seconds) = (Instant::now() + timeout, timeout.as_secs_f64());
-        let addresses = (host, port).to_socket_addrs().map_err(|error| invalid!("MASTER_ADDR '{host}' was not found: {error}"))?;
+        let addresses =
+            (host, port).to_socket_addrs().map_err(|error| invalid!("MASTER_ADDR '{host}' was not found: {error}"))?;
         let addresses: Vec<_> = addresses.collect();
         let peers = match rank {
             _ if size == 1 => Vec::new(),
-            0 => welcome(&listen(host, addresses[0])?, size, deadline)
-                .map_err(|missing| invalid!("rank {missing} of {size} did not connect to port {port} within {seconds} s"))?,
+            0 => welcome(&listen(host, addresses[0])?, size, deadline).map_err(|missing| {
+                invalid!("rank {missing} of {size} did not connect to port {port} within {seconds} s")
+            })?,
             _ => {
                 let connect = |address| TcpStream::connect_timeout(address, GREETING_WITHIN).ok();
                 let greet = |stream: &TcpStream| send(stream, format!("{GREETING} {size} {rank}").as_bytes()).is_ok();
                 let stream = retrying(deadline, || addresses.iter().find_map(connect).filter(greet));
-                vec![stream.ok_or_else(|| invalid!("rank 0 could not be reached at {host}:{port} within {seconds} s"))?]
+                vec![
+                    stream
+                        .ok_or_else(|| invalid!("rank 0 could not be reached at {host}:{port} within {seconds} s"))?,
+                ]
             }
         };
         for peer in &peers {
-            let set_up = peer.set_read_timeout(Some(timeout)).and(peer.set_write_timeout(Some(timeout))).and(peer.set_nodelay(true));
+            let set_up = peer
+                .set_read_timeout(Some(timeout))
+                .and(peer.set_write_timeout(Some(timeout)))
+                .and(peer.set_nodelay(true));
             set_up.map_err(|error| invalid!("the rendezvous failed: {error}"))?;
         }
         Ok(Rendezvous { rank, size, timeout, peers })
@@ -74,7 +82,8 @@ impl Rendezvous {
 
     fn pass_round(&self, message: &[u8]) -> Result<Vec<Vec<u8>>> {
         if self.rank > 0 {
-            let all = send(&self.peers[0], message).and_then(|()| (0..self.size).map(|_| receive(&self.peers[0])).collect());
+            let all =
+                send(&self.peers[0], message).and_then(|()| (0..self.size).map(|_| receive(&self.peers[0])).collect());
             return all.map_err(|error| self.failure(0, error));
         }
         let mut all = vec![message.to_vec()];

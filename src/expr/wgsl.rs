@@ -19,7 +19,8 @@ impl Program {
             Node::Binary(op, a, b) => format!("opaque({op:?}(v{a}, v{b}))"),
             Node::Select(condition, a, b) => format!("select(v{b}, v{a}, is_true(v{condition}))"),
         };
-        let nodes: String = self.nodes.iter().enumerate().map(|(i, node)| format!("  let v{i} = {};\n", expression(node))).collect();
+        let nodes: String =
+            self.nodes.iter().enumerate().map(|(i, node)| format!("  let v{i} = {};\n", expression(node))).collect();
         let results: String = self.outputs.iter().map(|node| format!("v{node}, ")).collect();
         format!("{nodes}  return array<Number, {}>({results});\n", self.outputs.len())
     }

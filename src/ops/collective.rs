@@ -36,7 +36,11 @@ fn from_rank(x: &Tensor, root: usize) -> Result<Tensor> {
 
 fn stacked_over_ranks(x: &Tensor) -> Result<Tensor> {
     let all = Array::empty(&[&[distributed::group()?.size], x.shape()].concat(), x.dtype(), x.device())?;
-    dispatch(&Kernel::Collective(Collective::Gather), &[Input::Array(contiguous(&x.detach())?.array())], &[Some(&all)])?;
+    dispatch(
+        &Kernel::Collective(Collective::Gather),
+        &[Input::Array(contiguous(&x.detach())?.array())],
+        &[Some(&all)],
+    )?;
     Ok(all.into())
 }
 

@@ -56,7 +56,8 @@ fn add_in_bands(dim: usize, index: &Array, source: &Array, output: &Array) -> Re
     let (totals, sums) = (like_output(output.device().backend().widest_float())?, like_output(DType::F32)?);
     store(output.into(), &totals)?;
     for start in (0..length).step_by(band) {
-        let [index, source] = [index, source].map(|x| x.view(x.layout().slice(dim, start, band.min(length - start), 1)));
+        let [index, source] =
+            [index, source].map(|x| x.view(x.layout().slice(dim, start, band.min(length - start), 1)));
         store(Input::Scalar(Scalar::Int(0)), &sums)?;
         dispatch(&Kernel::Scatter { dim, add: true }, &[(&index).into(), (&source).into()], &[Some(&sums)])?;
         super::add_into(&totals, &sums.clone().into())?;

@@ -1,11 +1,10 @@
 //! Layer, RMS, group and batch normalisation: one kernel, told which elements share their statistics.
 
-use super::elementwise::{add, mul, square};
+use super::elementwise::{add, mul, square, sub};
 use super::fused::{self, Fused, Inputs, empty_like, given, input, statistic_array};
 use super::in_place::copy_;
 use super::prelude::*;
 use super::reduce::Over;
-use super::statistics::variance;
 use super::view::{permuted, regrouped};
 use crate::autograd::{Backward, mode};
 use crate::backend::Norm;
@@ -16,7 +15,7 @@ struct Normalise {
 }
 
 impl Normalise {
-    /// The mean and the biased variance of `x`, as the kernel sees it, and `x` in the shape that they broadcast to.
+    /// The mean and the biased variance of `x` as the kernel sees it, and `x` less that mean.
     fn moments(&self, x: &Tensor) -> Result<[Tensor; 3]> {
         let (x, dims) = match (self.norm, x.shape()) {
             (Norm::Group { groups }, &[n, positions, c]) => {
@@ -26,10 +25,15 @@ impl Normalise {
             _ => (x.clone(), vec![1]),
         };
         let over = Over::new(&x, Some(dims), true)?;
-        Ok(match self.norm {
-            Norm::Rms => [super::create::zeros(&[], &x)?, over.mean(&square(&x)?)?, x],
-            _ => [over.mean(&x)?, variance(&x, over, 0.0)?, x],
-        })
+        if self.norm == Norm::Rms {
+            return Ok([super::create::zeros(&[], &x)?, over.mean(&square(&x)?)?, x]);
+        }
+        // The mean's own rounding matters where it dwarfs the spread, so a second pass takes out what that leaves.
+        let rough = over.mean(&x.detach())?;
+        let shifted = sub(&x, &rough)?;
+        let rest = over.mean(&shifted)?;
+        let centred = sub(&shifted, &rest)?;
+        Ok([add(&rough, &rest)?, over.mean(&square(&centred)?)?, centred])
     }
 }
 
@@ -41,9 +45,8 @@ impl Fused for Normalise {
     }
 
     fn decompose(&self, inputs: &Inputs) -> Result<Tensor> {
-        let [mean, variance, x] = &self.moments(given(inputs, 0))?;
-        let y = compute!(Typing::FloatOnly, [x, mean, variance, self.eps], |x, mean, variance, eps| (x - mean)
-            / (variance + eps).sqrt())?;
+        let [_, variance, x] = &self.moments(given(inputs, 0))?;
+        let y = compute!(Typing::FloatOnly, [x, variance, self.eps], |x, variance, eps| x / (variance + eps).sqrt())?;
         let y = reshaped(&y, given(inputs, 0).shape())?;
         let y = inputs[1].iter().try_fold(y, |y, weight| mul(&y, weight))?;
         inputs[2].iter().try_fold(y, |y, bias| add(&y, bias))
@@ -164,7 +167,7 @@ fn batch_norm(
         mode::no_grad(|| {
             let moments = match &statistics[..] {
                 [mean, _, variance] => [mean.clone().into(), variance.clone().into()],
-                _ => op().moments(&rows).map(|[mean, variance, _]| [mean, variance])?,
+                _ => op().moments(&cast(&rows, rows.dtype().compute())?).map(|[mean, variance, _]| [mean, variance])?,
             };
             let unbiasing = [1.0, count as f64 / (count as f64 - 1.0)];
             for ((running, moment), factor) in running.iter().zip(&moments).zip(unbiasing) {

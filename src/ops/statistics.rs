@@ -9,7 +9,7 @@ use crate::backend::ReduceOp;
 use crate::tensor::layout::broadcast_shapes;
 
 /// Subtracts the mean first: the mean of squares less the squared mean would cancel.
-pub fn variance(x: &Tensor, over: Over, correction: f64) -> Result<Tensor> {
+fn variance(x: &Tensor, over: Over, correction: f64) -> Result<Tensor> {
     let squares = compute!(Typing::FloatOnly, [x, &over.keeping().mean(x)?], |x, mean| (x - mean).square())?;
     div(&over.sum(&squares)?, (over.count(x.shape()) as f64 - correction).max(0.0))
 }

@@ -41,7 +41,15 @@ impl Storage {
     #[inline]
     fn of(buffer: Buffer, device: &Device, serial: u64) -> Storage {
         let (buffer, version, flag) = (Cell::new(buffer), Cell::new(0), Cell::new(false));
-        Storage { buffer, device: device.clone(), serial, owns_buffer: Cell::new(serial != 0), version, exposed: flag.clone(), superseded: flag }
+        Storage {
+            buffer,
+            device: device.clone(),
+            serial,
+            owns_buffer: Cell::new(serial != 0),
+            version,
+            exposed: flag.clone(),
+            superseded: flag,
+        }
     }
 
     /// A storage with no memory of its own. A kernel may use it only while it points at a live one that is large enough.

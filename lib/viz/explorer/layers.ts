@@ -39,8 +39,22 @@ const matrixOf = (layer: Dense): Tensor => (layer instanceof Linear ? layer.weig
 
 function layerOf(key: string, module: Module, weight: Tensor, changes: Partial<Layer>): Layer {
   const { bias } = module as { bias?: Tensor };
-  const sources: Layer['sources'] = [[module, 'input'], [module, 'output']];
-  return { key, kind: module.constructor.name, weight, groups: 1, bias, units: ['input', 'neuron'], unitSize: 1, sources, followers: [], ...changes };
+  const sources: Layer['sources'] = [
+    [module, 'input'],
+    [module, 'output'],
+  ];
+  return {
+    key,
+    kind: module.constructor.name,
+    weight,
+    groups: 1,
+    bias,
+    units: ['input', 'neuron'],
+    unitSize: 1,
+    sources,
+    followers: [],
+    ...changes,
+  };
 }
 
 function layersOf(key: string, module: Module): Layer[] {
@@ -59,7 +73,14 @@ function layersOf(key: string, module: Module): Layer[] {
   const [[name, last], unitSize] = [projections.at(-1)!, (module as Attention).headDim];
   const first = module instanceof MultiHeadAttention ? module.inProjWeight.detach() : matrixOf(projections[0][1]);
   const queries = first.narrow(0, 0, Math.min(last.inFeatures, first.shape[0])).unsqueeze(2);
-  const heads = layerOf(key, module, queries, { units: ['input', 'head'], unitSize, sources: [[module, 'input'], [last, 'input']] });
+  const heads = layerOf(key, module, queries, {
+    units: ['input', 'head'],
+    unitSize,
+    sources: [
+      [module, 'input'],
+      [last, 'input'],
+    ],
+  });
   return [heads, ...layersOf(key ? `${key}.${name}` : name, last)];
 }
 

@@ -56,11 +56,20 @@ function link(layer: Layer, previous: Link | undefined): Link {
   // A dense layer takes each channel's pixels, or each head's features, side by side.
   const spreads = previous?.layer.units[1] !== 'neuron' && layer.units[0] === 'input' && inputs % before === 0;
   const continues = layer.units[0] !== 'token' && (inputs === before || spreads);
-  return { layer, to, continues, from: continues ? { total: before, unitSize: inputs / before } : { total: inputs, unitSize: 1 } };
+  return {
+    layer,
+    to,
+    continues,
+    from: continues ? { total: before, unitSize: inputs / before } : { total: inputs, unitSize: 1 },
+  };
 }
 
 /** One number for all the weights between each two circles: their root mean square, with the sign of their sum. */
-function connections({ weight, groups }: Layer, [rows, columns]: number[], [perRow, perColumn]: number[]): Float32Array {
+function connections(
+  { weight, groups }: Layer,
+  [rows, columns]: number[],
+  [perRow, perColumn]: number[],
+): Float32Array {
   const [[outputs, inputs, taps], values] = [weight.shape, weight.toFloat32()];
   const [sums, squares, counts] = [0, 1, 2].map(() => new Float64Array(rows * columns));
   for (let output = 0, at = 0; output < outputs; output++) {
@@ -90,7 +99,10 @@ function perCircle(features: Tensor | undefined, length: number, combine: 'sum' 
 
 function recorded([module, side]: [Module, Side], length: number): Pick<Column, 'values' | 'gradients'> {
   const reading = readingOf(module, side);
-  return { values: perCircle(reading?.values, length, 'mean'), gradients: perCircle(reading?.gradients, length, 'sum') };
+  return {
+    values: perCircle(reading?.values, length, 'mean'),
+    gradients: perCircle(reading?.gradients, length, 'sum'),
+  };
 }
 
 export function describeNetwork(model: Module): Network {
@@ -102,7 +114,8 @@ export function describeNetwork(model: Module): Network {
     const merged = Math.ceil(total / widest);
     return { total, merged, count: Math.ceil(total / merged) };
   };
-  const drawn = (): number => links.reduce((sum, { from, to }) => sum + shrunk(from.total).count * shrunk(to.total).count, 0);
+  const drawn = (): number =>
+    links.reduce((sum, { from, to }) => sum + shrunk(from.total).count * shrunk(to.total).count, 0);
   while (drawn() > MOST_CONNECTIONS) widest /= 2;
 
   const columns: Column[] = [];

@@ -32,8 +32,12 @@ function hasDesktop(): boolean {
 
 /** No shell sees the path. Where there is no browser, the file is still there. */
 function openInBrowser(path: string): void {
-  const opener = ({ darwin: 'open', win32: 'explorer.exe' } as Partial<Record<string, string>>)[process.platform] ?? 'xdg-open';
-  const child = library('node:child_process').spawn(opener, [pathToFileURL(resolve(path)).href], { stdio: 'ignore', detached: true });
+  const opener =
+    ({ darwin: 'open', win32: 'explorer.exe' } as Partial<Record<string, string>>)[process.platform] ?? 'xdg-open';
+  const child = library('node:child_process').spawn(opener, [pathToFileURL(resolve(path)).href], {
+    stdio: 'ignore',
+    detached: true,
+  });
   child.on('error', () => {}).unref();
 }
 

@@ -12,8 +12,8 @@ use cudarc::cublaslt::sys::{
     cublasLtMatmulPreferenceAttributes_t as Preference, cublasLtMatrixLayoutAttribute_t as LayoutAttribute,
     cublasStatus_t as Status, cudaDataType_t as DataType,
 };
-use std::cell::RefCell;
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 use std::ffi::c_void;
 use std::ptr;
@@ -155,7 +155,9 @@ impl Blas {
     /// Runs a product with each algorithm that cuBLASLt suggests, and keeps the fastest.
     pub fn tune(&self, gpu: &Gpu, product: &Product) -> Result<()> {
         let keep_fastest = |plan: &mut Plan| {
-            let time = |algorithm: &_| super::graph::time(gpu, || self.launch(gpu, plan, algorithm, product)).unwrap_or(Duration::MAX);
+            let time = |algorithm: &_| {
+                super::graph::time(gpu, || self.launch(gpu, plan, algorithm, product)).unwrap_or(Duration::MAX)
+            };
             if plan.algorithms.len() > 1 {
                 plan.algorithms = plan.algorithms.iter().copied().min_by_key(time).into_iter().collect();
             }
@@ -185,7 +187,11 @@ impl Blas {
         let doubles = [1.0, f64::from(u8::from(product.accumulate))];
         let singles = doubles.map(|factor| factor as f32);
         let [alpha, beta]: [*const c_void; 2] = [0, 1].map(|i| {
-            if product.output.dtype() == DType::F64 { (&raw const doubles[i]).cast() } else { (&raw const singles[i]).cast() }
+            if product.output.dtype() == DType::F64 {
+                (&raw const doubles[i]).cast()
+            } else {
+                (&raw const singles[i]).cast()
+            }
         });
         let [first, second, output, workspace] =
             [address(product.b), address(product.a), address(product.output), self.workspace.address]
@@ -223,7 +229,8 @@ impl Blas {
         let (layouts, preference) = ([first?, second?, output?], self.preference(problem)?);
         let [first, second, output] = [0, 1, 2].map(|i| layouts[i].0);
         // SAFETY: the result is plain data for which zeros are valid.
-        let (mut found, mut count) = (unsafe { std::mem::zeroed::<[sys::cublasLtMatmulHeuristicResult_t; MOST_ALGORITHMS]>() }, 0);
+        let (mut found, mut count) =
+            (unsafe { std::mem::zeroed::<[sys::cublasLtMatmulHeuristicResult_t; MOST_ALGORITHMS]>() }, 0);
         // SAFETY: every object is live, and there is room for the results asked for.
         let status = unsafe {
             sys::cublasLtMatmulAlgoGetHeuristic(

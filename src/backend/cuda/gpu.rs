@@ -6,10 +6,10 @@ use super::launch::Function;
 use crate::backend::{Fault, Stream};
 use crate::error::Result;
 use cudarc::driver::sys;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::any::{Any, TypeId};
 use std::cell::{Cell, RefCell};
-use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
 /// The prelude's `Fault`: a kind, an index and a size.

@@ -40,7 +40,9 @@ pub fn time(gpu: &Gpu, work: impl Fn() -> Result<()>) -> Result<Duration> {
     let once = || {
         let began = Instant::now();
         // SAFETY: the graph and the stream are live, and the caller keeps the operands so.
-        check(unsafe { sys::cuGraphLaunch(executable, gpu.stream()) }).and_then(|()| gpu.wait()).map(|()| began.elapsed())
+        check(unsafe { sys::cuGraphLaunch(executable, gpu.stream()) })
+            .and_then(|()| gpu.wait())
+            .map(|()| began.elapsed())
     };
     let fastest = (0..3).try_fold(Duration::MAX, |fastest, _| once().map(|time| time.min(fastest)));
     // SAFETY: it has ended, and is not used again.

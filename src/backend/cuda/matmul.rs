@@ -32,7 +32,13 @@ pub fn tune(gpu: &Gpu, inputs: &[Input], like: &Array) -> Result<()> {
     for_each_product(gpu, false, inputs, &output, |product| gpu.state(|| Blas::new(gpu))?.tune(gpu, &product))
 }
 
-fn for_each_product(gpu: &Gpu, accumulate: bool, inputs: &[Input], output: &Array, visit: impl Fn(Product) -> Result<()>) -> Result<()> {
+fn for_each_product(
+    gpu: &Gpu,
+    accumulate: bool,
+    inputs: &[Input],
+    output: &Array,
+    visit: impl Fn(Product) -> Result<()>,
+) -> Result<()> {
     let (a, b) = (stacked(gpu, inputs[0].array())?, stacked(gpu, inputs[1].array())?);
     let bias = inputs.get(2).and_then(Input::as_array).map(|bias| contiguous(gpu, bias)).transpose()?;
     let output = stacked(gpu, output)?;

@@ -21,7 +21,9 @@ use std::time::{Duration, Instant};
 fn library() -> Option<&'static Library> {
     static LIBRARY: OnceLock<Library> = OnceLock::new();
     // SAFETY: opening runs the library's initialisers, and these are NVIDIA's.
-    LIBRARY.get().or_else(|| unsafe { Library::new("libnccl.so.2") }.ok().map(|library| LIBRARY.get_or_init(|| library)))
+    LIBRARY
+        .get()
+        .or_else(|| unsafe { Library::new("libnccl.so.2") }.ok().map(|library| LIBRARY.get_or_init(|| library)))
 }
 
 /// Calls an NCCL function, whose arguments must have the types that nccl.h gives.
@@ -85,11 +87,21 @@ impl Nccl {
         let (stream, context) = unsafe {
             call!(ncclCommInitRank(&mut communicator => *mut ncclComm_t, size => c_int, id => ncclUniqueId, rank => c_int))?;
             let (flags, most_urgent) = (sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32, i32::MIN);
-            (output(|stream| sys::cuStreamCreateWithPriority(stream, flags, most_urgent))?, output(|context| sys::cuCtxGetCurrent(context))?)
+            (
+                output(|stream| sys::cuStreamCreateWithPriority(stream, flags, most_urgent))?,
+                output(|context| sys::cuCtxGetCurrent(context))?,
+            )
         };
         let ((watched, events), failure) = (channel(), Arc::<OnceLock<String>>::default());
-        let watchdog = Watchdog { context: context as usize, communicator: communicator as usize, timeout: group.timeout, failure: failure.clone() };
-        std::thread::Builder::new().spawn(move || watchdog.run(events)).map_err(|error| invalid!("could not start a thread: {error}"))?;
+        let watchdog = Watchdog {
+            context: context as usize,
+            communicator: communicator as usize,
+            timeout: group.timeout,
+            failure: failure.clone(),
+        };
+        std::thread::Builder::new()
+            .spawn(move || watchdog.run(events))
+            .map_err(|error| invalid!("could not start a thread: {error}"))?;
         Ok(Nccl { communicator, stream, event: new_event()?, watched, failure })
     }
 
@@ -111,7 +123,10 @@ impl Nccl {
 
     fn order(&self, first: CUstream, then: CUstream) -> Result<()> {
         // SAFETY: the event and the streams are live.
-        unsafe { check(sys::cuEventRecord(self.event, first)).and_then(|()| check(sys::cuStreamWaitEvent(then, self.event, 0))) }
+        unsafe {
+            check(sys::cuEventRecord(self.event, first))
+                .and_then(|()| check(sys::cuStreamWaitEvent(then, self.event, 0)))
+        }
     }
 
     fn queue(&self, collective: Collective, source: &Array, target: &Array) -> Result<()> {
@@ -123,8 +138,10 @@ impl Nccl {
             match collective {
                 Collective::StartReduce(op) => call!(ncclAllReduce(from => u64, to => u64, source.size() => usize,
                     data_type(source.dtype()) => DataType, operation(op) => Operation, *communicator => ncclComm_t, *stream => CUstream)),
-                Collective::Broadcast { root } => call!(ncclBroadcast(from => u64, to => u64, bytes => usize, byte => DataType,
-                    root as c_int => c_int, *communicator => ncclComm_t, *stream => CUstream)),
+                Collective::Broadcast { root } => {
+                    call!(ncclBroadcast(from => u64, to => u64, bytes => usize, byte => DataType,
+                    root as c_int => c_int, *communicator => ncclComm_t, *stream => CUstream))
+                }
                 _ => call!(ncclAllGather(from => u64, to => u64, bytes => usize, byte => DataType,
                     *communicator => ncclComm_t, *stream => CUstream)),
             }
@@ -182,7 +199,7 @@ impl Watchdog {
                     _ = self.failure.set(distributed::timed_out(self.timeout).to_string());
                     // SAFETY: the type is nccl.h's. With the failure set, no further call uses the communicator.
                     _ = unsafe { call!(ncclCommAbort(self.communicator => usize)) };
- return;
+                    return;
                 }
                 std::thread::sleep(Duration::from_millis(20));
             }

@@ -7,9 +7,9 @@ use crate::backend::{Input, Map};
 use crate::error::Result;
 use crate::expr::Program;
 use crate::tensor::{Array, DType, Layout, Scalar};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::cell::RefCell;
-use rustc_hash::FxHashMap;
 use std::hash::{Hash, Hasher};
 
 static NODES: Source = source!("nodes.cuh");

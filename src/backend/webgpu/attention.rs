@@ -23,7 +23,9 @@ fn run(gpu: &Gpu, options: &Attention, inputs: &[Input], pass: Pass) -> Result<(
     let ([q, k, v], mask) = ([0, 1, 2].map(|index| inputs[index].array()), inputs[3].as_array());
     let entry = if pass.wanted.is_some() { "attend_backward" } else { "attend" };
     let mut launch = Launch::new(gpu, source!("attention.wgsl", "tile.wgsl"), entry, DType::F32);
-    for (name, array) in [("q", Some(q)), ("k", Some(k)), ("v", Some(v)), ("mask", mask), ("dy", pass.dy), ("y", pass.y)] {
+    for (name, array) in
+        [("q", Some(q)), ("k", Some(k)), ("v", Some(v)), ("mask", mask), ("dy", pass.dy), ("y", pass.y)]
+    {
         launch.read(name, array).strides(name, array);
     }
     launch.write("out", pass.out).strides("out", pass.out).write("log_sums", pass.log_sums);
@@ -32,8 +34,15 @@ fn run(gpu: &Gpu, options: &Attention, inputs: &[Input], pass: Pass) -> Result<(
     launch.flag("MASK_IS_BOOL", mask.is_some_and(|mask| mask.dtype() == DType::Bool));
     launch.flag("DROPS", options.dropout.is_some()).key(options.dropout.map(|(_, stream)| stream));
     launch.real("rate", options.dropout.map_or(0.0, |(rate, _)| rate)).real("scale", options.scale);
-    launch.count("is_causal", options.causal.into()).count("heads", q.shape()[1]).count("sharing", q.shape()[1] / k.shape()[1]);
-    launch.count("queries", q.shape()[2]).count("keys", k.shape()[2]).count("depth", last_size(q)).count("width", last_size(v));
+    launch
+        .count("is_causal", options.causal.into())
+        .count("heads", q.shape()[1])
+        .count("sharing", q.shape()[1] / k.shape()[1]);
+    launch
+        .count("queries", q.shape()[2])
+        .count("keys", k.shape()[2])
+        .count("depth", last_size(q))
+        .count("width", last_size(v));
     let [batch, heads, rows] = [0, 1, 2].map(|dim| pass.out.unwrap_or(q).shape()[dim]);
     let features = pass.out.map_or(1, last_size);
     launch.counts("out_shape", [batch, heads, rows, features]);

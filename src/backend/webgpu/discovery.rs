@@ -46,7 +46,8 @@ impl Choice {
         if setting(BASELINE_SETTING).is_some_and(|value| value != "0") {
             return Choice { adapter, info, features: Features::empty(), limits: Limits::default() };
         }
-        let mut features = adapter.features() & USEFUL.iter().fold(Features::empty(), |all, (feature, _)| all | *feature);
+        let mut features =
+            adapter.features() & USEFUL.iter().fold(Features::empty(), |all, (feature, _)| all | *feature);
         // A float64's bits are read as an int64, and only Vulkan can round one to a whole number.
         if !features.contains(Features::SHADER_INT64) || info.backend != wgpu::Backend::Vulkan {
             features.remove(Features::SHADER_F64);
@@ -95,7 +96,10 @@ pub(super) fn chosen() -> Result<&'static Choice> {
     };
     found.ok_or_else(|| {
         let all: Vec<_> = ADAPTERS.iter().enumerate().map(|(i, choice)| format!("{i}: {}", choice.title())).collect();
-        invalid!("{ADAPTER_SETTING} must give an adapter's number or part of its name ({}), got '{asked}'", all.join("; "))
+        invalid!(
+            "{ADAPTER_SETTING} must give an adapter's number or part of its name ({}), got '{asked}'",
+            all.join("; ")
+        )
     })
 }
 
@@ -113,6 +117,7 @@ pub fn absence(index: usize) -> String {
 }
 
 pub fn findings() -> Vec<Finding> {
-    let listed = ADAPTERS.iter().enumerate().map(|(i, choice)| Finding::new(&format!("Adapter {i}"), Ok(choice.describe())));
+    let listed =
+        ADAPTERS.iter().enumerate().map(|(i, choice)| Finding::new(&format!("Adapter {i}"), Ok(choice.describe())));
     listed.chain([Finding::new("webgpu", chosen().map(Choice::title))]).collect()
 }

@@ -47,7 +47,13 @@ fn evaluating<'a>(gpu: &'a Gpu, entry: &'static str, map: &Map, outputs: usize, 
 }
 
 /// Calls `work` with inputs that the adapter can bind beside `outputs` others. Any too many are copied to one buffer.
-fn within_bindings(gpu: &Gpu, map: &Map, inputs: &[Input], outputs: &[&Array], work: impl FnOnce(&[Input]) -> Result<()>) -> Result<()> {
+fn within_bindings(
+    gpu: &Gpu,
+    map: &Map,
+    inputs: &[Input],
+    outputs: &[&Array],
+    work: impl FnOnce(&[Input]) -> Result<()>,
+) -> Result<()> {
     let room = gpu.choice.most_arrays() - outputs.len();
     let is_apart = |input: &&Array| !outputs.iter().any(|output| output.shares_storage(input));
     let apart = arrays(inputs).filter(is_apart);
@@ -65,7 +71,9 @@ fn within_bindings(gpu: &Gpu, map: &Map, inputs: &[Input], outputs: &[&Array], w
         offset += array.size();
     }
     let copy_of = |array: &Array| moved.iter().position(|other| std::ptr::eq(*other, array)).map(|i| &copies[i]);
-    work(&inputs.iter().map(|input| input.as_array().and_then(copy_of).map_or(*input, Input::Array)).collect::<Vec<_>>())
+    work(
+        &inputs.iter().map(|input| input.as_array().and_then(copy_of).map_or(*input, Input::Array)).collect::<Vec<_>>(),
+    )
 }
 
 pub fn map(gpu: &Gpu, map: &Map, inputs: &[Input], outputs: &[Output]) -> Result<()> {

@@ -67,7 +67,9 @@ impl Gpu {
         let failure = Arc::new(OnceLock::new());
         let (on_error, on_loss) = (failure.clone(), failure.clone());
         device.on_uncaptured_error(Arc::new(move |error| _ = on_error.set(format!("has failed: {error}"))));
-        device.set_device_lost_callback(move |reason, message| _ = on_loss.set(format!("was lost: {reason:?} {message}")));
+        device.set_device_lost_callback(move |reason, message| {
+            _ = on_loss.set(format!("was lost: {reason:?} {message}"))
+        });
         Ok(Gpu {
             choice,
             memory: Memory::new(&device),
@@ -87,7 +89,10 @@ impl Gpu {
 
     pub fn check(&self) -> Result<()> {
         let Some(failure) = self.failure.get() else { return Ok(()) };
-        bail!("the WebGPU device {}. Its tensors are gone: start again, from a checkpoint if there is one", failure.trim())
+        bail!(
+            "the WebGPU device {}. Its tensors are gone: start again, from a checkpoint if there is one",
+            failure.trim()
+        )
     }
 
     pub fn dispatch(&self, recipe: &Recipe, buffers: &Bound, words: &[u32], grid: [u32; 2]) -> Result<()> {
@@ -156,7 +161,8 @@ impl Gpu {
         let written = is_written.rfold(0, |mask, is_written| mask << 1 | u64::from(is_written));
         let layout = self.layout(written, recipe.bindings.len());
         let source = wgpu::ShaderSource::Wgsl(text::shader(recipe, self.choice)?.into());
-        let scopes = [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation].map(|kind| self.device.push_error_scope(kind));
+        let scopes =
+            [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation].map(|kind| self.device.push_error_scope(kind));
         // SAFETY: the shaders are our own. Their loops end, they divide by no 0, and they index only by layouts,
         // which lie inside their buffers, or by values that they have checked.
         let module = unsafe {
@@ -169,12 +175,16 @@ impl Gpu {
             layout: Some(&self.device.create_pipeline_layout(&groups)),
             module: &module,
             entry_point: Some("main"),
-            compilation_options: wgpu::PipelineCompilationOptions { constants: &[], zero_initialize_workgroup_memory: false },
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
             cache: None,
         });
         let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
         if let Some(error) = errors.first() {
-            let details: String = pollster::block_on(module.get_compilation_info()).messages.into_iter().map(|one| one.message).collect();
+            let details: String =
+                pollster::block_on(module.get_compilation_info()).messages.into_iter().map(|one| one.message).collect();
             bail!("the WebGPU adapter {} could not compile a shader: {error}{details}", self.choice.info.name);
         }
         let pipeline = Pipeline { compiled, layout, written };
@@ -190,7 +200,12 @@ impl Gpu {
                 Some(index) => BufferBindingType::Storage { read_only: written >> index & 1 == 0 },
             };
             let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: binding == 0, min_binding_size: None };
-            wgpu::BindGroupLayoutEntry { binding: binding as u32, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+            wgpu::BindGroupLayoutEntry {
+                binding: binding as u32,
+                visibility: wgpu::ShaderStages::COMPUTE,
+                ty,
+                count: None,
+            }
         };
         let create = || {
             let entries: Vec<_> = (0..=count).map(entry).collect();
@@ -207,9 +222,13 @@ impl Gpu {
         }
         let create = || {
             let buffers: Vec<_> = addresses.iter().map(|&address| self.memory.buffer(address)).collect();
-            let window = wgpu::BufferBinding { buffer: &self.parameters, offset: 0, size: NonZero::new(WINDOW_BYTES as u64) };
-            let resources = [wgpu::BindingResource::Buffer(window)].into_iter().chain(buffers.iter().map(wgpu::Buffer::as_entire_binding));
-            let entries: Vec<_> = resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
+            let window =
+                wgpu::BufferBinding { buffer: &self.parameters, offset: 0, size: NonZero::new(WINDOW_BYTES as u64) };
+            let resources = [wgpu::BindingResource::Buffer(window)]
+                .into_iter()
+                .chain(buffers.iter().map(wgpu::Buffer::as_entire_binding));
+            let entries: Vec<_> =
+                resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
             self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
         };
         known.entry((written, addresses.clone())).or_insert_with(create).clone()

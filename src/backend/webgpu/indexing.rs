@@ -7,7 +7,13 @@ use crate::backend::Settings;
 use crate::error::Result;
 use crate::tensor::{Array, DType, Shape};
 
-fn pairing<'a>(gpu: &'a Gpu, entry: &'static str, dim: usize, [table, index, other]: [&Array; 3], access: Access) -> Launch<'a> {
+fn pairing<'a>(
+    gpu: &'a Gpu,
+    entry: &'static str,
+    dim: usize,
+    [table, index, other]: [&Array; 3],
+    access: Access,
+) -> Launch<'a> {
     let mut start = table.layout().clone();
     let stride = std::mem::take(&mut start.strides[dim]);
     let walk = walk_of(index.shape(), &(0..index.dims()).collect::<Shape>(), [&start, index.layout(), other.layout()]);

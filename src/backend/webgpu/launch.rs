@@ -80,11 +80,22 @@ pub enum Part {
     /// A field of `p`: its name, in two parts, and its type.
     Parameter(Name, &'static str, &'static str),
     /// An absent array reads as 0 and ignores writes. Indices are seen as `Int`, and all else as `Number`.
-    Array { name: Name, binding: Option<usize>, holds_indices: bool },
+    Array {
+        name: Name,
+        binding: Option<usize>,
+        holds_indices: bool,
+    },
     /// A function from a step to each track's place.
-    Walk { name: &'static str, tracks: usize },
+    Walk {
+        name: &'static str,
+        tracks: usize,
+    },
     /// `evaluate`, with the track of each input that is an array, and that of the position.
-    Program { program: &'static Program, tracks: SmallVec<[Option<u8>; 16]>, position: usize },
+    Program {
+        program: &'static Program,
+        tracks: SmallVec<[Option<u8>; 16]>,
+        position: usize,
+    },
     /// `store_results`, which writes this many outputs.
     Results(usize),
 }
@@ -184,7 +195,12 @@ impl<'a> Launch<'a> {
         self.part(Part::Array { name, binding, holds_indices })
     }
 
-    pub fn array<'b>(&mut self, name: impl Into<Name>, array: impl Into<Option<&'b Array>>, access: Access) -> &mut Self {
+    pub fn array<'b>(
+        &mut self,
+        name: impl Into<Name>,
+        array: impl Into<Option<&'b Array>>,
+        access: Access,
+    ) -> &mut Self {
         self.operand(name.into(), array.into(), access, false)
     }
 
@@ -196,7 +212,12 @@ impl<'a> Launch<'a> {
         self.array(name, array, Access::Write)
     }
 
-    pub fn indices<'b>(&mut self, name: &'static str, array: impl Into<Option<&'b Array>>, access: Access) -> &mut Self {
+    pub fn indices<'b>(
+        &mut self,
+        name: &'static str,
+        array: impl Into<Option<&'b Array>>,
+        access: Access,
+    ) -> &mut Self {
         self.operand(name.into(), array.into(), access, true)
     }
 
@@ -244,7 +265,11 @@ impl<'a> Launch<'a> {
         let height = groups.div_ceil(self.gpu.choice.limits.max_compute_workgroups_per_dimension.min(65_535) as usize);
         let width = groups.div_ceil(height);
         self.count("workgroups", groups).count("grid_width", width).count("zero", 0);
-        ensure!(self.largest <= i32::MAX as usize, "WebGPU can count up to 2^31 - 1 elements in a kernel, got {}", self.largest);
+        ensure!(
+            self.largest <= i32::MAX as usize,
+            "WebGPU can count up to 2^31 - 1 elements in a kernel, got {}",
+            self.largest
+        );
         self.words.resize(self.words.len().next_multiple_of(4), 0);
         let fits = self.table.len() <= 4 * TABLE_ROWS && self.words.len() + 4 * TABLE_ROWS <= WINDOW_BYTES / 4;
         ensure!(fits, "a WebGPU kernel cannot take this many operands with this many dims");

@@ -12,6 +12,8 @@ pub const FAULT: usize = 0;
 const FAULT_BYTES: usize = 32;
 /// Copies cross in pieces, so that the host's side of them stays small.
 const PIECE_BYTES: usize = 8 << 20;
+/// wgpu visits every buffer whenever one is dropped, so small ones, which can number 100,000, are kept for reuse.
+const SMALL_BYTES: usize = 4096;
 
 struct Slot {
     buffer: wgpu::Buffer,
@@ -22,6 +24,8 @@ struct Slot {
 pub struct Memory {
     slots: RefCell<FxHashMap<usize, Slot>>,
     newest: Cell<usize>,
+    /// Small buffers that have been freed, by size.
+    spare: RefCell<FxHashMap<usize, Vec<Buffer>>>,
     /// Holds the fault, and then a piece of a download.
     readable: wgpu::Buffer,
     /// Uploaded since the host last waited. wgpu holds a copy of them until it has been submitted and run.
@@ -42,6 +46,7 @@ impl Memory {
         Memory {
             slots: RefCell::new([(FAULT, create_slot(device, FAULT_BYTES))].into_iter().collect()),
             newest: Cell::new(FAULT),
+            spare: RefCell::default(),
             // A piece may start and end in the middle of a word.
             readable: create(device, FAULT_BYTES + PIECE_BYTES + 8, BufferUsages::MAP_READ),
             staged_bytes: Cell::new(0),
@@ -62,6 +67,9 @@ impl Memory {
 
 impl Gpu {
     pub fn allocate(&self, bytes: usize) -> Option<Buffer> {
+        if let Some(buffer) = self.memory.spare.borrow_mut().get_mut(&bytes).and_then(Vec::pop) {
+            return Some(buffer);
+        }
         let attempt = || {
             self.check().ok()?;
             let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
@@ -77,6 +85,9 @@ impl Gpu {
     }
 
     pub fn free(&self, buffer: Buffer) {
+        if buffer.bytes <= SMALL_BYTES {
+            return self.memory.spare.borrow_mut().entry(buffer.bytes).or_default().push(buffer);
+        }
         self.memory.slots.borrow_mut().remove(&buffer.address);
         // A bind group keeps its buffers alive, and buffers are freed in bursts.
         self.bind_groups.take();
@@ -132,11 +143,20 @@ impl Gpu {
         readable.map_async(wgpu::MapMode::Read, range, drop);
         self.wait_for(None)?;
         self.memory.staged_bytes.set(0);
-        let view = readable.get_mapped_range(range).map_err(|error| invalid!("reading from the WebGPU device failed: {error}"))?;
+        let view = readable
+            .get_mapped_range(range)
+            .map_err(|error| invalid!("reading from the WebGPU device failed: {error}"))?;
         into.copy_from_slice(&view[FAULT_BYTES + offset % 4..][..into.len()]);
         let [_, kind, low, high, size]: [u32; 5] = bytemuck::pod_read_unaligned(&view[..20]);
         drop(view);
         readable.unmap();
         Fault { kind: kind.into(), index: i64::from(high) << 32 | i64::from(low), size: size.into() }.check()
+    }
+}
+
+impl Drop for Gpu {
+    /// Empties wgpu's list of buffers first, so that dropping them takes linear time.
+    fn drop(&mut self) {
+        self.device.destroy();
     }
 }

@@ -44,7 +44,10 @@ impl WebGpu {
 impl Backend for WebGpu {
     fn check_size(&self, bytes: usize) -> Result<()> {
         let (limit, name) = (self.choice.largest_buffer(), &self.choice.info.name);
-        ensure!(bytes <= limit, "a tensor on the WebGPU adapter {name} can take at most {limit} bytes, got one of {bytes}");
+        ensure!(
+            bytes <= limit,
+            "a tensor on the WebGPU adapter {name} can take at most {limit} bytes, got one of {bytes}"
+        );
         Ok(())
     }
 

@@ -37,7 +37,8 @@ pub fn sort(gpu: &Gpu, descending: bool, x: &Array, output: &Array) -> Result<()
     loop {
         let is_last = length >= last_size(x);
         let sorted = if is_last { output.clone() } else { Array::empty(x.shape(), DType::I32, x.device())? };
-        let mut launch = if runs.is_some() { on_runs(gpu, "merge_runs", x, length / 2) } else { on_runs(gpu, "sort_runs", x, RUN) };
+        let mut launch =
+            if runs.is_some() { on_runs(gpu, "merge_runs", x, length / 2) } else { on_runs(gpu, "sort_runs", x, RUN) };
         launch.indices("runs", runs.as_ref(), Access::Read).indices("sorted", &sorted, Access::Write);
         launch.count("descending", descending.into()).count("kept", last_size(&sorted)).run_each(x.size())?;
         if is_last {

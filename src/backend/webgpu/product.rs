@@ -26,12 +26,15 @@ impl Product {
     /// `operands` gives a launch what the source's `left`, `right` and `put` need.
     pub fn run(&self, gpu: &Gpu, output: &Array, operands: impl Fn(&mut Launch)) -> Result<()> {
         let Product { source, products, rows, depth, columns, along_inner } = *self;
-        let (number, tiles) = (output.dtype().compute(), |side: usize| products * rows.div_ceil(side) * columns.div_ceil(side));
+        let (number, tiles) =
+            (output.dtype().compute(), |side: usize| products * rows.div_ceil(side) * columns.div_ceil(side));
         let is_wide = rows.min(columns) > SIDE && tiles(2 * SIDE) >= WANTED_GROUPS;
         let groups = tiles(if is_wide { 2 * SIDE } else { SIDE });
-        let band_length = depth.div_ceil(WANTED_GROUPS.div_ceil(groups)).clamp(BAND_LENGTHS[0], BAND_LENGTHS[1]).next_multiple_of(16);
+        let band_length =
+            depth.div_ceil(WANTED_GROUPS.div_ceil(groups)).clamp(BAND_LENGTHS[0], BAND_LENGTHS[1]).next_multiple_of(16);
         let bands = depth.div_ceil(band_length).max(1);
-        let partials = (bands > 1).then(|| Array::empty(&[bands, output.size()], number, output.device())).transpose()?;
+        let partials =
+            (bands > 1).then(|| Array::empty(&[bands, output.size()], number, output.device())).transpose()?;
         let launch = |entry| {
             let mut launch = Launch::new(gpu, source, entry, number);
             operands(&mut launch);

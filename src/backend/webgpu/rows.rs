@@ -9,7 +9,8 @@ use crate::program;
 use crate::tensor::{Array, DType, Scalar};
 
 /// Each without and with subgroups.
-const SOFTMAX: [Source; 2] = [source!("softmax.wgsl", "rows.wgsl"), source!("subgroups.wgsl", "softmax.wgsl", "rows.wgsl")];
+const SOFTMAX: [Source; 2] =
+    [source!("softmax.wgsl", "rows.wgsl"), source!("subgroups.wgsl", "softmax.wgsl", "rows.wgsl")];
 const NORM: [Source; 2] = [source!("norm.wgsl", "rows.wgsl"), source!("subgroups.wgsl", "norm.wgsl", "rows.wgsl")];
 
 /// Runs an entry that writes `output`, on rows like those of `like`.

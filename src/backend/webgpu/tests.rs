@@ -32,7 +32,8 @@ fn a_lost_device_is_an_error_for_all_that_follows() {
     with_zeros(|backend, x| {
         increment(backend, x).unwrap();
         backend.gpu().unwrap().device.destroy();
-        let failures = [x.read_bytes(&mut [0; 16]), increment(backend, x), Array::empty(&[999], DType::F32, x.device()).map(drop)];
+        let failures =
+            [x.read_bytes(&mut [0; 16]), increment(backend, x), Array::empty(&[999], DType::F32, x.device()).map(drop)];
         for failure in failures {
             assert!(failure.unwrap_err().to_string().contains("Its tensors are gone"));
         }

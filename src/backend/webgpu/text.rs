@@ -15,7 +15,8 @@ pub fn shader(recipe: &Recipe, choice: &Choice) -> Result<String> {
         "needs float64, which the WebGPU adapter {} lacks. Convert to float32 on the CPU, before moving it",
         choice.info.name
     );
-    let bindings: Vec<_> = (0..recipe.bindings.len()).map(|index| Binding::new(recipe, index, choice.features)).collect();
+    let bindings: Vec<_> =
+        (0..recipe.bindings.len()).map(|index| Binding::new(recipe, index, choice.features)).collect();
     let mut own: Vec<_> = bindings.iter().map(Binding::declaration).collect();
     own.extend([parameters(recipe), work(recipe, choice)]);
     own.extend(recipe.parts.iter().map(|part| definition(part, recipe.number, &bindings)));
@@ -28,11 +29,8 @@ pub fn shader(recipe: &Recipe, choice: &Choice) -> Result<String> {
     let native = if has(Features::SHADER_INT64) { source!("numbers/native_int.wgsl").text } else { "" };
     let shared = source!("numbers/words.wgsl", "prelude.wgsl").text;
     let extensions = [(uses(DType::F16) && has(Features::SHADER_F16), "f16"), (uses(DType::F64), "wgpu_f64")];
-    let enables: String = extensions.iter().filter(|(is_used, _)| *is_used).map(|(_, name)| format!("enable {name};\n")).collect();
-    if let Ok(dir) = std::env::var("DEV_SHADERS") { // DEV
-        let read = |name: &str| name.split_inclusive(".wgsl").map(|f| std::fs::read_to_string(format!("{dir}/{f}")).unwrap()).collect::<String>(); // DEV
-        return Ok(enables + &link(&[&own.join("\n"), &read(recipe.source.name), &read(number.name), &read(if native.is_empty() {""} else {"numbers/native_int.wgsl"}), &read("numbers/words.wgslprelude.wgsl")])); // DEV
-    } // DEV
+    let enables: String =
+        extensions.iter().filter(|(is_used, _)| *is_used).map(|(_, name)| format!("enable {name};\n")).collect();
     Ok(enables + &link(&[&own.join("\n"), recipe.source.text, number.text, native, shared]))
 }
 
@@ -80,7 +78,8 @@ fn definition(part: &Part, number: DType, bindings: &[Binding]) -> String {
 }
 
 fn walk(name: &str, tracks: usize) -> String {
-    let each = |term: &dyn Fn(usize) -> String| (0..tracks).map(|i| format!(" at[{i}] += {};", term(i))).collect::<String>();
+    let each =
+        |term: &dyn Fn(usize) -> String| (0..tracks).map(|i| format!(" at[{i}] += {};", term(i))).collect::<String>();
     let inner = each(&|track| format!("rest % size * p.walk_table[row + {}u][{}]", (track + 1) / 4, (track + 1) % 4));
     let (outermost, rows) = (each(&|track| format!("rest * p.{name}{track}_stride")), (tracks + 1).div_ceil(4));
     format!(
@@ -189,7 +188,9 @@ impl Binding {
         };
         match self.packing() {
             _ if self.access == Access::Read => String::new(),
-            Some((word, shift, mask)) => format!("atomicAnd(&{word}, ~({mask}u << {shift})); atomicOr(&{word}, {stored} << {shift});"),
+            Some((word, shift, mask)) => {
+                format!("atomicAnd(&{word}, ~({mask}u << {shift})); atomicOr(&{word}, {stored} << {shift});")
+            }
             None => format!("{}[i] = {stored};", self.name),
         }
     }

@@ -124,7 +124,9 @@ fn shape_of(step: &Step) -> Option<Shape> {
 /// Whether it still runs over `shape`, is not too large, and overwrites only what it reads as the very same view.
 fn is_sound(graph: &Graph, step: &Step, shape: &Shape) -> bool {
     let clashes = |output: &View| step.input_views().any(|input| input.slot == output.slot && input != output);
-    shape_of(step).as_ref() == Some(shape) && step.views().count() <= most_arrays(graph, step) && !step.writes().any(clashes)
+    shape_of(step).as_ref() == Some(shape)
+        && step.views().count() <= most_arrays(graph, step)
+        && !step.writes().any(clashes)
 }
 
 /// The value that the reader would load from the maker's output, if the reader's program can compute just that.

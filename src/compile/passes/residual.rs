@@ -18,7 +18,8 @@ pub fn fold_into_norms(graph: &mut Graph) {
     let fused: Vec<_> = (0..graph.steps.len()).map(|index| folding.fused_at(index)).collect();
     let absorbed = folding.absorbed;
     let steps = std::mem::take(&mut graph.steps).into_iter().zip(fused).enumerate();
-    graph.steps = steps.filter(|(index, _)| !absorbed.contains(index)).map(|(_, (step, fused))| fused.unwrap_or(step)).collect();
+    graph.steps =
+        steps.filter(|(index, _)| !absorbed.contains(index)).map(|(_, (step, fused))| fused.unwrap_or(step)).collect();
 }
 
 struct Folding<'a> {
@@ -52,7 +53,10 @@ impl Folding<'_> {
         let result = step.outputs[0].as_ref()?;
         let width = result.layout.shape[1];
         let suits = width.is_multiple_of(4) && width <= WIDEST && step.views().all(|view| self.is_whole(view));
-        if !suits || self.dtype(result.slot) != DType::F32 || !graph.slots[result.slot].device.backend().folds_residuals() {
+        if !suits
+            || self.dtype(result.slot) != DType::F32
+            || !graph.slots[result.slot].device.backend().folds_residuals()
+        {
             return None;
         }
         let mut fused = Step { kernel, ..step.clone() };
@@ -75,7 +79,8 @@ impl Folding<'_> {
             Some((sum.index, sum.inputs[stream], sum.inputs[1 - stream]))
         };
         if let Some((sum, stream, term)) = sum.and_then(terms) {
-            (step.inputs[0], step.inputs[3], step.outputs[3]) = (Operand::View(rows(stream)), Operand::View(rows(term)), Some(rows(x)));
+            (step.inputs[0], step.inputs[3], step.outputs[3]) =
+                (Operand::View(rows(stream)), Operand::View(rows(term)), Some(rows(x)));
             self.absorb(sum, step);
         }
         if let Some(narrowing) = self.only_reader(y, cast()) {
@@ -97,7 +102,8 @@ impl Folding<'_> {
             let carried = sum.inputs[usize::from(sum.inputs[0] == dx)];
             let is_ready = self.uses.writers[carried].iter().all(|&writer| writer < index);
             if is_ready && [carried, sum.output].iter().all(|&slot| self.dtype(slot) == DType::F32) {
-                (step.inputs[5], step.outputs[0], dx) = (Operand::View(rows(carried)), Some(rows(sum.output)), sum.output);
+                (step.inputs[5], step.outputs[0], dx) =
+                    (Operand::View(rows(carried)), Some(rows(sum.output)), sum.output);
                 self.absorb(sum.index, step);
             }
         }
@@ -108,7 +114,9 @@ impl Folding<'_> {
             (step.outputs[3], dx) = (Some(rows(narrowing.output)), narrowing.output);
             self.absorb(narrowing.index, step);
         }
-        if let Some((reader, totals)) = self.uses.readers[dx].iter().find_map(|&reader| self.column_sums(reader, &rows(dx))) {
+        if let Some((reader, totals)) =
+            self.uses.readers[dx].iter().find_map(|&reader| self.column_sums(reader, &rows(dx)))
+        {
             step.outputs[4] = Some(totals);
             self.absorb(reader, step);
         }
@@ -133,17 +141,23 @@ impl Folding<'_> {
         let step = &self.uses.graph.steps[index];
         let (Kernel::Map(map), [Some(output)]) = (&step.kernel, &step.outputs[..]) else { return None };
         let suits = |view: &View| {
-            self.is_whole(view) && view.layout.shape == output.layout.shape && self.dtype(view.slot).compute() == DType::F32
+            self.is_whole(view)
+                && view.layout.shape == output.layout.shape
+                && self.dtype(view.slot).compute() == DType::F32
         };
         let inputs = step.inputs.iter().map(|input| input.view().filter(|view| suits(view)).map(|view| view.slot));
-        let is_plain = map.program == program && suits(output) && self.uses.is_made_once(output.slot) && !self.absorbed.contains(&index);
+        let is_plain = map.program == program
+            && suits(output)
+            && self.uses.is_made_once(output.slot)
+            && !self.absorbed.contains(&index);
         Some(Plain { index, inputs: inputs.collect::<Option<_>>()?, output: output.slot }).filter(|_| is_plain)
     }
 
     /// The Map that makes `slot`, if it would still give the same at step `moved_to`.
     fn maker(&self, slot: Slot, program: &Program, moved_to: usize) -> Option<Plain> {
         let maker = self.plain(*self.uses.writers[slot].first()?, program)?;
-        let changes = |&input: &Slot| self.uses.writers[input].iter().any(|writer| (maker.index..moved_to).contains(writer));
+        let changes =
+            |&input: &Slot| self.uses.writers[input].iter().any(|writer| (maker.index..moved_to).contains(writer));
         (!maker.inputs.iter().any(changes)).then_some(maker)
     }
 
@@ -154,11 +168,15 @@ impl Folding<'_> {
 
     fn column_sums(&self, index: usize, rows: &View) -> Option<(usize, View)> {
         let step = &self.uses.graph.steps[index];
-        let (Kernel::Reduce { map, op: ReduceOp::Sum, dims: 0b01 }, [Some(totals)]) = (&step.kernel, &step.outputs[..]) else {
+        let (Kernel::Reduce { map, op: ReduceOp::Sum, dims: 0b01 }, [Some(totals)]) = (&step.kernel, &step.outputs[..])
+        else {
             return None;
         };
-        let suits = map.program == cast() && step.inputs[0].view() == Some(rows) && self.dtype(totals.slot) == self.dtype(rows.slot);
-        (suits && self.uses.is_made_once(totals.slot) && !self.absorbed.contains(&index)).then(|| (index, totals.clone()))
+        let suits = map.program == cast()
+            && step.inputs[0].view() == Some(rows)
+            && self.dtype(totals.slot) == self.dtype(rows.slot);
+        (suits && self.uses.is_made_once(totals.slot) && !self.absorbed.contains(&index))
+            .then(|| (index, totals.clone()))
     }
 }
 

@@ -15,9 +15,14 @@ export function showDetails({ columns }: Scene, selected: Neuron | undefined, { 
   }
   const [{ index }, column, before] = [selected, columns[selected.column], columns[selected.column - 1]];
   const { unit, merged, total, weights } = column;
-  const name = merged > 1 ? `${unit}s ${index * merged} to ${Math.min(total, (index + 1) * merged) - 1}` : `${unit} ${index}`;
+  const name =
+    merged > 1 ? `${unit}s ${index * merged} to ${Math.min(total, (index + 1) * merged) - 1}` : `${unit} ${index}`;
   add(panel, 'h2', name[0].toUpperCase() + name.slice(1));
-  add(panel, 'p', `${weights ? 'In' : 'Going into'} ${column.key ? `layer ${column.key}` : 'the model'}${weights ? ` (${column.kind})` : ''}`);
+  add(
+    panel,
+    'p',
+    `${weights ? 'In' : 'Going into'} ${column.key ? `layer ${column.key}` : 'the model'}${weights ? ` (${column.kind})` : ''}`,
+  );
 
   const list = add(panel, 'dl');
   const facts = [
@@ -36,7 +41,10 @@ export function showDetails({ columns }: Scene, selected: Neuron | undefined, { 
 
   add(panel, 'p', 'Its incoming weights');
   const incoming = weights.subarray(index * before.count, (index + 1) * before.count);
-  const [strongest, across] = [Math.max(...incoming.map((weight) => Math.abs(weight) || 0)) || 1, Math.ceil(Math.sqrt(before.count))];
+  const [strongest, across] = [
+    Math.max(...incoming.map((weight) => Math.abs(weight) || 0)) || 1,
+    Math.ceil(Math.sqrt(before.count)),
+  ];
   const picture = Object.assign(add(panel, 'canvas'), { width: across, height: Math.ceil(before.count / across) });
   const context = picture.getContext('2d')!;
   incoming.forEach((weight, i) => {

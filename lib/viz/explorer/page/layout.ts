@@ -38,7 +38,11 @@ export function layOut(given: Column[]): Scene {
   const columns = given.map((column, number): Placed => {
     const { count } = column;
     const [weights, biases, values, gradients, passedOn] = [
-      column.weights, column.biases, column.values, column.gradients, column.passedOn,
+      column.weights,
+      column.biases,
+      column.values,
+      column.gradients,
+      column.passedOn,
     ].map(unpack);
     // An input of a square size is most likely a picture.
     const isPicture = !weights && count > 64 && column.merged === 1 && Number.isInteger(Math.sqrt(count));
@@ -51,7 +55,21 @@ export function layOut(given: Column[]): Scene {
     const middle = left + (across * pitch) / 2;
     left += across * pitch;
     const [radius, strongest, brightest] = [Math.min(15, 0.42 * pitch), largest(weights), largest(values)];
-    return { ...column, weights, biases, values, gradients, passedOn, across, radius, middle, xs, ys, strongest, brightest };
+    return {
+      ...column,
+      weights,
+      biases,
+      values,
+      gradients,
+      passedOn,
+      across,
+      radius,
+      middle,
+      xs,
+      ys,
+      strongest,
+      brightest,
+    };
   });
   return { columns, width: left, height };
 }

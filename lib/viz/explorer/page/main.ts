@@ -10,7 +10,11 @@ import type { makePainter, View } from './painter.js';
 export function runExplorer(place: typeof layOut, painterOf: typeof makePainter, show: typeof showDetails): void {
   const byId = <T extends HTMLElement>(id: string): T => document.getElementById(id) as T;
   const network = JSON.parse(byId('network').textContent!) as Network;
-  const [scene, canvas, slider] = [place(network.columns), byId<HTMLCanvasElement>('neurons'), byId<HTMLInputElement>('share')];
+  const [scene, canvas, slider] = [
+    place(network.columns),
+    byId<HTMLCanvasElement>('neurons'),
+    byId<HTMLInputElement>('share'),
+  ];
   const [{ columns }, painter] = [scene, painterOf(scene, byId('wires'), canvas)];
   let view: View = { x: 0, y: 0, zoom: 1 };
   let selected: Neuron | undefined;
@@ -67,7 +71,9 @@ export function runExplorer(place: typeof layOut, painterOf: typeof makePainter,
     if (columns.length === 0) return;
     const within = (value: number, count: number): number => Math.max(0, Math.min(count - 1, value));
     const column = selected ? within(selected.column + across, columns.length) : 0;
-    const level = selected ? Math.floor(((selected.index + 0.5) / columns[selected.column].count) * columns[column].count) + down : 0;
+    const level = selected
+      ? Math.floor(((selected.index + 0.5) / columns[selected.column].count) * columns[column].count) + down
+      : 0;
     const neuron = { column, index: within(level, columns[column].count) };
     const [x, y] = positionOf(neuron);
     const inView = (at: number, size: number): number => Math.max(40, Math.min(size - 40, at)) - at;
@@ -105,7 +111,8 @@ export function runExplorer(place: typeof layOut, painterOf: typeof makePainter,
     0: fit,
   };
   document.onkeydown = (event) => {
-    const action = event.target === slider || event.ctrlKey || event.metaKey || event.altKey ? undefined : keys[event.key];
+    const action =
+      event.target === slider || event.ctrlKey || event.metaKey || event.altKey ? undefined : keys[event.key];
     if (action) event.preventDefault();
     action?.();
   };
@@ -118,8 +125,11 @@ export function runExplorer(place: typeof layOut, painterOf: typeof makePainter,
 
   const connections = columns.reduce((sum, { weights }) => sum + (weights?.length ?? 0), 0);
   document.querySelector('h1')!.textContent = network.title;
-  byId('counts').textContent = `${network.parameters.toLocaleString('en-US')} parameters, ${connections.toLocaleString('en-US')} connections drawn`;
-  byId('notes').append(...network.notes.map((textContent) => Object.assign(document.createElement('p'), { textContent })));
+  byId('counts').textContent =
+    `${network.parameters.toLocaleString('en-US')} parameters, ${connections.toLocaleString('en-US')} connections drawn`;
+  byId('notes').append(
+    ...network.notes.map((textContent) => Object.assign(document.createElement('p'), { textContent })),
+  );
   document.documentElement.classList.toggle('dark', matchMedia('(prefers-color-scheme: dark)').matches);
   // For scripts that drive the page.
   Object.assign(window, { positionOf });

@@ -103,7 +103,8 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
     if (selected) lightConnections(context, selected, view.zoom);
     context.textAlign = 'center';
     for (const { xs, ys, radius, values, brightest, middle, key, kind, followers, total, unit } of columns) {
-      if (Math.abs(middle * view.zoom + view.x - neurons.clientWidth / 2) > neurons.clientWidth / 2 + 250 * view.zoom) continue;
+      if (Math.abs(middle * view.zoom + view.x - neurons.clientWidth / 2) > neurons.clientWidth / 2 + 250 * view.zoom)
+        continue;
       [context.strokeStyle, context.lineWidth] = [`${colours.faint}66`, radius / 9];
       xs.forEach((x, i) => {
         circle(x, ys[i], radius);
@@ -111,9 +112,14 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
         context.fill();
         context.stroke();
       });
-      const captions = [[kind, ...followers.slice(0, 2)].join(' → '), kind === 'Input' ? '' : key, `${total} ${unit}${total === 1 ? '' : 's'}`];
+      const captions = [
+        [kind, ...followers.slice(0, 2)].join(' → '),
+        kind === 'Input' ? '' : key,
+        `${total} ${unit}${total === 1 ? '' : 's'}`,
+      ];
       captions.forEach((caption, i) => {
-        [context.fillStyle, context.font] = i === 0 ? [colours.text, 'bold 17px system-ui'] : [colours.faint, '15px system-ui'];
+        [context.fillStyle, context.font] =
+          i === 0 ? [colours.text, 'bold 17px system-ui'] : [colours.faint, '15px system-ui'];
         context.fillText(caption, middle, [-height / 2 - 42, -height / 2 - 20, height / 2 + 32][i], 240);
       });
     }
@@ -126,7 +132,12 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
 
   function paint(view: View, selected: Neuron | undefined, share: number): void {
     const style = getComputedStyle(document.documentElement);
-    colours = Object.fromEntries(['text', 'faint', 'zero', 'positive', 'negative'].map((name) => [name, style.getPropertyValue(`--${name}`).trim()]));
+    colours = Object.fromEntries(
+      ['text', 'faint', 'zero', 'positive', 'negative'].map((name) => [
+        name,
+        style.getPropertyValue(`--${name}`).trim(),
+      ]),
+    );
     paintNeurons(view, selected);
     wires.style.opacity = selected ? '0.22' : '1';
     const key = JSON.stringify([view, share, colours, neurons.width, neurons.height]);

@@ -20,9 +20,9 @@ use cudarc::driver::sys::{CUstreamCaptureStatus, cuStreamIsCapturing};
 use descriptor::{Outcome, Pointer, check};
 use graph::{Form, Graph, operand_id};
 use plan::{Demands, Hardware, Plan};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::cell::RefCell;
-use rustc_hash::FxHashMap;
 use std::rc::Rc;
 use std::sync::Once;
 

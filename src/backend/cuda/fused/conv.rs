@@ -33,16 +33,30 @@ impl Convolution<'_> {
         cudnn::solve(gpu, unknown, window, [x, weight, y])
     }
 
-    fn launch(&self, gpu: &Gpu, entry: &'static str, grid: Grid, arrays: &[Option<&Array>], rest: &[&dyn Argument]) -> Result<()> {
+    fn launch(
+        &self,
+        gpu: &Gpu,
+        entry: &'static str,
+        grid: Grid,
+        arrays: &[Option<&Array>],
+        rest: &[&dyn Argument],
+    ) -> Result<()> {
         let Windows { window, x, y } = self.windows;
-        let reach = [0, 1].map(|dim| window.padding[dim] + window.size[dim] * window.dilation[dim] + window.stride[dim]);
-        let largest = arrays.iter().flatten().map(|array| array.size()).chain(reach).fold(x.size().max(y.size()), usize::max);
+        let reach =
+            [0, 1].map(|dim| window.padding[dim] + window.size[dim] * window.dilation[dim] + window.stride[dim]);
+        let largest =
+            arrays.iter().flatten().map(|array| array.size()).chain(reach).fold(x.size().max(y.size()), usize::max);
         let defines = defines(x.dtype(), window, [x, y].map(|images| last_size(images) / self.groups), largest);
         gpu.launch(gpu.function(&SOURCE, entry, &defines)?, grid, &[&arrays, &self.windows, &self.groups, &rest])
     }
 }
 
-pub fn defines(dtype: DType, window: &Window, [inputs, outputs]: [usize; 2], largest: usize) -> [(&'static str, Define); 8] {
+pub fn defines(
+    dtype: DType,
+    window: &Window,
+    [inputs, outputs]: [usize; 2],
+    largest: usize,
+) -> [(&'static str, Define); 8] {
     [
         ("T", dtype.into()),
         ("Index", Define::Word(if largest < 1 << 30 { "i32" } else { "i64" })),

@@ -30,16 +30,25 @@ pub fn forward(gpu: &Gpu, norm: Norm, eps: f32, inputs: &[Input], outputs: &[Out
     let (arrays, y) = ([0, 1, 2, 3].map(|index| inputs[index].as_array()), wanted(outputs, 0));
     let (rows, width) = (y.shape()[0], y.shape()[1]);
     let grid = Grid::new(rows.div_ceil(ROWS), lanes(width));
-    gpu.launch(function(gpu, "add_norm", y, arrays[3])?, grid, &[&arrays, &outputs, &rows, &width, &(norm == Norm::Layer), &eps])
+    gpu.launch(
+        function(gpu, "add_norm", y, arrays[3])?,
+        grid,
+        &[&arrays, &outputs, &rows, &width, &(norm == Norm::Layer), &eps],
+    )
 }
 
 pub fn backward(gpu: &Gpu, norm: Norm, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let (arrays, dy) = ([0, 1, 2, 3, 4, 5].map(|index| inputs[index].as_array()), inputs[0].array());
-    let ([dx, dweight, dbias, copy, totals], [rows, width]) = ([0, 1, 2, 3, 4].map(|i| outputs[i]), [0, 1].map(|i| dy.shape()[i]));
+    let ([dx, dweight, dbias, copy, totals], [rows, width]) =
+        ([0, 1, 2, 3, 4].map(|i| outputs[i]), [0, 1].map(|i| dy.shape()[i]));
     let count = rows.div_ceil(ROWS).min(MOST_BANDS);
     let bands = Array::empty(&[3, count, width], DType::F32, dy.device())?;
     let main = function(gpu, "add_norm_backward", dy, copy)?;
-    gpu.launch(main, Grid::new(count, lanes(width)), &[&arrays, &[dx, copy], &bands, &rows, &width, &(norm == Norm::Layer)])?;
+    gpu.launch(
+        main,
+        Grid::new(count, lanes(width)),
+        &[&arrays, &[dx, copy], &bands, &rows, &width, &(norm == Norm::Layer)],
+    )?;
     let grid = Grid { blocks: [width.div_ceil(WARP), 3, 1], threads: [WARP, WARP, 1], shared_bytes: 0 };
     gpu.launch(function(gpu, "add_bands", dy, copy)?, grid, &[&bands, &[dweight, dbias, totals], &count, &width])
 }
