@@ -12,3 +12,4 @@ export {
   type TensorView,
 } from './protocol.js';
 export { type BackendOptions, backendStats, registerBackend } from './register.js';
+export { type BackendReport, checkBackend } from './suite.js';

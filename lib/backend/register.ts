@@ -32,7 +32,7 @@ function checkName(name: string): void {
   need(!adapterNamed(name), 'name must not be registered already', name);
 }
 
-function checkBackend(backend: Backend): void {
+function checkMembers(backend: Backend): void {
   need(typeof backend === 'object' && backend !== null, 'needs a back end { allocate, free, read, write }', backend);
   const { allocate, free, read, write, synchronize = () => {}, kernels = {}, protocol = 1 } = backend;
   checkOptions('registerBackend: kernels', kernels, KERNEL_NAMES);
@@ -47,7 +47,7 @@ function checkBackend(backend: Backend): void {
 /** Adds a device called `name` to this thread, for good. Tensors, gradients, modules and `compile` work on it. */
 export function registerBackend<Memory>(name: string, backend: Backend<Memory>, options?: BackendOptions): Device {
   checkName(name);
-  checkBackend(backend as Backend);
+  checkMembers(backend as Backend);
   checkOptions('registerBackend', options, ['strict']);
   const { strict = false } = options ?? {};
   need(typeof strict === 'boolean', 'strict must be true or false', strict);
