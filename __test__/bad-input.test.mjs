@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { inspect } from 'node:util';
 import * as weft from '@weft-ml/framework';
-import { assertClearError, assertClose, assertRefuses } from './helpers/compare.mjs';
+import { assertClearError, assertClose, assertRefuses, offered } from './helpers/compare.mjs';
 import { describeCase, prepare, readCases } from './helpers/op-case.mjs';
 
 const { Tensor, tensor, ones, zeros } = weft;
@@ -33,7 +33,7 @@ function* spoil(value, isReceiver) {
     );
     yield* all(
       false,
-      ['bool', 'int64', 'float64'].map((dtype) => value.detach().to(dtype)),
+      offered(['bool', 'int64', 'float64']).map((dtype) => value.detach().to(dtype)),
     );
     if (value.dtype === 'int64') yield* all(false, [value.add(2 ** 50), value.sub(2 ** 50)]);
   } else if (typeof value === 'number') {

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
+import { offered } from './helpers/compare.mjs';
 
 const PROGRAMS = Number(process.env.WEFT_TEST_PROGRAMS ?? 150);
 
@@ -32,7 +33,7 @@ const STEPS = [
     ),
   (x, { pick }) =>
     x
-      .to(pick(['float64', 'bool', 'bfloat16', 'int32']))
+      .to(pick(offered(['float64', 'bool', 'bfloat16', 'int32'])))
       .mul(1)
       .to('float32'),
   (x, { below }) => x.transpose(below(x.dims), below(x.dims)),

@@ -136,7 +136,7 @@ test('the tape does not cross the boundary', () => {
     /write in place, with a gradient/,
   );
   assert.throws(
-    often((x) => x.convertInPlace('float64')),
+    often((x) => x.convertInPlace('bfloat16')),
     /move or convert/,
   );
 });

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
 import { assertLikeEager, batch, classifier, counted, repeat, stateOf, trainingStep } from './helpers/compiled.mjs';
+import { WIDEST_FLOAT } from './helpers/compare.mjs';
 
 /** Trains for 24 steps, calling `meddle` before each. */
 function whileTraining(meddle, makeOptimizer = (model) => new ml.SGD(model.parameters(), { lr: 0.1, momentum: 0.9 })) {
@@ -28,7 +29,7 @@ const CHANGES = {
   "one layer's mode": ({ model }, i) => (model.at(3).training = i < 9),
   'a dropout rate': ({ model }, i) => (model.at(3).p = i < 9 ? 0.2 : 0.6),
   freezing: ({ model }, i) => model.at(0).requiresGrad_(i < 8 || i > 16),
-  'a new dtype': ({ model }, i) => i === 9 && model.to('float64'),
+  'a new dtype': ({ model }, i) => i === 9 && model.to(WIDEST_FLOAT),
   'a swapped parameter': ({ model }, i) => i === 9 && (model.at(4).bias = new ml.Parameter([1, 2, 3])),
   'a forward hook': ({ model }, i) => (i === 7 || i === 15) && model.at(2).registerForwardHook((_, __, y) => y.mul(2)),
   'a swapped layer and a new group': ({ model, optimizer }, i) => {

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import * as weft from '@weft-ml/framework';
-import { assertClose, valuesOf } from './helpers/compare.mjs';
+import { assertClose, valuesOf, offered, HAS_FLOAT64 } from './helpers/compare.mjs';
 import * as naive from './helpers/reference.mjs';
 import { between, lengths, property, shapes } from './helpers/samples.mjs';
 
@@ -14,7 +14,8 @@ function checkFused(op, samples, expected, draw, tolerance = 1e-4) {
   const wanted = samples.map((_, i) => i === always || draw.next() < 0.7);
   let dy;
   const [fused, decomposed] = ['float32', 'float64'].map((dtype) => {
-    const inputs = samples.map(({ tensor }, i) => tensor.to(dtype).detach().setRequiresGrad(wanted[i]));
+    const device = dtype === 'float64' && !HAS_FLOAT64 ? 'cpu' : weft.defaultDevice();
+    const inputs = samples.map(({ tensor }, i) => tensor.to(device).to(dtype).detach().setRequiresGrad(wanted[i]));
     const result = op(...inputs);
     if (typeof expected === 'function') expected = expected(result.shape);
     assertClose(result, expected, `${dtype} result`);
@@ -22,7 +23,7 @@ function checkFused(op, samples, expected, draw, tolerance = 1e-4) {
     return weft.grad(
       result,
       inputs.filter((_, i) => wanted[i]),
-      { gradOutput: dy.to(dtype) },
+      { gradOutput: dy.to(device).to(dtype) },
     );
   });
   fused.forEach((gradient, i) => assertClose(gradient, valuesOf(decomposed[i]), `gradient ${i}`, tolerance));
@@ -100,7 +101,7 @@ test('norms are accurate where the mean dwarfs the spread', () => {
 });
 
 test('batchNorm moves its running statistics, with the unbiased variance', () => {
-  for (const dtype of ['float32', 'float64', 'bfloat16']) {
+  for (const dtype of offered(['float32', 'float64', 'bfloat16'])) {
     const [x, mean, variance] = [
       [
         [1, 2],

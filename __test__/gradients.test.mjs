@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
+import { IN_FLOAT64 } from './helpers/compare.mjs';
 
 const leaf = (data) => ml.tensor(data, { requiresGrad: true });
 const values = (...tensors) => tensors.flat().map((t) => t?.toArray() ?? null);
@@ -67,7 +68,7 @@ test('grad gives any order, leaves .grad alone, and reports unused inputs', () =
   assert.equal(x.grad, null);
 });
 
-test('a fused op whose inputs are made from each other has the right higher gradients', () => {
+test('a fused op whose inputs are made from each other has the right higher gradients', IN_FLOAT64, () => {
   ml.manualSeed(0);
   const x = ml.randn([1, 2, 3, 4]);
   const second = (dtype) => {
@@ -120,7 +121,7 @@ test('vjp, jvp, jacobian, hessian and hvp', () => {
   assert.throws(() => ml.vjp(f, x, ml.ones([3])), /^Error: vjp: v must have shape \[2\], got \[3\]/);
 });
 
-test('customOp runs its own backward, and gradcheck judges it', () => {
+test('customOp runs its own backward, and gradcheck judges it', IN_FLOAT64, () => {
   const power = (slip) =>
     ml.customOp({
       forward: (x, n) => x.pow(n),
@@ -196,7 +197,7 @@ test('detectAnomaly names the op that first made a NaN', () => {
   assert.throws(() => ml.detectAnomaly(() => loss.backward()), /gradient of sqrt made a NaN/);
 });
 
-test('autocast lowers products, keeps losses wide, and gives float32 gradients', () => {
+test('autocast lowers products, keeps losses wide, and gives float32 gradients', IN_FLOAT64, () => {
   const w = leaf([[1 + 2 ** -10, 2]]);
   const [y, loss, double] = ml.autocast('bfloat16', () => {
     const y = ml.linear(ml.tensor([[1, 1]]), w);

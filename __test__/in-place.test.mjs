@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { grad, noGrad, tensor } from '@weft-ml/framework';
-import { assertClearError, assertClose } from './helpers/compare.mjs';
+import { assertClearError, assertClose, WIDEST_FLOAT } from './helpers/compare.mjs';
 import { property } from './helpers/samples.mjs';
 
 /** A 2 × 2 matrix or a row of one: `places` in arrays that its aliases share. */
@@ -94,7 +94,7 @@ test('a program of views and in-place writes gives the right values and gradient
   const counts = { tried: 0, checked: 0 };
   property(1500, { program: fc.array(step, { minLength: 2, maxLength: 9 }) }, ({ program }, draw) => {
     const [start, direction, constant] = [0, 1, 2].map(() => Array.from({ length: 4 }, () => draw.next() * 2 - 1));
-    const matrix = (values) => tensor(values, { shape: [2, 2], dtype: 'float64' });
+    const matrix = (values) => tensor(values, { shape: [2, 2], dtype: WIDEST_FLOAT });
     const leaf = matrix(start).setRequiresGrad(true);
     const seeded = () => stored(start.map((value, i) => [value, direction[i]]));
     const known = [

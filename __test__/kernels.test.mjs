@@ -3,13 +3,14 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { cat, embedding, grad, linear } from '@weft-ml/framework';
-import { assertClose, valuesOf } from './helpers/compare.mjs';
+import { assertClose, valuesOf, offered } from './helpers/compare.mjs';
 import * as naive from './helpers/reference.mjs';
 import { between, lengths, pick, property, shapes, sizeOf } from './helpers/samples.mjs';
 
-const floats = fc.constantFrom('float32', 'float64');
-const numbers = fc.constantFrom('float32', 'float64', 'int32', 'int64');
-const dtypes = fc.constantFrom('float32', 'float64', 'float16', 'bfloat16', 'int32', 'int64', 'uint8', 'bool');
+const anyOf = (...names) => fc.constantFrom(...offered(names));
+const floats = anyOf('float32', 'float64');
+const numbers = anyOf('float32', 'float64', 'int32', 'int64');
+const dtypes = anyOf('float32', 'float64', 'float16', 'bfloat16', 'int32', 'int64', 'uint8', 'bool');
 const LARGE = 140_000;
 
 test('unary maps', () => {

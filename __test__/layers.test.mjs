@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import * as ml from '@weft-ml/framework';
 import { assertNear, pytorchCases, revive, valuesOf } from './helpers/modules.mjs';
+import { IN_FLOAT64 } from './helpers/compare.mjs';
 
 const { init, randn, zeros } = ml;
 const tensorsIn = (value) => (value instanceof ml.Tensor ? [value] : Object.values(value).flatMap(tensorsIn));
@@ -108,7 +109,7 @@ test('dropout acts in training only, in every layer that has it', () => {
   }
 });
 
-test('layers make their state in the dtype asked for', () => {
+test('layers make their state in the dtype asked for', IN_FLOAT64, () => {
   const options = { dtype: 'float64' };
   for (const layer of [
     new ml.TransformerBlock(4, 2, options),

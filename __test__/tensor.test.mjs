@@ -19,7 +19,7 @@ test('data decides the dtype unless one is given', () => {
   assert.deepEqual(facts(ml.tensor([true, false])), ['bool', [2], [true, false]]);
   assert.deepEqual(facts(ml.tensor([true, 2])), ['float32', [2], [1, 2]]);
   assert.deepEqual(facts(ml.tensor([[], []])), ['float32', [2, 0], [[], []]]);
-  assert.deepEqual(facts(ml.tensor(Float64Array.of(0.1))), ['float64', [1], [0.1]]);
+  assert.deepEqual(facts(ml.tensor(Float64Array.of(0.1), { device: 'cpu' })), ['float64', [1], [0.1]]);
   assert.deepEqual(facts(ml.tensor([Int32Array.of(1), Int32Array.of(2)])), ['int32', [2, 1], [[1], [2]]]);
   assert.deepEqual(facts(ml.tensor(Int16Array.of(-3))), ['int32', [1], [-3]]);
   assert.deepEqual(facts(ml.tensor([1.9, -1.9], { dtype: ml.DType.INT32 })), ['int32', [2], [1, -1]]);

@@ -17,6 +17,8 @@ export const HAS_FLOAT64 = (() => {
 /** Those of `dtypes` that the default device has. */
 export const offered = (dtypes) => dtypes.filter((dtype) => HAS_FLOAT64 || dtype !== 'float64');
 
+export const WIDEST_FLOAT = HAS_FLOAT64 ? 'float64' : 'float32';
+
 /** Options for a test that means nothing without float64. */
 export const IN_FLOAT64 = { skip: !HAS_FLOAT64 && 'the adapter has no float64' };
 

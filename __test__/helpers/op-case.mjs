@@ -3,7 +3,15 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { gunzipSync } from 'node:zlib';
 import * as weft from '@weft-ml/framework';
-import { assertClearError, assertClose, assertRefuses, toleranceOf, valuesOf } from './compare.mjs';
+import {
+  assertClearError,
+  assertClose,
+  assertRefuses,
+  HAS_FLOAT64,
+  offered,
+  toleranceOf,
+  valuesOf,
+} from './compare.mjs';
 
 export function readCases(path = new URL('../fixtures/ops.jsonl.gz', import.meta.url)) {
   return gunzipSync(readFileSync(path))
@@ -15,7 +23,8 @@ export function readCases(path = new URL('../fixtures/ops.jsonl.gz', import.meta
 /** The ways to run a case: each float dtype that it stands for, contiguous and strided. */
 export function variantsOf(recorded) {
   const usesFloat = recorded.anyFloat && JSON.stringify(recorded.args).includes('"dtype":"float64"');
-  const floats = usesFloat ? ['float32', 'float64'] : ['float64'];
+  const floats = usesFloat ? offered(['float32', 'float64']) : ['float64'];
+  if (!HAS_FLOAT64 && !usesFloat && JSON.stringify(recorded).includes('float64')) return [];
   return floats.flatMap((float) => [false, true].map((strided) => ({ float, strided })));
 }
 

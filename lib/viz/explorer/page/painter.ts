@@ -64,7 +64,7 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
       strongestFirst.forEach((order, column) => {
         const [{ weights, strongest }, count] = [columns[column], order.length * share];
         // The more lines there are, the more the weak ones must fade for the strong ones to show.
-        const contrast = Math.max(1, Math.log10(count / Math.max(1, view.zoom) / 40));
+        const contrast = Math.max(1, 1.4 * Math.log10(count / Math.max(1, view.zoom) / 60));
         context.lineWidth = (count > 2000 ? 1 / devicePixelRatio : 1.4) / view.zoom;
         for (const cell of order.subarray(Math.round(done * count), Math.round(next * count))) {
           line(context, column, cell, 0.85 * (Math.abs(weights![cell]) / strongest) ** contrast);
@@ -114,7 +114,7 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
       });
       const captions = [
         [kind, ...followers.slice(0, 2)].join(' → '),
-        kind === 'Input' ? '' : key,
+        kind === 'Input' ? '' : key.replace(/^\d+$/, 'layer $&'),
         `${total} ${unit}${total === 1 ? '' : 's'}`,
       ];
       captions.forEach((caption, i) => {
