@@ -29,7 +29,7 @@ fn element(which: u32, row: u32, column: u32) -> f32 {
 
 fn elements(which: u32, rows: vec4u, columns: vec4u) -> vec4f {
   var quad: vec4f;
-  for (var i = 0; i < 4; i++) { quad[i] = element(which, rows[i], columns[i]); }
+  for (var i = 0u; i < turns(4u); i++) { quad[i] = element(which, rows[i], columns[i]); }
   return quad;
 }
 
@@ -58,7 +58,7 @@ fn row_products(of_queries: u32, of_keys: u32, depth: u32, corner: vec2u, thread
 fn plus_weighted(start: mat4x4f, weights: mat4x4f, which: u32, corner: vec2u, thread: u32) -> mat4x4f {
   let share = share_of(thread, false);
   var tile = start;
-  for (var j = 0u; j < 4u; j++) {
+  for (var j = 0u; j < turns(4u); j++) {
     let features = elements(which, vec4(corner.x + j * STEP + share.x), corner.y + share.y + SPREAD);
     fill_panels(share_of(thread, true), weights[j], share, features);
     tile = plus_panels(tile, thread);
@@ -110,7 +110,7 @@ fn enter(group: u32) -> vec2u {
 }
 
 fn store_out(own_head: u32, corner: vec2u, tile: mat4x4f, thread: u32) {
-  for (var i = 0u; i < 16u; i++) {
+  for (var i = 0u; i < turns(16u); i++) {
     let at = corner + vec2(thread / LANES, thread % LANES) + vec2(i / 4u, i % 4u) * QUADS;
     if all(at < p.out_shape.zw) { set_out(dot(vec4(batch, own_head, at), p.out_strides), tile[i % 4u][i / 4u]); }
   }
@@ -131,7 +131,7 @@ fn attend(group: u32, thread: u32) {
     let tile = vec2(corner.x, first);
     var weights = row_products(Q, K, p.depth, tile, thread);
     let before = peaks;
-    for (var n = 0u; n < 16u; n++) {
+    for (var n = 0u; n < turns(16u); n++) {
       let score = score_of(weights[n / 4u][n % 4u], pair_at(tile, thread, n / 4u, n % 4u));
       weights[n / 4u][n % 4u] = score;
       // A NaN is passed over here, but reaches the sum.
@@ -144,7 +144,7 @@ fn attend(group: u32, thread: u32) {
       factors[i] = quick_exp(before[i] - shifts[i]);
     }
     sums *= factors;
-    for (var n = 0u; n < 16u; n++) {
+    for (var n = 0u; n < turns(16u); n++) {
       let power = quick_exp(weights[n / 4u][n % 4u] - shifts[n % 4u]);
       sums[n % 4u] += power;
       weights[n / 4u][n % 4u] = power * kept(pair_at(tile, thread, n / 4u, n % 4u));
@@ -192,7 +192,7 @@ fn attend_backward(group: u32, thread: u32) {
       var weights = row_products(Q, K, p.depth, tile, thread);
       var slopes: mat4x4f;
       if WANTED != V { slopes = row_products(DY, V, p.width, tile, thread); }
-      for (var n = 0u; n < 16u; n++) {
+      for (var n = 0u; n < turns(16u); n++) {
         let pair = pair_at(tile, thread, n / 4u, n % 4u);
         let note = 3u * query_number(min(pair.x, p.queries - 1u));
         let weight = quick_exp(score_of(weights[n / 4u][n % 4u], pair) - notes(note)) * notes(note + 1u);

@@ -14,6 +14,9 @@ const PITCH = QUADS + 1u;
 var<workgroup> left_panel: array<vec4f, STEP * PITCH>;
 var<workgroup> right_panel: array<vec4f, STEP * PITCH>;
 
+// The count of a loop with a long body. A software adapter would take half a minute to compile those unrolled.
+fn turns(count: u32) -> u32 { return select(count, count + p.zero, IS_SOFTWARE); }
+
 // The place in the inner dim, and the quad, that a thread fetches. Neighbouring threads read along memory.
 fn share_of(thread: u32, inner_is_adjacent: bool) -> vec2u {
   return select(vec2(thread / QUADS, thread % QUADS), vec2(thread % STEP, thread / STEP), inner_is_adjacent);
@@ -33,7 +36,7 @@ fn plus_outer(tile: mat4x4f, rows: vec4f, columns: vec4f) -> mat4x4f {
 
 fn left_quad_at(product: u32, row: u32, k: u32, end: u32) -> vec4f {
   var quad = vec4f();
-  for (var i = 0u; i < 4u; i++) {
+  for (var i = 0u; i < turns(4u); i++) {
     if k < end && row + i * QUADS < p.rows { quad[i] = left(product, row + i * QUADS, k); }
   }
   return quad;
@@ -41,14 +44,14 @@ fn left_quad_at(product: u32, row: u32, k: u32, end: u32) -> vec4f {
 
 fn right_quad_at(product: u32, column: u32, k: u32, end: u32) -> vec4f {
   var quad = vec4f();
-  for (var i = 0u; i < 4u; i++) {
+  for (var i = 0u; i < turns(4u); i++) {
     if k < end && column + i * QUADS < p.columns { quad[i] = right(product, k, column + i * QUADS); }
   }
   return quad;
 }
 
 fn store_tile(product: u32, band: u32, corner: vec2u, tile: mat4x4f) {
-  for (var i = 0u; i < 16u; i++) {
+  for (var i = 0u; i < turns(16u); i++) {
     let at = corner + vec2(i / 4u, i % 4u) * QUADS;
     if at.x < p.rows && at.y < p.columns {
       let value = tile[i % 4u][i / 4u];

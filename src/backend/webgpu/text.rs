@@ -52,7 +52,7 @@ fn work(recipe: &Recipe, choice: &Choice) -> String {
         false => format!("let item = group * THREADS + thread; if item < p.items {{ {}(item); }}", recipe.entry),
     };
     let check = if choice.is_software() { "check_loops();" } else { "" };
-    format!("fn work(group: u32, thread: u32) {{ {call} {check} }}")
+    format!("const IS_SOFTWARE = {};\nfn work(group: u32, thread: u32) {{ {call} {check} }}", choice.is_software())
 }
 
 fn definition(part: &Part, number: DType, bindings: &[Binding]) -> String {
