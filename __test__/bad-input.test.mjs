@@ -101,7 +101,7 @@ test('sizes must be whole, not negative, and fit in memory', () => {
     }
   }
   for (const op of ['randperm', 'eye']) [2.5, -1, 2 ** 45].forEach((size) => assertRefuses(op, () => weft[op](size)));
-  assertRefuses('arange', () => weft.arange(2 ** 45), /memory/);
+  assertRefuses('arange', () => weft.arange(2 ** 45), /memory|can take at most/);
   assertRefuses(
     'clone',
     () =>

@@ -56,7 +56,13 @@ test('cross entropy, with ignored rows and large logits', () => {
     const labels = draw.tensor([rows], { dtype: 'int64', value: () => (draw.below(5) ? draw.below(classes) : -100) });
     const logs = naive.mapLanes(x, [1], naive.logSoftmax);
     const losses = labels.data.map((label, row) => (label < 0 ? 0 : -logs[row * classes + label]));
-    checkFused((t) => weft.crossEntropyLoss(t, labels.tensor, { reduction: 'none' }), [x], losses, draw, 1e-5);
+    checkFused(
+      (t) => weft.crossEntropyLoss(t, labels.tensor.to(t.device), { reduction: 'none' }),
+      [x],
+      losses,
+      draw,
+      1e-5,
+    );
   });
 });
 
@@ -85,7 +91,9 @@ test('groupNorm and batchNorm', () => {
         batch
           ? weft.batchNorm(t, undefined, undefined, { weight, bias, eps: EPS, training: true })
           : weft.groupNorm(t, groups, { weight, bias, eps: EPS });
-      checkFused(op, [x, ...parameters], affine(standard, shape, 1, ...parameters), draw);
+      // A parameter's gradient sums a rounding for each position.
+      const tolerance = Math.max(1e-4, 1e-8 * n * length);
+      checkFused(op, [x, ...parameters], affine(standard, shape, 1, ...parameters), draw, tolerance);
     },
   );
 });
@@ -193,7 +201,12 @@ test('attention: causal, masked and with grouped queries', () => {
       causal: [{ isCausal: true }, (query, key) => key <= query],
       masked: [{ attnMask: mask.tensor }, (query, key) => mask.data[query * keys + key] === 1],
     }[kind];
-    const op = (q, k, v) => weft.scaledDotProductAttention(q, k, v, { ...options, enableGqa: true });
+    const op = (q, k, v) =>
+      weft.scaledDotProductAttention(q, k, v, {
+        ...options,
+        attnMask: options.attnMask?.to(q.device),
+        enableGqa: true,
+      });
     checkFused(op, inputs, naive.attention(...inputs, attends), draw);
   });
 });

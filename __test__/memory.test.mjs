@@ -115,10 +115,10 @@ test('training inside scopes gives the same weights as outside', () => {
 
 test('an allocation larger than memory throws, and other tensors live on', () => {
   const x = ml.tensor([1, 2]);
-  assert.throws(() => ml.zeros([2 ** 20, 2 ** 20]), /^Error: zeros: out of memory/);
+  assert.throws(() => ml.zeros([2 ** 20, 2 ** 20]), /^Error: zeros: (out of memory|.* can take at most)/);
   assert.throws(() => ml.zeros([2 ** 40, 2 ** 40]), /^Error: zeros: .*too large/);
   const huge = x.expand(2 ** 40, 2);
-  assert.throws(() => huge.add(1), /^Error: add: out of memory/);
+  assert.throws(() => huge.add(1), /^Error: add: (out of memory|.* can take at most)/);
   assert.throws(() => huge.toTypedArray(), /^Error: toTypedArray: /);
   assert.throws(() => huge.toArray(), /^Error: toArray: /);
   assert.match(String(huge), /\.\.\./);

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { inspect } from 'node:util';
 import * as ml from '@weft-ml/framework';
+import { IN_FLOAT64 } from './helpers/compare.mjs';
 import { snapshot, Tied, valuesOf } from './helpers/modules.mjs';
 
 const { buffer, Linear, Module, ones, Parameter, ReLU, Sequential, tensor, zeros } = ml;
@@ -184,7 +185,7 @@ test('a frozen module gets no gradient and keeps none', () => {
   assert.ok(model.parameters().every((p) => p.grad === null));
 });
 
-test('to converts floats in place and leaves integers', () => {
+test('to converts floats in place and leaves integers', IN_FLOAT64, () => {
   const norm = new ml.BatchNorm1d(2);
   const { weight } = norm;
   norm

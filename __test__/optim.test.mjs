@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import * as ml from '@weft-ml/framework';
+import { IN_FLOAT64 } from './helpers/compare.mjs';
 import { assertNear, pytorchCases, revive, snapshot, valuesOf } from './helpers/modules.mjs';
 
 const { Adam, AdamW, GradScaler, Parameter, SGD, tensor } = ml;
@@ -77,7 +78,7 @@ test('gradients accumulate until zeroGrad', () => {
   assert.deepEqual([p.item(), p.grad], [0.5, null]);
 });
 
-test('16-bit parameters get float32 state, and state follows a parameter that is converted', () => {
+test('16-bit parameters get float32 state, and state follows a parameter that is converted', IN_FLOAT64, () => {
   const model = new ml.Linear(2, 1, { dtype: 'bfloat16' });
   const optimizer = new Adam(model.parameters(), 0.1);
   const stepIn = (dtype) => {

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 Step = Callable[[], Tensor]
@@ -22,6 +22,7 @@ NAME, MODE, SECONDS = sys.argv[1:]
 WARM_UP_STEPS = 4
 ROUND_MS = 200
 ON_GPU = os.environ.get("WEFT_DEVICE", "cpu") != "cpu"
+RANKS = int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def training(
@@ -32,6 +33,8 @@ def training(
     optimizer = torch.optim.AdamW(model.parameters(), 3e-4, fused=True, capturable=is_captured)
     batches = itertools.cycle([(make_input(), torch.randint(classes, label_shape)) for _ in range(4)])
     model.train()
+    if RANKS > 1:
+        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
 
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         output = model(inputs)
@@ -179,6 +182,7 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "cnn": lambda: cnn(64, 28, 32, 64),
     "cnn-odd": lambda: cnn(37, 33, 21, 53),
     "gpt-tiny": lambda: gpt(16, 128, 128, 4, 256),
+    "gpt-tiny-rank": lambda: gpt(16, 128, 128, 4, 256),
     "gpt-odd": lambda: gpt(11, 101, 150, 5, 333),
     "distilgpt2": lambda: language_model(distilgpt2(use_cache=False), 50257, [4, 128]),
     "generation": generation,
@@ -189,8 +193,18 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
 }
 
 
+def agreed(value: float) -> float:
+    """All ranks must take the same steps, so they go by rank 0's clock."""
+    shared = [value]
+    if RANKS > 1:
+        distributed.broadcast_object_list(shared)
+    return shared[0]
+
+
 def main(name: str, seconds: float) -> dict[str, float]:
     torch.manual_seed(0)
+    if RANKS > 1:
+        distributed.init_process_group("gloo")
     # On both sides float32 means float32.
     torch.backends.cudnn.allow_tf32 = False
     # A default device that stayed set would slow every call.
@@ -205,9 +219,9 @@ def main(name: str, seconds: float) -> dict[str, float]:
         return (time.perf_counter() - began) * 1000 / steps
 
     warm_up = milliseconds(WARM_UP_STEPS) * WARM_UP_STEPS / 1000
-    steps = math.ceil(ROUND_MS / milliseconds(1))
+    steps = math.ceil(agreed(ROUND_MS / milliseconds(1)))
     rounds, end = [], time.perf_counter() + seconds
-    while len(rounds) < 3 or time.perf_counter() < end:
+    while len(rounds) < 3 or agreed(end - time.perf_counter()) > 0:
         rounds.append(milliseconds(steps))
     # Linux counts in KiB, and macOS in bytes.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
@@ -217,4 +231,6 @@ def main(name: str, seconds: float) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(NAME, float(SECONDS))))
+    measurement = main(NAME, float(SECONDS))
+    if os.environ.get("RANK", "0") == "0":
+        print(json.dumps(measurement))

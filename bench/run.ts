@@ -1,6 +1,6 @@
 // Measures Weft beside PyTorch, each in a fresh process, taking turns, and prints Markdown tables.
 //
-//   npm run bench -- [--device cpu] [--mode eager|compiled] [--seconds 2] [--repeats 2] [WORKLOAD... | scaling]
+//   npm run bench -- [--device cpu] [--mode eager|compiled] [--seconds 2] [--repeats 2] [WORKLOAD... | scaling | ranks]
 //
 // Eager is held against eager PyTorch, and compiled against the faster of eager PyTorch and torch.compile.
 // For any GPU, PyTorch runs on CUDA, and its compiled step is captured whole as a CUDA graph.
@@ -13,7 +13,7 @@ import type { Measurement } from './measure.js';
 import { type Mode, PROBLEMS, USUAL, WORKLOADS } from './workloads.js';
 
 const ROOT = join(__dirname, '..', '..');
-const NAMES = [...Object.keys(WORKLOADS), 'scaling'];
+const NAMES = [...Object.keys(WORKLOADS), 'scaling', 'ranks'];
 const MODES: Mode[] = ['eager', 'compiled'];
 
 const { values: flags, positionals } = parseArgs({
@@ -95,6 +95,44 @@ const COLUMNS: Record<Mode, Record<string, (results: Results) => string | number
   },
 };
 
+/** One and two ranks of one thread each, with a whole batch each, under MPI and under PyTorch's gloo. */
+function raceRanks(): string {
+  const launchers = {
+    weft: (ranks: number) => [process.env.MPIRUN ?? 'mpirun', '-n', `${ranks}`, ...SIDES.weft],
+    pytorch: (ranks: number) => [
+      'env',
+      'OMP_NUM_THREADS=1',
+      python,
+      '-m',
+      'torch.distributed.run',
+      '--master-addr=127.0.0.1',
+      `--nproc-per-node=${ranks}`,
+      SIDES.pytorch[1],
+    ],
+  };
+  const best = { weft: [Infinity, Infinity], pytorch: [Infinity, Infinity] };
+  for (let turn = 0; turn < Number(flags.repeats); turn++) {
+    for (const ranks of [1, 2]) {
+      for (const side of ['weft', 'pytorch'] as const) {
+        const [program, ...args] = launchers[side](ranks);
+        const { ms }: Measurement = JSON.parse(output(program, ...args, 'gpt-tiny-rank', 'eager', flags.seconds));
+        best[side][ranks - 1] = Math.min(ms, best[side][ranks - 1]);
+      }
+    }
+  }
+  const rows = Object.entries(best).map(([side, [one, two]]) => [
+    side,
+    one.toFixed(1),
+    two.toFixed(1),
+    `${((2 * one) / two).toFixed(2)}×`,
+  ]);
+  return table(['gpt-tiny', 'One rank, ms', 'Two ranks, ms', 'Examples a second, two over one'], rows);
+}
+
+function table(header: string[], rows: (string | number)[][]): string {
+  return [header, header.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
+}
+
 const isCpu = flags.device === 'cpu';
 const chosen = positionals.length > 0 ? positionals : [...USUAL[flags.device], ...(isCpu ? ['scaling'] : [])];
 const peer = output(
@@ -110,7 +148,7 @@ for (const mode of modes) {
   const rows = [...results]
     .filter(([name]) => modesOf(name).includes(mode))
     .map(([name, result]) => [name, ...Object.values(COLUMNS[mode]).map((cell) => cell(result))]);
-  const lines = [header, header.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`);
-  if (rows.length > 0) console.log(`\n${lines.join('\n')}`);
+  if (rows.length > 0) console.log(`\n${table(header, rows)}`);
 }
 if (chosen.includes('scaling')) console.log(`\n${output(process.execPath, join(__dirname, 'scaling.js'))}`);
+if (chosen.includes('ranks')) console.log(`\n${raceRanks()}`);

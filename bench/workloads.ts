@@ -101,6 +101,12 @@ export const WORKLOADS: Record<string, (mode: Mode) => Step | Promise<Step>> = {
   ...Object.fromEntries(
     Object.entries(PROBLEMS).map(([name, make]) => [name, async (mode: Mode) => training(await make(), mode)]),
   ),
+  /** One rank's share of a job, on one thread. */
+  'gpt-tiny-rank'(mode) {
+    const [group, problem] = [ml.initProcessGroup(), gpt(16, 128, 128, 4, 256)];
+    ml.setNumThreads(1);
+    return training({ ...problem, model: new ml.DistributedDataParallel(problem.model, group) }, mode);
+  },
   async generation() {
     const [model, prompt] = [await GPT2.fromPretrained('distilbert/distilgpt2'), ml.arange(1000, 1008).unsqueeze(0)];
     return () => model.generate(prompt, { maxNewTokens: 64, eosTokenId: null });
@@ -109,7 +115,9 @@ export const WORKLOADS: Record<string, (mode: Mode) => Step | Promise<Step>> = {
 
 /** What each device times when no workload is named. */
 export const USUAL: Record<string, string[]> = {
-  cpu: Object.keys(WORKLOADS).filter((name) => !['gpt-small', 'gpt2', 'resnet18-256', 'matmul-4096'].includes(name)),
+  cpu: Object.keys(WORKLOADS).filter(
+    (name) => !['gpt-small', 'gpt2', 'resnet18-256', 'matmul-4096', 'gpt-tiny-rank'].includes(name),
+  ),
   cuda: ['mlp', 'cnn', 'gpt-small', 'gpt2', 'resnet18-256'],
   webgpu: ['matmul-4096', 'mlp', 'cnn', 'gpt-tiny'],
 };

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
 import { assertRefuses } from '../helpers/compare.mjs';
+import { scratchFile } from '../helpers/files.mjs';
 import { runNode, runWithWeft } from '../helpers/processes.mjs';
 
 const doctor = runNode(['bin/weft.js', 'doctor'], { WEFT_DEVICE: 'webgpu' }).stdout;
@@ -71,4 +72,13 @@ test('with no optional feature, int64 keeps all its bits and float64 is a clear 
   const { stdout, stderr } = runWithWeft(code, { WEFT_DEVICE: 'webgpu', WEFT_WEBGPU_BASELINE: '1' });
   assert.equal(stdout, `${(3n * 2n ** 61n + 3n) / 2n}n\n`);
   assert.match(stderr, /ones: needs float64, which the WebGPU adapter .* lacks/);
+});
+
+test('with no float64, a file of it still loads as float32, and a tensor can leave as float64', () => {
+  const path = scratchFile('wide.npy');
+  ml.saveNpy(path, ml.tensor([0.5, 3], { dtype: 'float64', device: 'cpu' }));
+  const code = `const x = weft.loadNpy(${JSON.stringify(path)}, { dtype: 'float32' }).mul(2);
+    console.log(x.device.type, x.to({ device: 'cpu', dtype: 'float64' }).toTypedArray())`;
+  const { stdout } = runWithWeft(code, { WEFT_DEVICE: 'webgpu', WEFT_WEBGPU_BASELINE: '1' });
+  assert.equal(stdout, 'webgpu Float64Array(2) [ 1, 6 ]\n');
 });

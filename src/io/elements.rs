@@ -2,9 +2,9 @@
 
 use super::Target;
 use super::source::Source;
-use crate::backend::Input;
+use crate::backend::{Device, Input};
 use crate::error::Result;
-use crate::ops::store;
+use crate::ops::{convert, store};
 use crate::tensor::layout::checked_size;
 use crate::tensor::{Array, DType, Element, Layout};
 use half::f16;
@@ -50,23 +50,23 @@ impl Stored {
     }
 
     fn widen(self, bytes: Cow<[u8]>) -> Result<Cow<[u8]>> {
-        fn convert<const N: usize, T: Element>(bytes: &[u8], widen: impl Fn([u8; N]) -> T) -> Cow<'static, [u8]> {
+        fn each<const N: usize, T: Element>(bytes: &[u8], widen: impl Fn([u8; N]) -> T) -> Cow<'static, [u8]> {
             let values: Vec<T> = bytes.as_chunks().0.iter().map(|element| widen(*element)).collect();
             bytemuck::cast_slice(&values).to_vec().into()
         }
         Ok(match self {
             Self::Ours(_) => bytes,
-            Self::I8 => convert(&bytes, |element| i32::from(i8::from_le_bytes(element))),
-            Self::I16 => convert(&bytes, |element| i32::from(i16::from_le_bytes(element))),
-            Self::U16 => convert(&bytes, |element| i32::from(u16::from_le_bytes(element))),
-            Self::U32 => convert(&bytes, |element| i64::from(u32::from_le_bytes(element))),
+            Self::I8 => each(&bytes, |element| i32::from(i8::from_le_bytes(element))),
+            Self::I16 => each(&bytes, |element| i32::from(i16::from_le_bytes(element))),
+            Self::U16 => each(&bytes, |element| i32::from(u16::from_le_bytes(element))),
+            Self::U32 => each(&bytes, |element| i64::from(u32::from_le_bytes(element))),
             Self::U64 => {
                 let largest = bytes.as_chunks().0.iter().map(|element| u64::from_le_bytes(*element)).max().unwrap_or(0);
                 ensure!(i64::try_from(largest).is_ok(), "uint64 is read as int64, which cannot hold {largest}");
                 bytes
             }
-            Self::F8E4M3 => convert(&bytes, |[bits]| widen_e4m3(bits)),
-            Self::F8E5M2 => convert(&bytes, |[bits]| f16::from_bits(u16::from(bits) << 8)),
+            Self::F8E4M3 => each(&bytes, |[bits]| widen_e4m3(bits)),
+            Self::F8E5M2 => each(&bytes, |[bits]| f16::from_bits(u16::from(bits) << 8)),
         })
     }
 }
@@ -84,13 +84,13 @@ pub struct Encoding {
 }
 
 impl Encoding {
-    fn read_piece(self, source: &mut dyn Source, shape: &[usize], target: &Target) -> Result<Array> {
+    fn read_piece(self, source: &mut dyn Source, shape: &[usize], device: &Device) -> Result<Array> {
         let width = self.stored.bytes();
         let mut bytes = Cow::Borrowed(source.take(checked_size(shape)? * width)?);
         if self.big_endian {
             bytes.to_mut().chunks_exact_mut(width).for_each(<[u8]>::reverse);
         }
-        Array::from_bytes(&self.stored.widen(bytes)?, shape, self.stored.widened(), &target.device)
+        Array::from_bytes(&self.stored.widen(bytes)?, shape, self.stored.widened(), device)
     }
 
     /// Reads row-major elements. The caller has checked that the file is long enough for `shape`.
@@ -98,11 +98,18 @@ impl Encoding {
         let widened = self.stored.widened();
         let dtype = target.float.filter(|_| widened.is_float()).unwrap_or(widened);
         if checked_size(shape)? <= PIECE && dtype == widened {
-            return self.read_piece(source, shape, target);
+            return self.read_piece(source, shape, &target.device);
         }
         let array = Array::empty(shape, dtype, &target.device)?;
         for piece in pieces(&array) {
-            store(Input::Array(&self.read_piece(source, piece.shape(), target)?), &piece)?;
+            // Some devices have no float64, so that is converted on its way there.
+            let values = match widened {
+                DType::F64 => {
+                    convert(&self.read_piece(source, piece.shape(), &Device::cpu())?.into(), &target.device, dtype)?
+                }
+                _ => self.read_piece(source, piece.shape(), &target.device)?.into(),
+            };
+            store(Input::Array(&values), &piece)?;
         }
         Ok(array)
     }

@@ -57,6 +57,10 @@ pub fn widened(x: &Tensor, work: impl FnOnce(&Tensor) -> Result<Tensor>) -> Resu
 }
 
 pub fn convert(x: &Tensor, device: &Device, dtype: DType) -> Result<Tensor> {
+    // Widening comes after a move, which carries fewer bytes and needs no float64 on the device that it leaves.
+    if x.device() != device && dtype.bytes() > x.dtype().bytes() && device.backend().widest_float() == DType::F64 {
+        return cast(&convert(x, device, x.dtype())?, dtype);
+    }
     let x = cast(x, dtype)?;
     if x.device() == device {
         return Ok(x);
