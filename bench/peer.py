@@ -110,7 +110,9 @@ def cnn(batch: int, side: int, first: int, second: int) -> Step:
     def stage(inputs: int, outputs: int) -> list[nn.Module]:
         return [nn.Conv2d(inputs, outputs, 3, 1, 1), nn.ReLU(), nn.MaxPool2d(2)]
 
-    model = nn.Sequential(*stage(1, first), *stage(first, second), nn.Flatten(), nn.Linear(second * (side // 4) ** 2, 10))
+    model = nn.Sequential(
+        *stage(1, first), *stage(first, second), nn.Flatten(), nn.Linear(second * (side // 4) ** 2, 10)
+    )
     return training(model, lambda: torch.randn(batch, 1, side, side), 10, [batch])
 
 

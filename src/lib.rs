@@ -8,6 +8,8 @@ pub mod compile;
 pub mod distributed;
 pub mod expr;
 pub mod io;
+// napi registers nothing in a test build, where all of this would be dead code.
+#[cfg(not(test))]
 mod node;
 pub mod ops;
 pub mod tensor;

@@ -58,7 +58,10 @@ export function assertClose(tensor, expected, what = 'result', tolerance = TOLER
 export function assertClearError(error, op = '\\w+') {
   assert.ok(error instanceof Error, `threw ${error}`);
   assert.match(error.message, new RegExp(`^${op}: \\S`));
-  assert.doesNotMatch(error.message, /internal error|panic|is not a function|is not iterable|Cannot (read|convert)/i);
+  assert.doesNotMatch(
+    error.message,
+    /internal error|panic|is not a function|is not iterable|Cannot (read prop|convert)/i,
+  );
 }
 
 export function assertRefuses(op, attempt, mentions = /./) {

@@ -57,7 +57,7 @@ impl Trace {
             && *array.device() == slot.device;
         let start = layout.offset.checked_sub(view.layout.offset).filter(|_| is_alike)?;
         let (storage, expected_start) = match &slot.role {
-            Role::Fixed(storage) => (&*storage, 0),
+            Role::Fixed(storage) => (storage, 0),
             _ => {
                 let (storage, start) = places[view.slot].get_or_insert_with(|| (array.shared_storage().clone(), start));
                 (&*storage, *start)

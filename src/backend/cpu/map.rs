@@ -36,8 +36,8 @@ fn run_one_node<T: Lane>(program: &Program, inputs: &[Input], output: &Array) ->
         Node::Constant(bits) => Some(Side::Uniform(T::from_f64(f64::from_bits(bits)))),
         Node::Input(index) => match inputs[index] {
             Input::Scalar(scalar) => Some(Side::Uniform(scalar.to())),
-            // SAFETY: a contiguous array of `size` elements, which this launch does not write.
             Input::Array(x) if is_plain(x) && !x.shares_storage(output) => {
+                // SAFETY: a contiguous array of `size` elements, which this launch does not write.
                 Some(Side::Tile(unsafe { Pointer::of(x).slice(0, size) }))
             }
             _ => None,
