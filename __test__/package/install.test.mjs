@@ -1,7 +1,7 @@
 // Installs Weft into empty projects, as users would. OTHER_NODES lists more Node programs to run them with.
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
-import { cpSync, existsSync, readdirSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
@@ -50,6 +50,9 @@ function repository() {
   const folder = scratchFolder();
   const files = run(ROOT, ['git', 'ls-files', '-z', '--cached', '--others', '--exclude-standard']).split('\0');
   for (const file of files) if (file && existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(folder, file));
+  // Unoptimised, Weft's own crate builds in a third of the time.
+  mkdirSync(join(folder, '.cargo'));
+  writeFileSync(join(folder, '.cargo', 'config.toml'), 'profile.release.package.weft.opt-level = 0');
   const git = ['git', '-c', 'user.name=Test', '-c', 'user.email=test@example.com'];
   for (const args of [['init'], ['add', '.'], ['commit', '-m', 'All']]) run(folder, [...git, ...args]);
   return folder;

@@ -143,10 +143,12 @@ fn train(device: &Device, compiles: bool) -> Vec<Vec<f32>> {
 
 #[test]
 fn a_captured_replay_follows_arguments_settings_and_random_streams() {
-    let backend = Storing::default();
-    let launches = backend.launches.clone();
-    let device = Device::new("storing", Box::new(backend));
-    assert_eq!(train(&device, true), train(&device, false));
-    // The first replay, and the one after a gradient is kept, run kernel by kernel.
-    assert_eq!(launches.get(), 12);
+    crate::backend::cpu::testing::with_each_level(|_| {
+        let backend = Storing::default();
+        let launches = backend.launches.clone();
+        let device = Device::new("storing", Box::new(backend));
+        assert_eq!(train(&device, true), train(&device, false));
+        // The first replay, and the one after a gradient is kept, run kernel by kernel.
+        assert_eq!(launches.get(), 12);
+    });
 }

@@ -72,9 +72,20 @@ fn gelu(x: &Tensor, approximate: Approximation) -> Result<Tensor> {
     // (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer steps and keeps its accuracy in the left tail.
     const SLOPE: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
     const CUBIC: f64 = SLOPE * 0.044715;
+    const DENSITY_AT_ZERO: f64 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    fn normal_cdf(x: &Expr) -> Expr {
+        0.5 + 0.5 * (x * FRAC_1_SQRT_2).erf()
+    }
+    fn gate(x: &Expr) -> Expr {
+        (x * (SLOPE + CUBIC * x.square())).sigmoid()
+    }
     match approximate {
-        Approximation::None => compute!(Typing::FloatOnly, [x], |x| x * (0.5 + 0.5 * (x * FRAC_1_SQRT_2).erf())),
-        Approximation::Tanh => compute!(Typing::FloatOnly, [x], |x| x * (x * (SLOPE + CUBIC * x.square())).sigmoid()),
+        Approximation::None => compute!(Typing::FloatOnly, [x], |x| x * normal_cdf(x), gradient: |_, g| {
+            [g * (normal_cdf(x) + x * (DENSITY_AT_ZERO * (-0.5 * x.square()).exp()))]
+        }),
+        Approximation::Tanh => compute!(Typing::FloatOnly, [x], |x| x * gate(x), gradient: |_, g| {
+            [g * (gate(x) * (1.0 + x * (1.0 - gate(x)) * (SLOPE + 3.0 * CUBIC * x.square())))]
+        }),
     }
 }
 

@@ -174,7 +174,7 @@ pub fn sigmoid(x: f32) -> f32 {
 
 #[cfg(test)]
 mod tests {
-    use super::super::simd;
+    use super::super::{simd, testing::with_each_level};
     use super::*;
 
     /// The distance in units of the last place. NaN, infinity and the sign must match exactly.
@@ -196,8 +196,7 @@ mod tests {
     }
 
     fn check(inputs: &[f32], function: impl Fn(f32) -> f32, exact: impl Fn(f64) -> f64, bound: f64) {
-        for level in simd::available() {
-            simd::force(level.name()).unwrap();
+        with_each_level(|level| {
             let mut results = inputs.to_vec();
             simd::vectorized(
                 #[inline(always)]
@@ -207,7 +206,7 @@ mod tests {
                 let error = ulps(got, exact(x as f64));
                 assert!(error <= bound, "{level:?}: {x:e} gives {got:e}, which is {error} ulp out");
             }
-        }
+        });
     }
 
     #[test]

@@ -16,7 +16,7 @@ mod rows;
 pub mod simd;
 mod softmax;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 pub mod threads;
 mod tiles;
 pub mod walk;

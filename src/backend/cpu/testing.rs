@@ -84,14 +84,20 @@ pub fn values(array: &Array) -> Vec<f64> {
     with_element!(array.dtype(), T => offsets.iter().map(|&at| unsafe { *Pointer::<T>::of(array).at(at) }.cast()).collect())
 }
 
-/// Checks `compute` against `expected` with every instruction set, and that the thread count changes no bit.
-pub fn check_everywhere(case: &str, expected: &[&[f64]], tolerance: f64, compute: impl Fn() -> Vec<Array>) {
-    // The instruction set and the thread count belong to the whole process.
-    static SETTINGS: Mutex<()> = Mutex::new(());
-    let _settings = SETTINGS.lock().unwrap_or_else(PoisonError::into_inner);
-    let usual_threads = threads::count();
+/// Runs `check` with each instruction set in turn. That choice belongs to the whole process, so tests take turns.
+pub fn with_each_level(check: impl Fn(simd::Level)) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     for level in simd::available() {
         simd::force(level.name()).unwrap();
+        check(level);
+    }
+}
+
+/// Checks `compute` against `expected` with every instruction set, and that the thread count changes no bit.
+pub fn check_everywhere(case: &str, expected: &[&[f64]], tolerance: f64, compute: impl Fn() -> Vec<Array>) {
+    with_each_level(|level| {
+        let usual_threads = threads::count();
         let [alone, two, three] = [1, 2, 3].map(|count| {
             threads::set_count(count);
             compute().iter().map(values).collect::<Vec<_>>()
@@ -106,6 +112,6 @@ pub fn check_everywhere(case: &str, expected: &[&[f64]], tolerance: f64, compute
                 assert!(close, "{case}: {level:?} gives {got} for {want} at {i} of output {output}");
             }
         }
-    }
-    threads::set_count(usual_threads);
+        threads::set_count(usual_threads);
+    });
 }
