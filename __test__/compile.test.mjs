@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
 import { assertLikeEager, batch, classifier, counted, repeat, stateOf, trainingStep } from './helpers/compiled.mjs';
-import { WIDEST_FLOAT } from './helpers/compare.mjs';
+import { ON_GPU, WIDEST_FLOAT } from './helpers/compare.mjs';
 
 /** Trains for 24 steps, calling `meddle` before each. */
 function whileTraining(meddle, makeOptimizer = (model) => new ml.SGD(model.parameters(), { lr: 0.1, momentum: 0.9 })) {
@@ -267,4 +267,22 @@ test("attention's gradients go straight into a packed projection's", () => {
   const compiled = ml.compile(gradient);
   scenario(compiled);
   assert.doesNotMatch(ml.explain(compiled), /chunk/);
+});
+
+test('folding a bias or an addition into a product changes no bit', { skip: ON_GPU && 'a promise of the CPU' }, () => {
+  for (const rows of [1, 3, 40]) {
+    for (const depth of [7, 700, 5000]) {
+      assertLikeEager((wrap) => {
+        const [weight, bias] = [ml.randn([300, depth]), ml.randn([300])];
+        const turned = weight.transpose(0, 1).contiguous();
+        const sums = wrap((x, rest) => [
+          x.matmul(weight.transpose(0, 1)).add(bias),
+          x.matmul(turned).add(bias),
+          rest.mul(2).add(x.matmul(turned)),
+          rest.mul(3).add(ml.linear(x, weight, bias)),
+        ]);
+        return repeat(4, () => sums(ml.randn([rows, depth]), ml.randn([rows, 300])));
+      }, 0);
+    }
+  }
 });

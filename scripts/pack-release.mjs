@@ -5,13 +5,14 @@
 
 import { execFileSync } from 'node:child_process';
 import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { NapiCli } from '@napi-rs/cli';
 
 if (process.argv.length !== 3) throw new Error('Usage: node scripts/pack-release.mjs FOLDER');
 const destination = resolve(process.argv[2]);
-const stage = mkdtempSync(join(tmpdir(), 'weft-release-'));
+// napi writes packages only inside the project.
+mkdirSync('out', { recursive: true });
+const stage = mkdtempSync(resolve('out', 'release-'));
 process.on('exit', () => rmSync(stage, { recursive: true }));
 
 const manifestOf = (folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));

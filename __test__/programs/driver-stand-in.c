@@ -6,6 +6,9 @@
 
 int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
 
+// The code that says there is no GPU.
+int cuInit(void) { return 100; }
+
 GIVES_A_HANDLE(cuKernelGetFunction)
 GIVES_A_HANDLE(cuLibraryGetKernel)
 GIVES_A_HANDLE(cuLibraryLoadData)

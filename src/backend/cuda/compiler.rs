@@ -9,7 +9,7 @@ use std::ffi::{CStr, CString};
 use std::fmt::{self, Write};
 use std::ptr;
 
-const PRELUDE: &str = include_str!("../../../kernels/prelude.cuh");
+pub(super) const PRELUDE: &str = include_str!("../../../kernels/prelude.cuh");
 const OPTIONS: [&CStr; 2] = [c"--std=c++17", c"--device-as-default-execution-space"];
 
 /// Files of kernels/, joined in order. Make one with [`source!`].

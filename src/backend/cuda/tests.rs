@@ -1,6 +1,6 @@
 //! Compiles the required kernels for real GPUs. This needs NVRTC and no GPU: the arrays that shape a kernel lie on the CPU.
 
-use super::compiler::assert_compiles;
+use super::compiler::{PRELUDE, assert_compiles};
 use super::{indexing, map, matmul, order, reduce};
 use crate::autograd::Tensor;
 use crate::backend::{Device, Input, Map, ReduceOp};
@@ -17,7 +17,20 @@ fn assert_all_compile(texts: impl IntoIterator<Item = String>) {
     let mut texts: Vec<String> = texts.into_iter().collect();
     texts.sort();
     texts.dedup();
-    texts.par_iter().for_each(|text| assert_compiles(text));
+    texts.par_chunks(24).for_each(|texts| assert_compiles(&joined(texts)));
+}
+
+/// Several kernels as one text, each with its own names and macros. Starting NVRTC takes longer than a small kernel.
+fn joined(texts: &[String]) -> String {
+    let mut whole = format!("{PRELUDE}#undef KERNEL\n#define KERNEL __global__ void\n");
+    for (index, text) in texts.iter().enumerate() {
+        let body = text.strip_prefix(PRELUDE).unwrap();
+        whole += &format!("namespace kernel{index} {{\n{body}\n}}\n");
+        for definition in body.lines().filter_map(|line| line.strip_prefix("#define ")) {
+            whole += &format!("#undef {}\n", definition.split([' ', '(']).next().unwrap());
+        }
+    }
+    whole
 }
 
 fn empty(shape: &[usize], dtype: DType) -> Array {

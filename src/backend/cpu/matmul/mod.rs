@@ -27,7 +27,7 @@ pub fn run(accumulate: bool, inputs: &[Input], outputs: &[Output]) -> Result<()>
     let (a, b, bias) = (inputs[0].array(), inputs[1].array(), inputs.get(2).and_then(Input::as_array));
     let c = outputs[0].expect("matmul has an output");
     match c.dtype() {
-        DType::F32 => float32(a, b, bias, c, accumulate),
+        DType::F32 => float32(a, b, bias, c, accumulate)?,
         DType::F64 => add_products(a, b, bias, c, accumulate, add_float64_product),
         DType::I64 => add_products(a, b, bias, c, accumulate, add_integer_product::<i64>),
         DType::I32 => add_products(a, b, bias, c, accumulate, add_integer_product::<i32>),
@@ -35,7 +35,7 @@ pub fn run(accumulate: bool, inputs: &[Input], outputs: &[Output]) -> Result<()>
         DType::F16 | DType::BF16 => {
             let bias = bias.map(widened).transpose()?;
             let sums = if accumulate { widened(c)? } else { Array::empty(c.shape(), DType::F32, c.device())? };
-            float32(&widened(a)?, &widened(b)?, bias.as_ref(), &sums, accumulate);
+            float32(&widened(a)?, &widened(b)?, bias.as_ref(), &sums, accumulate)?;
             convert(&sums, c)?;
         }
         DType::Bool => bail!("needs numbers, got bool"),
@@ -59,27 +59,34 @@ fn widened(array: &Array) -> Result<Array> {
     Ok(copy.view(copy.layout().expand(array.shape())))
 }
 
-fn float32(a: &Array, b: &Array, bias: Option<&Array>, c: &Array, accumulate: bool) {
+fn float32(left: &Array, right: &Array, bias: Option<&Array>, output: &Array, accumulate: bool) -> Result<()> {
+    let whole = Batch::<f32>::of(output);
+    let (a, b, c) = match (Batch::of(left), Batch::of(right)) {
+        // A single column would leave all lanes but one idle, so its transpose is computed instead.
+        (a, b) if whole.first.columns == 1 => (b.transposed(), a.transposed(), whole.transposed()),
+        (a, b) => (a, b, whole),
+    };
+    let product = |index, base| Product { a: a.matrix(index), b: b.matrix(index), c: c.matrix(index), base };
+    // `compile` folds additions into products. That must change no bit, since a resumed run starts with eager steps.
+    if accumulate && (bias.is_some() || !product(0, Base::Output).sums_at_once()) {
+        let term = Array::empty(output.shape(), DType::F32, output.device())?;
+        float32(left, right, bias, &term, false)?;
+        let add = Kernel::Map(Map::new(program!(|a, b| [a + b]), DType::F32));
+        return dispatch(&add, &[output.into(), (&term).into()], &[Some(output)]);
+    }
     let _flush = FlushDenormals::begin();
-    let (a, b, c) = (Batch::of(a), Batch::of(b), Batch::<f32>::of(c));
     let depth = a.first.columns;
     let base = match bias {
         None if !accumulate && depth > 0 => Base::Zero,
-        Some(bias) if !accumulate && depth > 0 && bias.strides() == [1] && bias.size() > 1 => {
-            Base::Bias(Pointer::of(bias))
-        }
+        Some(bias) if depth > 0 && bias.strides() == [1] && bias.size() > 1 => Base::Bias(Pointer::of(bias)),
         _ => {
-            c.start_from(bias, accumulate);
+            whole.start_from(bias, accumulate);
             Base::Output
         }
     };
-    // A single column would leave all lanes but one idle, so its transpose is computed instead.
-    let (a, b, c) = if c.first.columns == 1 { (b.transposed(), a.transposed(), c.transposed()) } else { (a, b, c) };
-    for_parts(&c, depth, |index, rows, columns| {
-        let product = Product { a: a.matrix(index), b: b.matrix(index), c: c.matrix(index), base };
-        // SAFETY: the matrices lie inside their arrays, and each part of the output has one task.
-        unsafe { product.compute_part(rows, columns) };
-    });
+    // SAFETY: the matrices lie inside their arrays, and each part of the output has one task.
+    for_parts(&c, depth, |index, rows, columns| unsafe { product(index, base).compute_part(rows, columns) });
+    Ok(())
 }
 
 /// The dtypes whose speed matters less. `add_product` does `c += a b` on one thread.

@@ -28,6 +28,11 @@ pub struct Product {
     pub base: Base,
 }
 
+enum Method {
+    Dots,
+    Tiles { depth: usize, b_in_place: bool },
+}
+
 impl Product {
     /// # Safety
     /// The operands must be valid, and nothing else may touch `c`.
@@ -43,7 +48,6 @@ impl Product {
     /// The operands must be valid, and nothing else may touch this part of `c`.
     pub unsafe fn compute_part(&self, rows: Range<usize>, columns: Range<usize>) {
         let Product { a, b, c, base } = *self;
-        let few_rows = c.rows <= FEW_ROWS;
         let part = Product {
             a: a.with_rows(&rows),
             b: b.part(&(0..b.rows), &columns),
@@ -52,14 +56,28 @@ impl Product {
         };
         // SAFETY: the caller's promise.
         unsafe {
-            if few_rows && a.column_step == 1 && b.row_step == 1 && a.columns >= 16 * c.rows {
-                part.by_dots();
-            } else if few_rows && b.column_step == 1 && b.columns >= 256 {
-                part.by_tiles(STREAMS * c.rows.div_ceil(2).min(4), true);
-            } else {
-                let depth = even_size(a.columns, DEPTH);
-                part.by_tiles(depth, b.column_step == 1 && (few_rows || is_compact(b, depth)));
+            match self.method() {
+                Method::Dots => part.by_dots(),
+                Method::Tiles { depth, b_in_place } => part.by_tiles(depth, b_in_place),
             }
+        }
+    }
+
+    /// Whether each sum is whole before it meets the output, as it would be in a separate addition.
+    pub fn sums_at_once(&self) -> bool {
+        self.a.columns <= if let Method::Tiles { depth, .. } = self.method() { depth } else { DOT_DEPTH }
+    }
+
+    #[inline(always)]
+    fn method(&self) -> Method {
+        let (Product { a, b, c, .. }, few_rows) = (*self, self.c.rows <= FEW_ROWS);
+        if few_rows && a.column_step == 1 && b.row_step == 1 && a.columns >= 16 * c.rows {
+            Method::Dots
+        } else if few_rows && b.column_step == 1 && b.columns >= 256 {
+            Method::Tiles { depth: STREAMS * c.rows.div_ceil(2).min(4), b_in_place: true }
+        } else {
+            let depth = even_size(a.columns, DEPTH);
+            Method::Tiles { depth, b_in_place: b.column_step == 1 && (few_rows || is_compact(b, depth)) }
         }
     }
 
@@ -69,7 +87,7 @@ impl Product {
         // Columns that are taken together lie far apart, so that each is part of one long stream from memory.
         let apart = c.columns.div_ceil(DOT_COLUMNS);
         for steps in blocks(0..a.columns, DOT_DEPTH) {
-            let base = if steps.start == 0 { self.base } else { Base::Output };
+            let base = self.base.for_steps(&steps, a.columns);
             for first in 0..apart {
                 let columns = (0..DOT_COLUMNS).map(|j| first + j * apart).take_while(|&column| column < c.columns);
                 let b = from_fn(|j| b.at(steps.start, (first + j * apart).min(c.columns - 1)).cast_const());
@@ -80,11 +98,8 @@ impl Product {
                         let sums = kernels.dot(&Dots { rows: rows.len(), depth: steps.len(), a, b });
                         for (i, sums) in rows.zip(sums) {
                             for (j, sum) in columns.clone().zip(sums) {
-                                *c.at(i, j) = match base {
-                                    Base::Zero => sum,
-                                    Base::Bias(row) => sum + *row.at(j as isize),
-                                    Base::Output => sum + *c.at(i, j),
-                                };
+                                let addends = base.addends(c.at(i, 0)).into_iter().flatten();
+                                *c.at(i, j) = addends.fold(sum, |sum, row| sum + *row.add(j));
                             }
                         }
                     }
@@ -101,7 +116,7 @@ impl Product {
         pack::with_packing_room(|a_room, b_room| {
             for columns in blocks(0..c.columns, block_width.next_multiple_of(kernels.width())) {
                 for steps in blocks(0..a.columns, depth) {
-                    let base = if steps.start == 0 { base.skip_columns(columns.start) } else { Base::Output };
+                    let base = base.skip_columns(columns.start).for_steps(&steps, a.columns);
                     // SAFETY: the blocks lie inside the operands, and their sizes were chosen to fit the room.
                     unsafe {
                         let panels = Panels::new(kernels, b.part(&steps, &columns), b_in_place, b_room);

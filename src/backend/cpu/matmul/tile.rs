@@ -7,6 +7,7 @@
 use super::vector::{Portable, Vector, prefetch};
 use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::simd::{self, Level};
+use std::ops::Range;
 
 pub const TILE_ROWS: usize = 6;
 pub const DOT_ROWS: usize = 3;
@@ -19,12 +20,39 @@ pub enum Base {
     /// One row of adjacent values, for every row of the output.
     Bias(Pointer<f32>),
     Output,
+    OutputThenBias(Pointer<f32>),
 }
 
 impl Base {
     #[inline(always)]
     pub fn skip_columns(self, columns: usize) -> Base {
-        if let Base::Bias(row) = self { Base::Bias(Pointer(row.at(columns as isize))) } else { self }
+        match self {
+            Base::Bias(row) => Base::Bias(Pointer(row.at(columns as isize))),
+            Base::OutputThenBias(row) => Base::OutputThenBias(Pointer(row.at(columns as isize))),
+            Base::Zero | Base::Output => self,
+        }
+    }
+
+    /// For some `steps` of a sum of `depth`. A bias comes last, so that the bits are those of a separate addition.
+    #[inline(always)]
+    pub fn for_steps(self, steps: &Range<usize>, depth: usize) -> Base {
+        match (self, steps.start == 0, steps.end == depth) {
+            (Base::Bias(_), true, false) => Base::Zero,
+            (Base::Bias(row), false, true) => Base::OutputThenBias(row),
+            (_, true, _) => self,
+            (_, false, _) => Base::Output,
+        }
+    }
+
+    /// The rows to add, in order, to the sums that go to `output`.
+    #[inline(always)]
+    pub fn addends(self, output: *mut f32) -> [Option<*mut f32>; 2] {
+        match self {
+            Base::Zero => [None, None],
+            Base::Bias(row) => [None, Some(row.0)],
+            Base::Output => [Some(output), None],
+            Base::OutputThenBias(row) => [Some(output), Some(row.0)],
+        }
     }
 }
 
@@ -172,12 +200,9 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const N: usize, const LANEWISE:
         }
         let base = tile.base;
         for i in 0..ROWS {
-            let addend = match base {
-                Base::Zero => None,
-                Base::Bias(row) => Some(row.0),
-                Base::Output => Some(tile.c[i]),
-            };
-            store_row(sums[i], addend, tile.c[i], last);
+            let [output, bias] = base.addends(tile.c[i]);
+            let sums = plus_row(plus_row(sums[i], output, last), bias, last);
+            store_row(sums, tile.c[i], last);
         }
     }
 }
@@ -190,16 +215,22 @@ unsafe fn load_vector<V: Vector, const N: usize>(row: *const f32, j: usize, last
     unsafe { if j + 1 < N || last == V::LANES { V::load(from) } else { V::load_first(from, last) } }
 }
 
-/// Stores `sums`, plus the values at `addend`, in such a row.
+/// `sums` plus such a row, if there is one.
 #[inline(always)]
-unsafe fn store_row<V: Vector, const N: usize>(mut sums: [V; N], addend: Option<*mut f32>, to: *mut f32, last: usize) {
-    // SAFETY: the caller gives rows of this width.
-    unsafe {
-        if let Some(addend) = addend {
-            for (j, sum) in sums.iter_mut().enumerate() {
-                *sum = sum.add(load_vector::<V, N>(addend, j, last));
-            }
+unsafe fn plus_row<V: Vector, const N: usize>(mut sums: [V; N], row: Option<*mut f32>, last: usize) -> [V; N] {
+    if let Some(row) = row {
+        for (j, sum) in sums.iter_mut().enumerate() {
+            // SAFETY: the caller gives a row of this width.
+            *sum = unsafe { sum.add(load_vector::<V, N>(row, j, last)) };
         }
+    }
+    sums
+}
+
+#[inline(always)]
+unsafe fn store_row<V: Vector, const N: usize>(sums: [V; N], to: *mut f32, last: usize) {
+    // SAFETY: the caller gives a row of this width.
+    unsafe {
         for (j, sum) in sums.iter().enumerate() {
             let to = to.add(j * V::LANES);
             if j + 1 < N || last == V::LANES { sum.store(to) } else { sum.store_first(to, last) }
