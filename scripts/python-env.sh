@@ -4,5 +4,5 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv=${VENV:-$root/.venv}
 [ -x "$venv/bin/python" ] || python3 -m venv "$venv" >&2
-"$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$root/scripts/requirements.txt" >&2
+"$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check -r "$root/scripts/requirements.txt" >&2
 echo "$venv/bin/python"

@@ -25,7 +25,7 @@ fn joined(texts: &[String]) -> String {
     let mut whole = format!("{PRELUDE}#undef KERNEL\n#define KERNEL __global__ void\n");
     for (index, text) in texts.iter().enumerate() {
         let body = text.strip_prefix(PRELUDE).unwrap();
-        whole += &format!("namespace kernel{index} {{\n{body}\n}}\n");
+        whole += &format!("namespace kernel{index} {{\nusing ::atomicAdd;\n{body}\n}}\n");
         for definition in body.lines().filter_map(|line| line.strip_prefix("#define ")) {
             whole += &format!("#undef {}\n", definition.split([' ', '(']).next().unwrap());
         }
