@@ -22,9 +22,6 @@ export declare function beginRecording(): void
 
 export declare function bestDevice(): string
 
-/** Runs an op. If it makes one tensor, `object` becomes that tensor and its handle is returned. */
-export declare function call(op: number, object: unknown): number
-
 export declare function compareRecordings(later: number, earlier: number): Difference | null
 
 /** Connects this thread's store. `server` collects garbage and calls users' functions. */
@@ -137,6 +134,9 @@ export interface MemoryStats {
 }
 
 export declare function nameTensor(handle: number, name?: string | undefined | null): void
+
+/** The function that runs an op. If that makes one tensor, `object` becomes that tensor and its handle is returned. */
+export declare function opCaller(): (op: number, object: unknown) => number
 
 /** The names of the ops, in the order of their numbers. */
 export declare function opNames(): Array<string>

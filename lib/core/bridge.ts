@@ -146,10 +146,12 @@ export function adoptResults(): (Tensor | null)[] {
   });
 }
 
+const callOp = native.opCaller();
+
 /** `result` exists before the op runs, so that one native call can both compute it and start watching it. */
 function invoke(op: number, values: readonly unknown[], result: Tensor): unknown {
   writeArguments(values);
-  const code: number = native.call(op, result);
+  const code: number = callOp(op, result);
   if (code > 0) return attach(result, code);
   if (code === Returned.FirstArgument) return values[0];
   if (code === Returned.Number) return mailbox[0];

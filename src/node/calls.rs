@@ -11,8 +11,11 @@ use crate::ops::argument::{Value, parse};
 use crate::ops::registry::{self, Returned, Written};
 use crate::ops::{contiguous, convert};
 use crate::tensor::{Array, DType};
-use napi::{JsValue, Unknown};
+use napi::bindgen_prelude::Function;
+use napi::sys::{self, napi_callback_info, napi_env, napi_value};
+use napi::{Env, JsError, JsValue, Unknown};
 use napi_derive::napi;
+use std::ptr::null_mut;
 
 /// What `call` returns other than a new tensor's handle. lib/core/bridge.ts numbers these the same.
 const NOTHING: i32 = 0;
@@ -21,8 +24,8 @@ const NUMBER: i32 = -2;
 const TENSORS: i32 = -3;
 
 #[inline]
-fn bind(tensor: Tensor, object: &Unknown) -> Result<Handle> {
-    let weak = Host::current()?.watch(object.raw())?;
+fn bind(tensor: Tensor, object: napi_value) -> Result<Handle> {
+    let weak = Host::current()?.watch(object)?;
     let (handle, young) = store::with(|store| (store.insert(tensor, weak), store.young_count()));
     collector::after_insert(young)?;
     Ok(handle)
@@ -34,9 +37,29 @@ pub fn op_names() -> Vec<&'static str> {
     registry::all().iter().map(|op| op.name).collect()
 }
 
-/// Runs an op. If it makes one tensor, `object` becomes that tensor and its handle is returned.
-#[napi]
-pub fn call(op: u32, object: Unknown) -> napi::Result<i32> {
+/// The function that runs an op. If that makes one tensor, `object` becomes that tensor and its handle is returned.
+#[napi(ts_return_type = "(op: number, object: unknown) => number")]
+pub fn op_caller(env: &Env) -> napi::Result<Function<'_>> {
+    env.create_function("call", call_from_js)
+}
+
+/// Written by hand, because the bookkeeping in a wrapper from `#[napi]` is a fifth of a small op's time.
+unsafe extern "C" fn call_from_js(env: napi_env, info: napi_callback_info) -> napi_value {
+    let (mut count, mut given, mut op, mut result) = (2, [null_mut(); 2], u32::MAX, null_mut());
+    // SAFETY: Node calls this with a live environment. It fills missing arguments with `undefined`, and checks types.
+    unsafe {
+        sys::napi_get_cb_info(env, info, &mut count, given.as_mut_ptr(), null_mut(), null_mut());
+        sys::napi_get_value_uint32(env, given[0], &mut op);
+        match call(op, given[1]) {
+            Ok(code) => _ = sys::napi_create_int32(env, code, &mut result),
+            Err(error) => JsError::from(error).throw_into(env),
+        }
+    }
+    result
+}
+
+#[inline]
+fn call(op: u32, object: napi_value) -> napi::Result<i32> {
     let op = registry::all().get(op as usize).ok_or_else(|| napi::Error::from_reason("call: no such op"))?;
     guarded(op.name, || {
         let first_handle = mailbox::with(|cells| cells[2] as Handle);
@@ -46,7 +69,7 @@ pub fn call(op: u32, object: Unknown) -> napi::Result<i32> {
             Returned::Nothing => NOTHING,
             Returned::Tensor(result) => match arguments.first() {
                 Some(Value::Tensor(first)) if first.is(&result) => FIRST_ARGUMENT,
-                _ => bind(result, &object)? as i32,
+                _ => bind(result, object)? as i32,
             },
             Returned::Written(Written(result)) => {
                 result.mark_as_seen();
@@ -69,7 +92,7 @@ pub fn call(op: u32, object: Unknown) -> napi::Result<i32> {
 #[napi]
 pub fn adopt(object: Unknown) -> napi::Result<u32> {
     guarded("adopt", || {
-        store::with(|store| store.waiting.pop()).flatten().map_or(Ok(0), |tensor| bind(tensor, &object))
+        store::with(|store| store.waiting.pop()).flatten().map_or(Ok(0), |tensor| bind(tensor, object.raw()))
     })
 }
 
@@ -90,7 +113,7 @@ pub fn upload(object: Unknown, values: Unknown) -> napi::Result<u32> {
         let tensor =
             watch::unwatched(|| convert(&Array::from_bytes(bytes, &shape, given, first_stop)?.into(), &device, dtype))?;
         watch::notify(|watcher| watcher.uploaded(&tensor))?;
-        bind(tensor, &object)
+        bind(tensor, object.raw())
     })
 }
 
