@@ -84,7 +84,9 @@ fn the_programs_of_the_ops_compile_for_every_dtype() {
     assert!(programs.len() > 120, "only {} programs were built", programs.len());
     let texts = programs.iter().flat_map(|&program| {
         DType::ALL.into_iter().filter(move |dtype| dtype.is_float() || takes_integers(program)).map(move |dtype| {
-            let x = empty(&[], dtype);
+            // Strided, so that the program is compiled once, and not for each element of a pack.
+            let x = empty(&[2, 2], dtype);
+            let x = x.view(x.layout().select(1, 0));
             let inputs = vec![Input::Array(&x); program.inputs().max().map_or(0, |last| last + 1)];
             map_text(&Map::new(program, dtype.compute()), &inputs, &x, 1)
         })
