@@ -22,7 +22,7 @@ END
 chmod +x "$work/on"
 
 export WEFT_DEVICE=cpu
-rank="$(command -v node) $PWD/__test__/distributed/rank.mjs"
+rank="$(command -v node) $PWD/__test__/system/distributed/rank.mjs"
 mkdir "$work/alone" "$work/two"
 $rank train "$work/alone"
 "$work/on" 10.77.0.1 mpirun.openmpi --allow-run-as-root --host 10.77.0.1,10.77.0.2 -x WEFT_DEVICE \
@@ -30,7 +30,7 @@ $rank train "$work/alone"
 
 node --input-type=module - "$work" <<'END'
 import { readFileSync } from 'node:fs';
-import { assertLikeAlone, WAYS } from './__test__/distributed/jobs.mjs';
+import { assertLikeAlone, WAYS } from './__test__/system/distributed/jobs.mjs';
 const read = (file) => JSON.parse(readFileSync(`${process.argv[2]}/${file}.json`, 'utf8'));
 for (const way of WAYS) assertLikeAlone(read('two/train-1')[way], read('alone/train-0')[way], way);
 END

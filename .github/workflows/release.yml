@@ -35,7 +35,7 @@ jobs:
       - run: npm run ${{ matrix.script }}
       - run: npm run build:lib
       # Every addon holds the CPU, and the runners have no GPU.
-      - run: node --test __test__/{ops,gradients,layers,optim,files}.test.mjs
+      - run: node --test __test__/{core/ops,core/gradients,nn/layers,optim/optim,io/files}.test.mjs
         env:
           WEFT_DEVICE: cpu
       - uses: actions/upload-artifact@v4

@@ -1,0 +1,146 @@
+import assert from 'node:assert/strict';
+import { writeFileSync } from 'node:fs';
+import { test } from 'node:test';
+import { gzipSync } from 'node:zlib';
+import fc from 'fast-check';
+import { readCsv } from '@weft-ml/framework';
+import { LFS_POINTER, naming, scratchFile } from '../helpers/files.mjs';
+
+const path = scratchFile('table.csv');
+
+function read(content, options) {
+  writeFileSync(path, content);
+  return readCsv(path, { dtype: 'float64', ...options });
+}
+
+/** The header and then the rows, with a bar between rows. */
+function summary(content, options) {
+  const { columns, data } = read(content, options);
+  return [columns, ...data.toArray()].map((row) => row.join(' ')).join(' | ');
+}
+
+test('any table reads alike however it was saved', () => {
+  const number = fc.integer({ min: -1e8, max: 1e8 }).map((hundredths) => hundredths / 100);
+  const table = fc
+    .integer({ min: 2, max: 5 })
+    .chain((width) => fc.array(fc.array(number, { minLength: width, maxLength: width }), { minLength: 1 }));
+  const style = fc.record({
+    delimiter: fc.constantFrom(',', ';', '\t', '|'),
+    locale: fc.constantFrom('en-US', 'de-DE', 'fr-FR', 'de-CH', 'en-IN', 'sv-SE'),
+    useGrouping: fc.boolean(),
+    quoteAll: fc.boolean(),
+    title: fc.constantFrom([], ['Results'], ['Results for 2024', ''], ['', 'Lab A', 'Second run']),
+    padTitle: fc.boolean(),
+    blank: fc.constantFrom('none', 'empty', 'delimiters'),
+    trailing: fc.boolean(),
+    newline: fc.constantFrom('\n', '\r\n', '\r'),
+    encoding: fc.constantFrom('utf8', 'utf16le'),
+    bom: fc.boolean(),
+  });
+  const property = fc.property(table, style, (rows, { delimiter, locale, useGrouping, ...style }) => {
+    const names = rows[0].map((_, index) => `größe ${index}`);
+    const format = new Intl.NumberFormat(locale, { useGrouping, minimumFractionDigits: 2 }).format;
+    const quote = (cell) => (style.quoteAll || cell.includes(delimiter) ? `"${cell}"` : cell);
+    const padding = delimiter.repeat(names.length - 1);
+    const blank = { none: [], empty: [''], delimiters: [padding] }[style.blank];
+    const line = (cells) => [cells.map(quote).join(delimiter) + (style.trailing ? delimiter : ''), ...blank];
+    const titles = style.title.map((title) => title + (style.padTitle ? padding : ''));
+    const lines = [...titles, ...line(names), ...rows.flatMap((row) => line(row.map(format)))];
+    const { columns, data } = read(
+      Buffer.from((style.bom ? '\uFEFF' : '') + lines.join(style.newline), style.encoding),
+    );
+    assert.deepEqual([columns, data.toArray()], [names, rows]);
+  });
+  fc.assert(property, { seed: 1, numRuns: 400 });
+});
+
+test('a damaged cell anywhere is an error, never a lost row', () => {
+  const property = fc.property(
+    fc.nat(3),
+    fc.nat(2),
+    fc.constantFrom('1x', '', '1.2.3', '0x10', '5%'),
+    fc.boolean(),
+    (row, column, junk, header) => {
+      const rows = [0, 1, 2, 3].map((n) => [n + 0.5, 7, 8]);
+      rows[row][column] = junk;
+      const text = (header ? 'a,b,c\n' : '') + rows.join('\n');
+      assert.throws(() => read(text), naming(path, new RegExp(`row ${row + 1 + Number(header)}\\b`)));
+    },
+  );
+  fc.assert(property, { seed: 2, numRuns: 200 });
+});
+
+test('any text gives a table or an error that names the file', () => {
+  const piece = fc.constantFrom(...',;\t"\n\r .-#', '1', '234', 'a', 'NA', 'sep=');
+  const property = fc.property(fc.string({ unit: piece, maxLength: 30, size: 'max' }), (text) => {
+    try {
+      const { data, columns } = read(text);
+      return data.shape[1] === columns.length;
+    } catch (error) {
+      return error.message.includes(path) && error.cause.constructor === Error && !/tensor:/.test(error.message);
+    }
+  });
+  fc.assert(property, { seed: 3, numRuns: 1000 });
+});
+
+test('less usual files read rightly', () => {
+  for (const [content, expected, options] of [
+    ['1,2\n3,4', 'column 1 column 2 | 1 2 | 3 4'],
+    ['1,5;2\n3,25;4', 'column 1 column 2 | 1.5 2 | 3.25 4'],
+    ['price\n1,5\n2,25', 'price | 1.5 | 2.25'],
+    ['Title\n\nprice\n1.5', 'price | 1.5'],
+    ['Title\nx,y\n1,2\n3,4\n5,6', 'x y | 1 2 | 3 4 | 5 6'],
+    ['Year,2024\nx,y,z\n1,2,3', 'x y z | 1 2 3'],
+    ['x;y\n1.234;0,5', 'x y | 1234 0.5'],
+    ['x,y\n1.234,5', 'x y | 1.234 5'],
+    ['x;y\n1,234;5', 'x y | 1.234 5', { decimal: ',' }],
+    ['sep=:\nx:y\n1:2', 'x y | 1 2'],
+    ['# x,y\n1e-3,+2E2', 'x y | 0.001 200'],
+    [',x\n0,TRUE\n1,-inf', 'column 1 x | 0 1 | 1 -Infinity'],
+    ['x,y\n,NA\n1,2', 'x y | NaN NaN | 1 2', { missing: NaN }],
+    ['name,x\n\na,NA\nb,1', 'x | 0 | 1', { columns: ['x'], missing: 0 }],
+    ['x,y\n', 'x y'],
+    ['2020,2021\n1,2', '2020 2021 | 1 2', { header: true }],
+    ['a,b\nx,y\n1,2', 'x y | 1 2', { skipRows: 1 }],
+    ['x,note,y\n1,"a;b\n""c""",2\n3,d;e,4', 'y x | 2 1 | 4 3', { columns: ['y', 'X'] }],
+    [Buffer.from('\x80,é\n1,2', 'latin1'), '€ é | 1 2'],
+    [gzipSync('x\n1'), 'x | 1'],
+  ]) {
+    assert.equal(summary(content, options), expected, JSON.stringify(String(content)));
+  }
+});
+
+test('categorical columns become sorted codes', () => {
+  const table = read('size,__proto__,weight\n1,pear,2\n3,apple,4\n5,pear,6', { categorical: ['__proto__'] });
+  assert.deepEqual(Object.entries(table.categories), [['__proto__', ['apple', 'pear']]]);
+  assert.deepEqual([table.column('__proto__').dtype, table.column('__proto__').toArray()], ['int64', [1, 0, 1]]);
+  assert.deepEqual(table.select(['weight', 'size']).toArray()[1], [4, 3]);
+  assert.equal(summary('letter\na\nA', { categorical: { letter: ['b', 'a', 'A'] } }), 'letter | 1 | 2');
+  assert.throws(() => table.column('wieght'), /no column is named 'wieght'. There are 'size'/);
+});
+
+test('what is ambiguous or not a number is reported with its place', () => {
+  for (const [content, cause, options] of [
+    ['Title\n\nx,y\n1,2\n\n3,abc', /row 6, column 2 \('y'\): "abc" is not a number/],
+    ['x;y\n1.234;5', /row 2, column 1 \('x'\): "1.234" could be 1.234 or 1234/],
+    ['x,y\n"1,234",5', /row 2, column 1 .* could be 1234 or 1.234/],
+    ['x;y\n1,5;2.5', /row 2, column 2 .*decimal mark ',', as "1,5" in row 2 has/],
+    ['x,y\n1,\n2,3', /row 2, column 2 .* missing value/],
+    ['x,y\n1,2\n3\n4,5', /row 3 needs a cell for each of 2 columns, got 1/],
+    ['x,y\n1,2\n3,4,5\n6,7', /row 3 needs .* got 3/],
+    ['x,y\n1,2\n3,"4\n5,6', /row 3 has a quote/],
+    ['x,y\ncm,kg\n1,2\n3,4', /row 2, column 1/],
+    ['id,2020\n1,2\n3,4', /row 1 could be a header or data/],
+    ['0,1,2\n0.5,1.5,2.5', /row 1 could be a header or data/],
+    ['x\n1e39', /too large for float32/, { dtype: 'float32' }],
+    ['x,x\n1,2', /columns 1 and 2 are each named 'x'/, { columns: ['x'] }],
+    ['kind\nred\nRed', /row 3, column 1 .* "Red" is nearly "red"/, { categorical: ['kind'] }],
+    ['kind\nred\nblue', /row 3, column 1 .* not among the categories/, { categorical: { kind: ['red'] } }],
+    ['name,x\na,1\nb,2\nTotal,3', /row 4 holds totals/, { columns: ['x'] }],
+    ['\n\n', /no rows/],
+    ['PK\x03\x04', /spreadsheet/],
+    [LFS_POINTER, /Git LFS/],
+  ]) {
+    assert.throws(() => read(content, options), naming(path, cause), JSON.stringify(content));
+  }
+});
