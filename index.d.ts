@@ -120,7 +120,8 @@ export declare function loadMetadata(path: string): Array<[string, string]>
 
 export declare function loadNpy(path: string): void
 
-export declare function loadNpz(path: string): Array<string>
+/** The names of the tensors, and a message for each entry that was skipped. */
+export declare function loadNpz(path: string): [Array<string>, Array<string>]
 
 export declare function loadSafetensors(path: string): Array<string>
 

@@ -1,9 +1,11 @@
 import assert from 'node:assert/strict';
 import { execFileSync, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
 import fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
+import { Worker } from 'node:worker_threads';
 import fc from 'fast-check';
 import { arange, load, loadMetadata, loadNpy, loadNpz, ones, save, saveNpy, tensor, zeros } from '@weft-ml/framework';
 import { fixture, LFS_POINTER, naming, scratchFile, scratchFolder } from '../helpers/files.mjs';
@@ -106,6 +108,46 @@ test("NumPy's files load in every byte order and layout", () => {
   assert.deepEqual([stored.scalar.item(), stored.empty.shape], [1.5, [0, 3]]);
   const python2 = npy("{'descr': '|u1', 'fortran_order': False, 'shape': (1L, 2L), }\n", Buffer.of(4, 5));
   assert.deepEqual(loadNpy(scratchFile('old.npy', python2)).toArray(), [[4, 5]]);
+});
+
+test('entries of an .npz that no tensor can hold are left out, each with a warning', (t) => {
+  const { mock } = t.mock.method(process, 'emitWarning', () => {});
+  const { x, y, ...rest } = loadNpz(fixture('files/mixed.npz'));
+  assert.deepEqual([flat(x), y.item(), rest], [[0, 1, 2], 1.5, {}]);
+  const named = mock.calls.map((call) => /left out '(.*?)'/.exec(call.arguments[0])[1]);
+  assert.deepEqual(named, ['names', 'objects', 'dates', 'records', 'README.txt']);
+  assert.throws(() => loadNpz(fixture('files/text.npz')), /none of its entries .* 'names': it holds text/);
+});
+
+test('a file that is cut while it loads gives an error or its whole values', async () => {
+  const large = ones([2e7]);
+  for (const [reader, write] of [
+    [(path) => load(path).large, (path) => save(path, { large })],
+    [loadNpy, (path) => saveNpy(path, large)],
+  ]) {
+    const path = scratchFile('large');
+    write(path);
+    const gate = new Int32Array(new SharedArrayBuffer(4));
+    const program = `const { workerData: { gate, path } } = require('node:worker_threads');
+      Atomics.wait(gate, 0, 0); Atomics.wait(gate, 0, 1, 5); require('node:fs').truncateSync(path, 1000)`;
+    const worker = new Worker(program, { eval: true, workerData: { gate, path } });
+    await once(worker, 'online');
+    Atomics.store(gate, 0, 1);
+    Atomics.notify(gate, 0);
+    try {
+      assert.equal(reader(path).min().item(), 1);
+    } catch (error) {
+      assert.ok(naming(path, /truncated/)(error), error);
+    }
+    await once(worker, 'exit');
+  }
+});
+
+test('save removes the drafts that killed writers left, empty ones too', () => {
+  const folder = dirname(scratchFile('.a.weft-draft', ''));
+  fs.writeFileSync(join(folder, '.b.weft-draft'), 'half');
+  save(join(folder, 'x'), {});
+  assert.deepEqual(fs.readdirSync(folder), ['x']);
 });
 
 test('a sharded model loads through its index or its folder, and must agree with the index', () => {

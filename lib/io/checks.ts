@@ -36,10 +36,19 @@ export function checkChoice<T extends string>(op: string, name: string, value: T
   return value;
 }
 
+/** Control characters in a message come from a file's contents, and must not reach the terminal. */
+function withoutControls(message: string): string {
+  return message.replace(/[^\P{Cc}\n]/gu, '\uFFFD');
+}
+
+export function warn(message: string): void {
+  process.emitWarning(withoutControls(message), { type: 'WeftWarning' });
+}
+
 /** An error that says where `cause` happened, such as `readCsv: table.csv`. */
 export function errorIn(place: string, cause: unknown): Error {
   let reason = cause instanceof Error ? cause.message : String(cause);
   // fetch says only "fetch failed", and keeps the reason inside.
   if (cause instanceof TypeError && cause.cause instanceof Error) reason += ` (${cause.cause.message})`;
-  return new Error(`${place}: ${reason}`, { cause });
+  return new Error(withoutControls(`${place}: ${reason}`), { cause });
 }

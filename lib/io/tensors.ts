@@ -5,7 +5,7 @@ import { deviceName } from '../core/device.js';
 import { Tensor, type DeviceLike, type DType } from '../core/index.js';
 import { native } from '../core/native.js';
 import { checkOptions } from '../core/options.js';
-import { check, checkPath, isPlainObject, type FilePath } from './checks.js';
+import { check, checkPath, isPlainObject, warn, type FilePath } from './checks.js';
 import { findShards } from './shards.js';
 
 export interface LoadOptions {
@@ -71,11 +71,14 @@ export function loadNpy(path: FilePath, options?: LoadOptions): Tensor {
   return adoptResults()[0] as Tensor;
 }
 
-/** Reads every array of a NumPy .npz file. */
+/** Reads the numeric arrays of a NumPy .npz file. Any other entry, such as text, is left out with a warning. */
 export function loadNpz(path: FilePath, options?: LoadOptions): Record<string, Tensor> {
   const file = checkPath('loadNpz', path);
   prepareLoad('loadNpz', options);
-  return Object.fromEntries(adoptNamed(native.loadNpz(file)));
+  const [names, skipped] = native.loadNpz(file);
+  const tensors = Object.fromEntries(adoptNamed(names));
+  for (const entry of skipped) warn(`loadNpz: ${file}: left out ${entry}`);
+  return tensors;
 }
 
 function prepareLoad(op: string, options?: LoadOptions): void {

@@ -3,11 +3,13 @@
 use crate::error::Result;
 use std::cell::RefCell;
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
 
 const DRAFT_SUFFIX: &str = ".weft-draft";
+const MAX_DRAFT_ATTEMPTS: usize = 100;
 const MAX_LINKS: usize = 40;
 
 thread_local! {
@@ -26,9 +28,7 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
     }
 
     // Dropping the draft, as any error below does, deletes it.
-    let draft = tempfile::Builder::new().suffix(DRAFT_SUFFIX).make_in(folder, |name| File::create_new(name))?;
-    // The lock tells other writers that this draft is in use. Where locks do not work, theirs fail too.
-    let _ = draft.as_file().try_lock();
+    let draft = create_locked_draft(folder)?;
     if let Some(permissions) = permissions {
         draft.as_file().set_permissions(permissions)?;
     }
@@ -37,6 +37,18 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
     writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
     draft.persist(&path).map_err(|error| error.error)?;
     sync_folder(folder)
+}
+
+/// The lock tells other writers that the draft is in use. Where locks do not work, theirs fail too, and they leave it.
+fn create_locked_draft(folder: &Path) -> Result<NamedTempFile> {
+    for _ in 0..MAX_DRAFT_ATTEMPTS {
+        let draft = tempfile::Builder::new().suffix(DRAFT_SUFFIX).make_in(folder, |name| File::create_new(name))?;
+        // Until it is locked, another writer can take it for abandoned and remove it.
+        if !matches!(draft.as_file().try_lock(), Err(TryLockError::WouldBlock)) && draft.path().exists() {
+            return Ok(draft);
+        }
+    }
+    bail!("another program keeps locking or removing new files in {}", folder.display())
 }
 
 /// Renaming over a symbolic link would replace the link, not the file that it names.
@@ -56,19 +68,21 @@ fn permissions_to_keep(path: &Path) -> Result<Option<fs::Permissions>> {
         found => found?,
     };
     ensure!(metadata.is_file(), "needs a file's path, got a {}", if metadata.is_dir() { "folder" } else { "device" });
-    // A rename asks only the folder for permission, so ask the file too.
+    // A rename checks only the folder's permissions, so the file's are checked here.
     ensure!(!metadata.permissions().readonly(), "the file is read-only");
     File::options().append(true).open(path)?;
     Ok(Some(metadata.permissions()))
 }
 
-/// A killed writer leaves its draft behind, unlocked. An empty one may belong to a writer that is about to lock it.
+/// A killed writer leaves its draft behind, unlocked.
 fn remove_abandoned_drafts(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().ends_with(DRAFT_SUFFIX)
-            && entry.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
-            && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok())
+            && entry.metadata().is_ok_and(|metadata| metadata.is_file())
+            && let Ok(draft) = File::open(entry.path())
+            && draft.try_lock().is_ok()
         {
+            // The lock is held until the file is gone, which `create_locked_draft` relies on.
             let _ = fs::remove_file(entry.path());
         }
     }
@@ -109,7 +123,9 @@ mod tests {
     fn a_writer_removes_abandoned_drafts_but_not_one_in_use() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(format!("abandoned{DRAFT_SUFFIX}")), "half").unwrap();
+        fs::write(folder.path().join(format!("empty{DRAFT_SUFFIX}")), "").unwrap();
         write(&folder.path().join("outer"), |file| {
+            remove_abandoned_drafts(folder.path());
             file.write_all(&[0; 100_000])?;
             remove_abandoned_drafts(folder.path());
             Ok(())

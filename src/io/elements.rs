@@ -1,7 +1,7 @@
-//! Moves elements between files and arrays a piece at a time, so that neither is ever held twice.
+//! Moves elements between files and arrays a chunk at a time, so that neither is ever held twice.
 
 use super::Target;
-use super::source::Source;
+use super::source::ChunkReader;
 use crate::backend::{Device, Input};
 use crate::error::Result;
 use crate::ops::{convert, store};
@@ -13,13 +13,12 @@ use std::io::Write;
 
 const _: () = assert!(cfg!(target_endian = "little"), "files are read and written as little-endian");
 
-/// Elements in one piece.
-const PIECE: usize = 1 << 18;
+const CHUNK_ELEMENTS: usize = 1 << 18;
 
 /// An element type in a file: one of ours, or one that widens to ours exactly.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stored {
-    Ours(DType),
+pub enum FileDType {
+    Native(DType),
     I8,
     I16,
     U16,
@@ -29,10 +28,10 @@ pub enum Stored {
     F8E5M2,
 }
 
-impl Stored {
+impl FileDType {
     pub fn bytes(self) -> usize {
         match self {
-            Self::Ours(dtype) => dtype.bytes(),
+            Self::Native(dtype) => dtype.bytes(),
             Self::I8 | Self::F8E4M3 | Self::F8E5M2 => 1,
             Self::I16 | Self::U16 => 2,
             Self::U32 => 4,
@@ -42,7 +41,7 @@ impl Stored {
 
     fn widened(self) -> DType {
         match self {
-            Self::Ours(dtype) => dtype,
+            Self::Native(dtype) => dtype,
             Self::I8 | Self::I16 | Self::U16 => DType::I32,
             Self::U32 | Self::U64 => DType::I64,
             Self::F8E4M3 | Self::F8E5M2 => DType::F16,
@@ -55,7 +54,7 @@ impl Stored {
             bytemuck::cast_slice(&values).to_vec().into()
         }
         Ok(match self {
-            Self::Ours(_) => bytes,
+            Self::Native(_) => bytes,
             Self::I8 => each(&bytes, |element| i32::from(i8::from_le_bytes(element))),
             Self::I16 => each(&bytes, |element| i32::from(i16::from_le_bytes(element))),
             Self::U16 => each(&bytes, |element| i32::from(u16::from_le_bytes(element))),
@@ -71,7 +70,7 @@ impl Stored {
     }
 }
 
-/// Its fields line up with float16's after a shift, but its exponent's bias is 8 less. It has no infinities.
+/// E4M3's fields line up with float16's after a shift, and its exponent's bias is 8 less. It has no infinities.
 fn widen_e4m3(bits: u8) -> f16 {
     let (sign, magnitude) = (u16::from(bits & 0x80), u16::from(bits & 0x7F));
     if magnitude == 0x7F { f16::NAN } else { f16::from_bits(sign << 8 | magnitude << 7) * f16::from_f32(256.0) }
@@ -79,12 +78,12 @@ fn widen_e4m3(bits: u8) -> f16 {
 
 #[derive(Clone, Copy)]
 pub struct Encoding {
-    pub stored: Stored,
+    pub stored: FileDType,
     pub big_endian: bool,
 }
 
 impl Encoding {
-    fn read_piece(self, source: &mut dyn Source, shape: &[usize], device: &Device) -> Result<Array> {
+    fn read_chunk(self, source: &mut ChunkReader, shape: &[usize], device: &Device) -> Result<Array> {
         let width = self.stored.bytes();
         let mut bytes = Cow::Borrowed(source.take(checked_size(shape)? * width)?);
         if self.big_endian {
@@ -94,22 +93,22 @@ impl Encoding {
     }
 
     /// Reads row-major elements. The caller has checked that the file is long enough for `shape`.
-    pub fn read(self, source: &mut dyn Source, shape: &[usize], target: &Target) -> Result<Array> {
+    pub fn read(self, source: &mut ChunkReader, shape: &[usize], target: &Target) -> Result<Array> {
         let widened = self.stored.widened();
         let dtype = target.float.filter(|_| widened.is_float()).unwrap_or(widened);
-        if checked_size(shape)? <= PIECE && dtype == widened {
-            return self.read_piece(source, shape, &target.device);
+        if checked_size(shape)? <= CHUNK_ELEMENTS && dtype == widened {
+            return self.read_chunk(source, shape, &target.device);
         }
         let array = Array::empty(shape, dtype, &target.device)?;
-        for piece in pieces(&array) {
-            // Some devices have no float64, so that is converted on its way there.
+        for chunk in chunks(&array) {
+            // Some devices have no float64, so it is converted on the CPU first.
             let values = match widened {
                 DType::F64 => {
-                    convert(&self.read_piece(source, piece.shape(), &Device::cpu())?.into(), &target.device, dtype)?
+                    convert(&self.read_chunk(source, chunk.shape(), &Device::cpu())?.into(), &target.device, dtype)?
                 }
-                _ => self.read_piece(source, piece.shape(), &target.device)?.into(),
+                _ => self.read_chunk(source, chunk.shape(), &target.device)?.into(),
             };
-            store(Input::Array(&values), &piece)?;
+            store(Input::Array(&values), &chunk)?;
         }
         Ok(array)
     }
@@ -123,17 +122,19 @@ pub fn write(array: &Array, file: &mut dyn Write) -> Result<()> {
         return write(&packed, file);
     }
     let mut bytes = Vec::new();
-    for piece in pieces(array) {
-        bytes.resize(piece.size() * piece.dtype().bytes(), 0);
-        piece.read_bytes(&mut bytes)?;
+    for chunk in chunks(array) {
+        bytes.resize(chunk.size() * chunk.dtype().bytes(), 0);
+        chunk.read_bytes(&mut bytes)?;
         file.write_all(&bytes)?;
     }
     Ok(())
 }
 
 /// Flat views that cover a contiguous array in order.
-fn pieces(array: &Array) -> impl Iterator<Item = Array> {
+fn chunks(array: &Array) -> impl Iterator<Item = Array> {
     let size = array.size();
     let flat = Layout { offset: array.layout().offset, ..Layout::contiguous(&[size]) };
-    (0..size).step_by(PIECE).map(move |start| array.view(flat.slice(0, start, PIECE.min(size - start), 1)))
+    (0..size)
+        .step_by(CHUNK_ELEMENTS)
+        .map(move |start| array.view(flat.slice(0, start, CHUNK_ELEMENTS.min(size - start), 1)))
 }

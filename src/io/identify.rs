@@ -15,8 +15,10 @@ pub enum Format {
     Hdf5,
 }
 
-fn identify(bytes: &[u8]) -> Option<Format> {
-    let head = &bytes[..bytes.len().min(512)];
+/// How much of the start of a file is enough to recognise it.
+pub const HEAD_BYTES: u64 = 512;
+
+fn identify(head: &[u8]) -> Option<Format> {
     let text = head.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(head).trim_ascii_start().to_ascii_lowercase();
     Some(match head {
         // These come first, since a safetensors header's length can begin with any other format's magic number.
@@ -37,8 +39,8 @@ fn identify(bytes: &[u8]) -> Option<Format> {
 }
 
 /// Refuses a file that is plainly of another format. One that it does not recognise is left to the reader.
-pub fn refuse_other_than(wanted: Format, bytes: &[u8]) -> Result<()> {
-    let Some(found) = identify(bytes).filter(|found| *found != wanted) else { return Ok(()) };
+pub fn refuse_other_than(wanted: Format, head: &[u8]) -> Result<()> {
+    let Some(found) = identify(head).filter(|found| *found != wanted) else { return Ok(()) };
     let explanation = match found {
         Format::Safetensors => "a safetensors file. Read it with load()",
         Format::Npy => "a NumPy .npy file. Read it with loadNpy()",

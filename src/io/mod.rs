@@ -19,8 +19,8 @@ pub struct Target {
     pub float: Option<DType>,
 }
 
-/// Runs `work`, and starts any message of its own with `subject`: a file's name, say.
-fn about<T>(subject: impl Display, work: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Runs `work`, and prefixes its error with `subject`, such as a file's name. A user's own error passes unchanged.
+fn with_context<T>(subject: impl Display, work: impl FnOnce() -> Result<T>) -> Result<T> {
     work().map_err(|error| match error {
         Error::Callback => error,
         _ => invalid!("{subject}: {error}"),

@@ -1,47 +1,55 @@
 //! NumPy's .npy files: a Python dict that describes one array, then its bytes.
 
-use super::elements::{self, Encoding, Stored};
-use super::identify::{Format, refuse_other_than};
-use super::source::{Mapped, Source};
-use super::{Target, about, atomic};
-use crate::error::Result;
+use super::elements::{self, Encoding, FileDType};
+use super::identify::Format;
+use super::source::{ChunkReader, read_file};
+use super::{Target, atomic, with_context};
+use crate::error::{Error, Result};
 use crate::tensor::layout::checked_size;
 use crate::tensor::{Array, DType};
 use serde_json::Value;
 use std::path::Path;
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// The limit that NumPy's own reader sets.
 const MAX_HEADER_BYTES: usize = 10_000;
 
 /// NumPy's type codes, without their byte order.
-const DTYPES: [(&str, Stored); 12] = [
-    ("b1", Stored::Ours(DType::Bool)),
-    ("u1", Stored::Ours(DType::U8)),
-    ("i4", Stored::Ours(DType::I32)),
-    ("i8", Stored::Ours(DType::I64)),
-    ("f2", Stored::Ours(DType::F16)),
-    ("f4", Stored::Ours(DType::F32)),
-    ("f8", Stored::Ours(DType::F64)),
-    ("i1", Stored::I8),
-    ("i2", Stored::I16),
-    ("u2", Stored::U16),
-    ("u4", Stored::U32),
-    ("u8", Stored::U64),
+const DTYPES: [(&str, FileDType); 12] = [
+    ("b1", FileDType::Native(DType::Bool)),
+    ("u1", FileDType::Native(DType::U8)),
+    ("i4", FileDType::Native(DType::I32)),
+    ("i8", FileDType::Native(DType::I64)),
+    ("f2", FileDType::Native(DType::F16)),
+    ("f4", FileDType::Native(DType::F32)),
+    ("f8", FileDType::Native(DType::F64)),
+    ("i1", FileDType::I8),
+    ("i2", FileDType::I16),
+    ("u2", FileDType::U16),
+    ("u4", FileDType::U32),
+    ("u8", FileDType::U64),
 ];
 
 pub fn load(path: &Path, target: &Target) -> Result<Array> {
-    about(path.display(), || {
-        let mut file = Mapped::open(path)?;
-        refuse_other_than(Format::Npy, file.bytes())?;
-        let length = file.bytes().len();
-        read_array(&mut file, length, target)
+    read_file(path, Format::Npy, |mut file, length| match read(&mut ChunkReader::new(&mut file), length, target)? {
+        Contents::Array(array) => Ok(array),
+        Contents::Unsupported(reason) => Err(reason),
     })
 }
 
+pub(super) enum Contents {
+    Array(Array),
+    /// Valid data that no tensor can hold, such as text.
+    Unsupported(Error),
+}
+
 /// Reads an .npy of `length` bytes.
-pub(super) fn read_array(source: &mut dyn Source, length: usize, target: &Target) -> Result<Array> {
-    let Header { encoding, mut shape, fortran_order, bytes } = Header::read(source)?;
+pub(super) fn read(source: &mut ChunkReader, length: usize, target: &Target) -> Result<Contents> {
+    let Header { descr, mut shape, fortran_order, bytes } = Header::read(source)?;
+    let encoding = match encoding_of(&descr) {
+        Ok(encoding) => encoding,
+        Err(reason) => return Ok(Contents::Unsupported(reason)),
+    };
     let (claimed, held) = (checked_size(&shape)? * encoding.stored.bytes(), length.saturating_sub(bytes));
     ensure!(claimed <= held, "the file is truncated: shape {shape:?} needs {claimed} bytes, and it holds {held}");
     ensure!(
@@ -49,17 +57,18 @@ pub(super) fn read_array(source: &mut dyn Source, length: usize, target: &Target
         "the file is damaged, or holds several arrays: shape {shape:?} needs {claimed} bytes, and it holds {held}"
     );
     if !fortran_order {
-        return encoding.read(source, &shape, target);
+        return encoding.read(source, &shape, target).map(Contents::Array);
     }
     // Column-major elements are the row-major elements of the transpose.
     shape.reverse();
     let transposed = encoding.read(source, &shape, target)?;
     let order: Vec<usize> = (0..shape.len()).rev().collect();
-    Ok(transposed.view(transposed.layout().permute(&order)))
+    Ok(Contents::Array(transposed.view(transposed.layout().permute(&order))))
 }
 
 struct Header {
-    encoding: Encoding,
+    /// NumPy's description of the dtype: a type code, or a list of fields.
+    descr: Value,
     shape: Vec<usize>,
     fortran_order: bool,
     /// How far into the file the elements start.
@@ -67,7 +76,7 @@ struct Header {
 }
 
 impl Header {
-    fn read(source: &mut dyn Source) -> Result<Header> {
+    fn read(source: &mut ChunkReader) -> Result<Header> {
         let width = match source.take(MAGIC.len() + 2)?.strip_prefix(MAGIC) {
             Some([1, _]) => 2,
             Some([2 | 3, _]) => 4,
@@ -80,9 +89,8 @@ impl Header {
         let text = String::from_utf8_lossy(source.take(length)?);
         let damaged = || invalid!("its header is damaged: {:.200}", text.trim().escape_debug().to_string());
         let dict = parse_python_literal(&text).ok_or_else(damaged)?;
-        ensure!(!dict["descr"].is_array(), "it holds a structured array. Save each field as an array of its own");
         Ok(Header {
-            encoding: encoding_of(dict["descr"].as_str().ok_or_else(damaged)?)?,
+            descr: dict.get("descr").filter(|descr| descr.is_string() || descr.is_array()).ok_or_else(damaged)?.clone(),
             shape: serde_json::from_value(dict["shape"].clone()).map_err(|_| damaged())?,
             fortran_order: dict["fortran_order"].as_bool().ok_or_else(damaged)?,
             bytes: MAGIC.len() + 2 + width + length,
@@ -90,7 +98,7 @@ impl Header {
     }
 }
 
-/// As much of Python as a header uses is JSON spelled differently. Python 2 put an L after its sizes.
+/// Rewrites a header's Python dict as JSON, and parses that. Python 2 wrote an L after each size.
 fn parse_python_literal(text: &str) -> Option<Value> {
     let spellings =
         [("'", "\""), ("(", "["), (")", "]"), ("True", "true"), ("False", "false"), ("L,", ","), ("L]", "]")];
@@ -100,12 +108,16 @@ fn parse_python_literal(text: &str) -> Option<Value> {
     serde_json::from_str(&json).ok()
 }
 
-fn encoding_of(description: &str) -> Result<Encoding> {
+fn encoding_of(descr: &Value) -> Result<Encoding> {
+    let Some(description) = descr.as_str() else {
+        bail!("it holds a structured array. Save each field as an array of its own");
+    };
     let code = description.strip_prefix(['<', '>', '|', '=']).unwrap_or(description);
     ensure!(
         !code.starts_with('O'),
         "it holds pickled Python objects, which Weft does not read since a pickle can run code. Save a numeric array"
     );
+    ensure!(!code.starts_with(['U', 'S']), "it holds text (dtype '{description}'), which a tensor cannot hold");
     let Some(&(_, stored)) = DTYPES.iter().find(|(known, _)| *known == code) else {
         bail!("it has dtype '{description}', which Weft cannot hold. It reads booleans, integers and real floats");
     };
@@ -113,7 +125,7 @@ fn encoding_of(description: &str) -> Result<Encoding> {
 }
 
 pub fn save(path: &Path, array: &Array) -> Result<()> {
-    let Some((code, _)) = DTYPES.iter().find(|(_, stored)| *stored == Stored::Ours(array.dtype())) else {
+    let Some((code, _)) = DTYPES.iter().find(|(_, stored)| *stored == FileDType::Native(array.dtype())) else {
         bail!("NumPy has no {}. Convert the tensor with to('float32'), or use save()", array.dtype());
     };
     let order = if array.dtype().bytes() == 1 { '|' } else { '<' };
@@ -122,7 +134,7 @@ pub fn save(path: &Path, array: &Array) -> Result<()> {
     // Spaces and a newline pad the header, so that the elements start on a 64-byte boundary.
     let preamble = MAGIC.len() + 4;
     let length = (preamble + dict.len() + 1).next_multiple_of(64) - preamble;
-    about(path.display(), || {
+    with_context(path.display(), || {
         atomic::write(path, |file| {
             file.write_all(&[MAGIC, &[1, 0], &(length as u16).to_le_bytes()].concat())?;
             writeln!(file, "{dict:width$}", width = length - 1)?;

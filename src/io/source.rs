@@ -1,82 +1,75 @@
-//! Where a reader's bytes come from: a memory-mapped file, or a stream.
+//! Where a reader's bytes come from. Files are read, never mapped: a map kills the process if its file shrinks.
 
+use super::identify::{Format, HEAD_BYTES, refuse_other_than};
+use super::with_context;
 use crate::error::Result;
-use memmap2::Mmap;
 use std::fs::{self, File};
-use std::io::Read;
-use std::ops::Range;
+use std::io::{ErrorKind, Read, Seek};
 use std::path::Path;
 
-pub trait Source {
-    /// The next `count` bytes, or an error if there are fewer.
-    fn take(&mut self, count: usize) -> Result<&[u8]>;
-}
+/// Opens a file that should be of `format`, and gives `read` the file and its length.
+pub fn read_file<T>(path: &Path, format: Format, read: impl FnOnce(&File, usize) -> Result<T>) -> Result<T> {
+    with_context(path.display(), || {
+        // Checked before opening, since opening a pipe would wait for its writer.
+        let kind = fs::metadata(path)?.file_type();
+        ensure!(kind.is_file(), "needs a file, got a {}", if kind.is_dir() { "folder" } else { "pipe or device" });
+        let mut file = File::open(path)?;
+        let before = file.metadata()?;
+        ensure!(before.len() > 0, "the file is empty");
+        let mut head = Vec::new();
+        (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
+        refuse_other_than(format, &head)?;
+        file.rewind()?;
 
-const CUT_SHORT: &str = "the file is truncated: it ends sooner than its format requires";
-
-pub struct Mapped {
-    map: Mmap,
-    last_taken: Range<usize>,
-}
-
-impl Mapped {
-    pub fn open(path: &Path) -> Result<Mapped> {
-        // Asked before opening, since opening a pipe would wait for its writer.
-        let metadata = fs::metadata(path)?;
+        let result = read(&file, before.len() as usize);
+        // A file that is rewritten in place would give a mix of old and new values.
+        let after = file.metadata()?;
         ensure!(
-            metadata.is_file(),
-            "needs a file, got a {}",
-            if metadata.is_dir() { "folder" } else { "pipe or device" }
+            after.len() == before.len() && after.modified().ok() == before.modified().ok(),
+            "the file was truncated or changed while it was being read. Load it again once its writer has finished"
         );
-        ensure!(metadata.len() > 0, "the file is empty");
-        let file = File::open(path)?;
-        // SAFETY: the map is only read, and only during one load. Our writers never change a file in place.
-        Ok(Mapped { map: unsafe { Mmap::map(&file)? }, last_taken: 0..0 })
+        result
+    })
+}
+
+/// Reads a stream in chunks, through one reused buffer.
+pub struct ChunkReader<'a> {
+    stream: &'a mut dyn Read,
+    buffer: Vec<u8>,
+}
+
+impl<'a> ChunkReader<'a> {
+    pub fn new(stream: &'a mut dyn Read) -> Self {
+        ChunkReader { stream, buffer: Vec::new() }
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.map
-    }
-
-    /// Pages that have been read count as resident, and would double the memory that a load takes.
-    fn release_last_taken(&self) {
-        #[cfg(unix)]
-        if !self.last_taken.is_empty() {
-            // The kernel maps several pages a fault, so some before the range may have come back.
-            let start = self.last_taken.start.saturating_sub(2 << 20);
-            let advice = memmap2::UncheckedAdvice::DontNeed;
-            // SAFETY: the mapping is of a file and read-only, so a dropped page is read again unchanged.
-            let _ = unsafe { self.map.unchecked_advise_range(advice, start, self.last_taken.end - start) };
+    /// The next `count` bytes, or an error if there are fewer. The caller bounds `count`, which is allocated.
+    pub fn take(&mut self, count: usize) -> Result<&[u8]> {
+        self.buffer.resize(self.buffer.len().max(count), 0);
+        match self.stream.read_exact(&mut self.buffer[..count]) {
+            Ok(()) => Ok(&self.buffer[..count]),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                bail!("the file is truncated: it ends sooner than its format requires")
+            }
+            Err(error) => Err(error.into()),
         }
     }
 }
 
-impl Source for Mapped {
-    fn take(&mut self, count: usize) -> Result<&[u8]> {
-        self.release_last_taken();
-        let start = self.last_taken.end;
-        ensure!(count <= self.map.len() - start, "{CUT_SHORT}");
-        self.last_taken = start..start + count;
-        Ok(&self.map[start..start + count])
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-pub struct Streamed<R> {
-    reader: R,
-    buffer: Vec<u8>,
-}
-
-impl<R: Read> Streamed<R> {
-    pub fn new(reader: R) -> Self {
-        Streamed { reader, buffer: Vec::new() }
-    }
-}
-
-impl<R: Read> Source for Streamed<R> {
-    fn take(&mut self, count: usize) -> Result<&[u8]> {
-        self.buffer.clear();
-        let read = self.reader.by_ref().take(count as u64).read_to_end(&mut self.buffer)?;
-        ensure!(read == count, "{CUT_SHORT}");
-        Ok(&self.buffer)
+    #[test]
+    fn a_file_that_changes_length_during_a_read_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for length in [0, 50, 200] {
+            fs::write(file.path(), [1; 100]).unwrap();
+            let result = read_file(file.path(), Format::Npy, |mut opened, claimed| {
+                file.as_file().set_len(length)?;
+                ChunkReader::new(&mut opened).take(claimed).map(drop)
+            });
+            assert!(result.unwrap_err().to_string().contains("changed while it was being read"));
+        }
     }
 }

@@ -31,9 +31,16 @@ pub fn load_safetensors(path: String) -> napi::Result<Vec<String>> {
     load_with("load", |target| safetensors::load(Path::new(&path), target))
 }
 
+/// The names of the tensors, and a message for each entry that was skipped.
 #[napi]
-pub fn load_npz(path: String) -> napi::Result<Vec<String>> {
-    load_with("loadNpz", |target| npz::load(Path::new(&path), target))
+pub fn load_npz(path: String) -> napi::Result<(Vec<String>, Vec<String>)> {
+    let mut skipped = Vec::new();
+    let names = load_with("loadNpz", |target| {
+        let archive = npz::load(Path::new(&path), target)?;
+        skipped = archive.skipped;
+        Ok(archive.arrays)
+    })?;
+    Ok((names, skipped))
 }
 
 #[napi]
