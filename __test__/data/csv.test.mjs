@@ -110,6 +110,107 @@ test('less usual files read rightly', () => {
   }
 });
 
+test('what numpy.savetxt and write.table write reads with no options', () => {
+  for (const [content, expected, options] of [
+    ['1.000000000000000000e+00 2.500000000000000000e+00\n', 'column 1 column 2 | 1 2.5'],
+    ['# a b\n1.0e+00 2.5e+00\n3.0e+00 -4.0e+00\n', 'a b | 1 2.5 | 3 -4'],
+    ['# First run\n# a b\n1 2\n3 4\n# 2 rows\n', 'a b | 1 2 | 3 4'],
+    ['# Made by a script, in 2024\n1 2\n3 4\n', 'column 1 column 2 | 1 2 | 3 4'],
+    ['# Lab A, run B\n1,2,3\n4,5,6\n# the end\n', 'column 1 column 2 column 3 | 1 2 3 | 4 5 6'],
+    ['# x\n1.5\n2.5\n# the end\n', 'x | 1.5 | 2.5'],
+    ['   1.50   10.00\n -20.25    3.00 \n', 'column 1 column 2 | 1.5 10 | -20.25 3'],
+    ['a b c\n1  3\n4 5 6\n', 'a b c | 1 0 3 | 4 5 6', { missing: 0 }],
+    ['"w" "h"\n"1" 58 172\n"2" 61 180\n', 'w h | 58 172 | 61 180'],
+    ['"w" "h"\n58 172\n61 180\n', 'w h | 58 172 | 61 180'],
+    ['"w"\n"7" 58\n"9" 61\n', 'w | 58 | 61'],
+    ['w h\n1 5.5 NA\n2 6 TRUE\n', 'w h | 5.5 0 | 6 1', { missing: 0 }],
+    ['"mpg"\t"cyl"\n"Mazda RX4"\t21\t6\n"Fiat 128"\t32.4\t4\n', 'mpg cyl | 21 6 | 32.4 4'],
+    ['"a","b"\n"1",5,6\n"2",7,8\n', 'a b | 5 6 | 7 8'],
+    ['"x" "kind"\n"1" 1,5 "a \\"b\\", c"\n"2" 2 ""\n', 'x | 1.5 | 2', { text: ['kind'] }],
+    ['Title\n1;5\n2;6', 'column 1 column 2 | 1 5 | 2 6'],
+    ['my kind\nclass 1\nclass 2', 'my kind | 0 | 1', { categorical: ['my kind'] }],
+  ]) {
+    assert.equal(summary(content, options), expected, JSON.stringify(content));
+    if (/^"[wx]" |^# [aF]/.test(content)) assert.equal(summary(content, { ...options, delimiter: ' ' }), expected);
+  }
+  assert.throws(() => read('x,y\n7,2,5\n3,4,5'), /row 2 needs a cell for each of 2 columns, got 3/);
+});
+
+test('a space separates thousands only where the file or an option shows it', () => {
+  for (const content of ['58 172\n61 180', '58 172', 'w h\n58 172\n61 180', '58 172\n61', 'id,pixels\n1,170 180 182']) {
+    assert.throws(() => read(content), naming(path, /could be one number or several/), content);
+  }
+  assert.equal(summary('58 172\n61 180', { delimiter: ' ' }), 'column 1 column 2 | 58 172 | 61 180');
+  assert.equal(summary('58 172\n61 180', { thousands: ' ' }), 'column 1 | 58172 | 61180');
+  assert.equal(summary('58 172\n61 95'), 'column 1 column 2 | 58 172 | 61 95');
+  assert.equal(summary('x;y\n58 172;1'), 'x y | 58172 1');
+  assert.equal(summary('price\n1 234,5'), 'price | 1234.5');
+  assert.equal(summary('x,y\n58 172,1\n950,2'), 'x y | 58172 1 | 950 2');
+});
+
+test('with missing, a row of missing cells keeps its place', () => {
+  for (const [content, expected] of [
+    ['x\n1\n""\n\n3\n""\n', 'x | 1 | -1 | 3'],
+    ['x,y\n,\n1,2\n\n"",""\nNA,\n3,4\n,\n,\n', 'x y | -1 -1 | 1 2 | -1 -1 | -1 -1 | 3 4'],
+    ['x\ty\n1\t2\n\t\n3\t4', 'x y | 1 2 | -1 -1 | 3 4'],
+    [',\nNA,\n1,2\n3,4', 'column 1 column 2 | -1 -1 | -1 -1 | 1 2 | 3 4'],
+    ['Title,\n,\nx,y\n1,2', 'x y | 1 2'],
+  ]) {
+    assert.equal(summary(content, { missing: -1 }), expected, JSON.stringify(content));
+  }
+  assert.throws(() => read('x\n1\n""\n3'), /row 3, column 1 .* missing value/);
+});
+
+test('rounding the whole part of a number gives one warning', (t) => {
+  const { mock } = t.mock.method(process, 'emitWarning', () => {});
+  const warnings = (cell, dtype) => {
+    mock.resetCalls();
+    read(`x,time\n1,${cell}\n2,${cell}`, { dtype });
+    return mock.calls.map((call) => call.arguments[0]);
+  };
+  assert.match(warnings('1700000001').join(), /row 2, column 2 \('time'\): "1700000001" becomes 1700000000.*float64/);
+  for (const cell of ['16777217', '-1700000001.25', '1.700000001000000000e+09']) assert.equal(warnings(cell).length, 1);
+  for (const cell of ['0.123456789012', '16777216', '4294967296', '6.02e23', 'inf'])
+    assert.deepEqual(warnings(cell), []);
+  assert.deepEqual(warnings('1700000001', 'float64'), []);
+  assert.equal(warnings('1700000000000000001', 'float64').length, 1);
+});
+
+test('thousands of columns can be named', () => {
+  const names = Array.from({ length: 15_000 }, (_, index) => `Gene ${index}`);
+  const table = read(`${names}\n${[...names.keys()]}`, { columns: names });
+  const reversed = names.map((name) => name.toLowerCase()).reverse();
+  assert.deepEqual(table.select(reversed).toArray(), [[...names.keys()].reverse()]);
+});
+
+test('text columns keep any text, beside their labels', () => {
+  const piece = fc.constantFrom(...',;\t|"\n #\\', 'help', 'é', '😀', '404', '1.5', 'NA', 'Total', 'body');
+  const ticket = fc.tuple(fc.string({ unit: piece }), fc.constantFrom('billing', 'bug'));
+  const tickets = fc.array(ticket, { minLength: 1 });
+  const property = fc.property(tickets, fc.constantFrom(...',;\t'), fc.boolean(), (rows, delimiter, labelFirst) => {
+    const quote = (cell) => (cell.includes(delimiter) || /["\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
+    const line = (cells) => (labelFirst ? cells.toReversed() : cells).map(quote).join(delimiter);
+    const table = read([['Body', 'label'], ...rows].map(line).join('\r\n'), { text: ['body'], categorical: ['label'] });
+    const labels = table.column('label').toArray();
+    const found = table.texts.body.map((text, row) => [text, table.categories.label[labels[row]]]);
+    assert.deepEqual([table.columns, found], [['label'], rows]);
+  });
+  fc.assert(property, { seed: 4, numRuns: 500 });
+});
+
+test('text columns are apart from the data', () => {
+  const content = 'id,from,__proto__,stars\n007,a@b.c,Good,5\n008,d@e.f,,1';
+  const table = read(content, { text: ['__proto__', 'id'], columns: ['id', 'stars'] });
+  assert.deepEqual(Object.entries(table.texts).flat(2), ['__proto__', 'Good', '', 'id', '007', '008']);
+  assert.deepEqual([table.columns, table.data.toArray()], [['stars'], [[5], [1]]]);
+  assert.throws(() => table.column('id'), /'id' is a text column/);
+  assert.deepEqual(read('text\nOne, two\nThree 4', { text: ['text'] }).data.shape, [2, 0]);
+  assert.deepEqual(read('Hi there,1\nBye,0', { text: ['column 1'] }).texts['column 1'], ['Hi there', 'Bye']);
+  assert.throws(() => read(content, { text: ['id'], categorical: ['id'] }), /in both/);
+  const shiftJis = Buffer.from('780a93fa967b', 'hex');
+  assert.deepEqual(read(shiftJis, { text: ['x'], encoding: 'shift_jis' }).texts.x, ['日本']);
+});
+
 test('categorical columns become sorted codes', () => {
   const table = read('size,__proto__,weight\n1,pear,2\n3,apple,4\n5,pear,6', { categorical: ['__proto__'] });
   assert.deepEqual(Object.entries(table.categories), [['__proto__', ['apple', 'pear']]]);

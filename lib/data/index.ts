@@ -4,6 +4,7 @@ export type { Collated } from './collate.js';
 export { readCsv, type CsvOptions, type CsvTable } from './csv/index.js';
 export { Dataset, randomSplit, Subset, TensorDataset, type DatasetLike } from './dataset.js';
 export { ImageFolder, loadImage, type ImageFolderOptions, type LoadImageOptions } from './image.js';
+export { readJsonl, type JsonlOptions } from './jsonl.js';
 export { DataLoader, type DataLoaderOptions, type DataLoaderState } from './loader.js';
 export { fashionMnist, type MnistData, type MnistOptions } from './mnist.js';
 export type { Random } from './random.js';

@@ -21,9 +21,9 @@ export class Categories {
     if (known !== undefined) return known;
     if (this.listed) return 'is not among the categories listed for this column';
     if (text === '') return "is empty. Fill it in, or list the column's categories with '' among them";
-    const twin = this.#byLooseForm.get(looseForm(text));
-    if (twin !== undefined) {
-      return `is nearly ${JSON.stringify(twin)}. Spell them alike, or list the column's categories if they differ`;
+    const similar = this.#byLooseForm.get(looseForm(text));
+    if (similar !== undefined) {
+      return `is nearly ${JSON.stringify(similar)}. Spell them alike, or list the column's categories if they differ`;
     }
     this.#byLooseForm.set(looseForm(text), text);
     this.#codes.set(text, this.#codes.size);
@@ -34,7 +34,7 @@ export class Categories {
   finish(): { texts: string[]; finalCodes: number[] } {
     if (this.listed) return { texts: [...this.listed], finalCodes: this.listed.map((_, code) => code) };
     const texts = [...this.#codes.keys()].sort();
-    const places = new Map(texts.map((text, place) => [text, place]));
-    return { texts, finalCodes: Array.from(this.#codes.keys(), (text) => places.get(text) as number) };
+    const sortedCodes = new Map(texts.map((text, code) => [text, code]));
+    return { texts, finalCodes: Array.from(this.#codes.keys(), (text) => sortedCodes.get(text) as number) };
   }
 }

@@ -2,27 +2,54 @@
 
 import { library } from '../../core/lazy.js';
 
+export interface Dialect {
+  delimiter: string;
+  /** What precedes a quote inside a quoted cell: another quote, or a backslash as R writes it. */
+  escapeChar: '"' | '\\';
+}
+
 export interface Row {
   /** Counted from 1, with blank rows, as a spreadsheet shows it. */
   number: number;
+  /** Trimmed. */
   cells: string[];
+  untrimmed: string[];
+  startsWithQuote: boolean;
+  /** The row as the file has it. */
+  source: string;
   /** Whether a quoted cell is malformed, which makes the cells unreliable. */
   badQuotes: boolean;
 }
 
-/** Calls `visit` on each row that is not blank, with its cells trimmed, until it returns false. */
-export function forEachRow(text: string, delimiter: string, visit: (row: Row) => boolean | void): void {
-  let number = 0;
+/** Calls `visit` on each row, apart from blank lines, until it returns false. */
+export function forEachRow(text: string, dialect: Dialect, visit: (row: Row) => boolean | void): void {
+  let [number, offset] = [0, 0];
   library('papaparse').parse<string[]>(text, {
-    delimiter,
+    ...dialect,
     newline: '\n',
     // Its fast mode splits the whole text into lines before the first step.
     fastMode: false,
-    step({ data, errors }, parser) {
+    step({ data, errors, meta }, parser) {
       number++;
+      const source = text.slice(offset, meta.cursor);
+      const startsWithQuote = source.startsWith('"');
+      offset = meta.cursor;
       const cells = data.map((cell) => cell.trim());
-      if (cells.every((cell) => cell === '')) return;
-      if (visit({ number, cells, badQuotes: errors.length > 0 }) === false) parser.abort();
+      if (cells.length === 1 && cells[0] === '' && !startsWithQuote) return;
+      const row = { number, cells, untrimmed: data, startsWithQuote, source, badQuotes: errors.length > 0 };
+      if (visit(row) === false) parser.abort();
     },
   });
+}
+
+export const isEmpty = (row: Row): boolean => row.cells.every((cell) => cell === '');
+
+/** numpy.savetxt writes its header and footer as such lines. */
+export const isComment = (row: Row): boolean => /^#(\W|$)/.test(row.cells[0]) && !row.startsWithQuote;
+
+/** Drops the empty cells that a run of spaces makes between aligned columns. A `""` is not padding. */
+export function withoutPadding(row: Row): Row {
+  if (/(^| )""( |$)/m.test(row.source)) return row;
+  const untrimmed = row.untrimmed.filter((cell) => cell !== '');
+  return { ...row, untrimmed, cells: untrimmed.map((cell) => cell.trim()) };
 }
