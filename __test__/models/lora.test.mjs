@@ -1,13 +1,15 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Adam, crossEntropyLoss, Linear, manualSeed, randn, ReLU, Sequential } from '@weft-ml/framework';
+import { autocast, compile, init, loadCheckpoint, saveCheckpoint, tensor } from '@weft-ml/framework';
 import { LoRA } from '@weft-ml/framework/models';
+import { fixture } from '../helpers/files.mjs';
 import { expectedOf, loadModel, newFolder } from '../helpers/models.mjs';
 import { assertNear, snapshot } from '../helpers/modules.mjs';
 
 /** The loss before each step. */
-function train(model, lora, ids) {
-  const optimizer = new Adam(lora.parameters(), 0.02);
+function train(model, lora, ids, lr = 0.02) {
+  const optimizer = new Adam(lora.parameters(), lr);
   return Array.from({ length: 10 }, () => {
     const loss = crossEntropyLoss(model.forward(ids.slice(null, [0, -1])), ids.slice(null, [1]));
     optimizer.zeroGrad();
@@ -65,4 +67,70 @@ test('it refuses bad targets, and changes nothing then', async () => {
   assert.ok(model.parameters().every((parameter) => parameter.requiresGrad));
   assert.equal(new LoRA(model, { targets: ['q_proj', 'layers.1.mlp.up_proj'] }).adapters.size, 3);
   assert.throws(() => new LoRA(model), /has adapters already/);
+});
+
+for (const [name, dtype] of [
+  ['gpt2', 'float16'],
+  ['llama', 'bfloat16'],
+]) {
+  test(`on ${name} in ${dtype}, adapters are float32 and small steps move them`, async () => {
+    manualSeed(0);
+    const [model, { ids }] = [await loadModel(name, { dtype }), expectedOf(name)];
+    const lora = new LoRA(model);
+    assert.ok(lora.parameters().every((parameter) => parameter.dtype === 'float32'));
+    const { weight } = [...lora.adapters.values()][0].down;
+    const before = weight.detach().clone();
+    train(model, lora, ids, 1e-5);
+    assert.ok(weight.ne(before).all().item());
+
+    train(model, lora, ids);
+    assert.equal(model.forward(ids).dtype, dtype);
+    assert.equal(autocast(dtype, () => model.forward(ids)).dtype, dtype);
+    const [[key, adapter]] = lora.adapters;
+    const layer = new Map(model.namedModules()).get(key);
+    const product = name === 'gpt2' ? adapter.product().transpose() : adapter.product();
+    const roundedOnce = layer.weight.to('float32').add(product).to(dtype).toArray();
+    lora.merge();
+    assert.deepEqual(layer.weight.toArray(), roundedOnce);
+  });
+}
+
+const tiny = () => (manualSeed(0), new Sequential(new Linear(4, 4)));
+
+test('a checkpoint brings its alpha and dropout, also to a compiled model', () => {
+  const [saved, restored, path] = [tiny(), tiny(), `${newFolder()}/lora.safetensors`];
+  const x = randn([8, 4]);
+  const lora = new LoRA(saved, { alpha: 20, dropout: 0.25 });
+  for (const parameter of lora.parameters()) init.normal_(parameter);
+  saveCheckpoint(path, { lora });
+  const expected = saved.forward(x).toArray();
+
+  const fresh = new LoRA(restored);
+  const forward = compile((input) => restored.forward(input));
+  for (let n = 0; n < 4; n++) forward(x);
+  loadCheckpoint(path, { lora: fresh });
+  assert.deepEqual(forward(x).toArray(), expected);
+});
+
+test('a state that does not fit changes neither weights nor settings', () => {
+  const lora = new LoRA(tiny(), { alpha: 0.1 });
+  const [state, before] = [new LoRA(tiny(), { alpha: 3 }).stateDict(), snapshot(lora)];
+  assert.throws(() => lora.loadStateDict({ ...state, '0.dropout': tensor(2) }), /0.dropout must be/);
+  assert.throws(() => lora.checkStateDict({ ...state, '0.alpha': 3 }), /0.alpha must be a tensor of one number/);
+  assert.throws(() => lora.loadStateDict(new LoRA(tiny(), { rank: 2 }).stateDict()), /wrong shapes/);
+  assert.equal(snapshot(lora), before);
+  lora.loadStateDict(lora.stateDict());
+  assert.equal(lora.adapters.get('0').scale, 0.1 / 8);
+});
+
+// Release 0.1.0 wrote the fixture, after three Adam steps on this model.
+test('a checkpoint with bfloat16 adapters and no alpha loads, and trains on', () => {
+  const model = tiny().to('bfloat16');
+  const lora = new LoRA(model, { rank: 2, alpha: 6 });
+  const optimizer = new Adam(lora.parameters(), 0.1);
+  const { input, output } = loadCheckpoint(fixture('lora-0.1.0.safetensors'), { lora, optimizer });
+  assertNear(model.forward(input).to('float32'), output.to('float32'), 0.02);
+  model.forward(input).sum().backward();
+  optimizer.step();
+  assert.ok(model.forward(input).sum().item() < output.sum().item());
 });
