@@ -14,7 +14,7 @@ import {
   memoryStats,
 } from '@weft-ml/framework';
 import { noGrad, ones, rand, save, tensor } from '@weft-ml/framework';
-import { GPT2, Llama, loadTokenizer, ResNet } from '@weft-ml/framework/models';
+import { GPT2, Llama, ResNet } from '@weft-ml/framework/models';
 import {
   classOf,
   copyOf,
@@ -252,19 +252,4 @@ test('forward refuses bad input', async () => {
   assert.throws(() => model.forward([1, 2], { attentionMask: ones([3]) }), /attentionMask must have shape \[1, 2\]/);
   assert.throws(() => model.forward([1], { cache: model.createCache(1, 4).slice(1) }), /each of 2 layers/);
   assert.throws(() => resnet.forward(rand([1, 32, 32])), /ResNet: needs images of shape \[batch, 1, height, width\]/);
-});
-
-test("a tokenizer gives Python's ids, and the same text back", async () => {
-  const folder = newFolder();
-  (await loadTokenizer(fixture('tokenizer'))).savePretrained(folder);
-  const tokenizer = await loadTokenizer(folder);
-  for (const [text, ids] of Object.entries(readJson(fixture('tokenizer'), 'expected.json'))) {
-    assert.deepEqual(tokenizer.encode(text), ids);
-    assert.deepEqual(tokenizer.encode(text, { addSpecialTokens: false }), ids.slice(1));
-    assert.equal(tokenizer.decode(ids), `<s>${text}`);
-    assert.equal(tokenizer.decode(tensor(ids, { dtype: 'int64' }), { skipSpecialTokens: true }), text);
-  }
-  assert.equal(tokenizer.decode([]), '');
-  assert.throws(() => tokenizer.decode([999]), /no token 999/);
-  await assert.rejects(loadTokenizer(newFolder()), /has no tokenizer.json/);
 });

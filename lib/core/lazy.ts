@@ -12,6 +12,7 @@ interface Libraries {
   echarts: typeof import('echarts', { with: { 'resolution-mode': 'import' } });
   papaparse: typeof import('papaparse');
   sharp: typeof import('sharp', { with: { 'resolution-mode': 'import' } }).default;
+  undici: typeof import('undici');
 }
 
 /** @internal Loads one on its first use. Unlike `import()`, this is synchronous, and works under Jest. */

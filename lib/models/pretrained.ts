@@ -10,7 +10,7 @@ import { fillPlaceholders, withPlaceholders } from '../nn/placeholders.js';
 import { floatType, optional, readOptions, record, text, unchecked } from '../nn/rules.js';
 import type { Json } from './config.js';
 import { LoRAAdapter } from './lora.js';
-import { Source, writeJsonFiles } from './source.js';
+import { Source, writeFiles } from './source.js';
 
 export interface PretrainedOptions<Config> {
   /** Default 'float32', whatever the file holds. */
@@ -53,16 +53,17 @@ export async function loadPretrained<Model extends Module, Config>(
   const target = { device: settings.device, dtype: settings.dtype };
   const overrides = Object.entries(settings.config ?? {}).filter(([, value]) => value !== undefined);
   try {
-    const source = new Source(name, settings.revision);
+    const source = new Source(op, name, settings.revision);
     const json = await source.json('config.json');
     const config = format.readConfig(json);
+    const weights = await source.weights();
     const generation = format.generates ? await source.optionalJson('generation_config.json') : undefined;
     // Chat models often list the token that ends a turn only there.
     if (generation?.eos_token_id !== undefined) Object.assign(config, { eosTokenId: generation.eos_token_id });
 
     // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
     const model = withPlaceholders(() => format.build({ ...config, ...Object.fromEntries(overrides) }));
-    fillPlaceholders(model, renameKeys(load(await source.weights(), target), format.readKey));
+    fillPlaceholders(model, renameKeys(load(weights, target), format.readKey));
     origins.set(model, { config: json, generation });
     return model.to(target).eval();
   } catch (cause) {
@@ -98,5 +99,5 @@ export function savePretrained(model: Module, path: FilePath, writeConfig: (orig
   const generation = origin?.generation && { ...origin.generation, eos_token_id: config.eos_token_id };
   mkdirSync(folder, { recursive: true });
   save(join(folder, 'model.safetensors'), weights, { format: 'pt' });
-  writeJsonFiles(op, folder, { 'config.json': config, 'generation_config.json': generation });
+  writeFiles(op, folder, { 'config.json': config, 'generation_config.json': generation });
 }

@@ -1,86 +1,118 @@
 // Where a pretrained model's files are: in a folder, or in a repository on the Hugging Face Hub.
 
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdirSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join, relative, sep } from 'node:path';
+import { isUint8Array } from 'node:util/types';
 import { errorIn } from '../io/checks.js';
-import { hubFile } from '../io/hub.js';
+import { NotFound } from '../io/hub/errors.js';
+import { Snapshot } from '../io/hub/snapshot.js';
 import { readText } from '../io/read.js';
 import { findShards } from '../io/shards.js';
 import { isPlainObject } from '../nn/rules.js';
 import type { Json } from './config.js';
 
 const REPOSITORY = /^\w[\w.-]*(\/\w[\w.-]*)?$/;
+const WEIGHTS = ['model.safetensors', 'model.safetensors.index.json'];
 
 export class Source {
   readonly #name: string;
-  readonly #isFolder: boolean;
-  readonly #revision: string | undefined;
+  /** Absent for a folder. */
+  readonly #snapshot: Snapshot | undefined;
 
-  /** A folder that exists wins over a repository of the same name. */
-  constructor(name: string, revision: string | undefined) {
+  /** A folder that exists wins over a repository of the same name. A repository's files all come from one commit. */
+  constructor(op: string, name: string, revision: string | undefined) {
     const stats = statSync(name, { throwIfNoEntry: false });
     if (stats && !stats.isDirectory()) throw new Error('needs the folder that holds the model, got a file');
     if (!stats && !REPOSITORY.test(name)) throw new Error('there is no such folder');
     if (stats && revision !== undefined) throw new Error('revision is for a Hub repository, got a folder');
     this.#name = name;
-    this.#isFolder = stats !== undefined;
-    this.#revision = revision;
+    this.#snapshot = stats ? undefined : new Snapshot(op, name, revision);
   }
 
   async json(file: string): Promise<Json> {
-    const json = await this.optionalJson(file);
-    if (json) return json;
-    if (this.#isFolder) throw new Error(`the folder has no ${file}`);
-    throw new Error(`there is no such folder, and no ${file} by that name on the Hub or in its cache`);
+    return readJson(file, await this.path(file));
   }
 
   async optionalJson(file: string): Promise<Json | undefined> {
-    const path = await this.#find(file);
-    if (path === undefined) return undefined;
-    try {
-      const json: unknown = JSON.parse(readText(path));
-      if (!isPlainObject(json)) throw new Error('it must hold a JSON object');
-      return json;
-    } catch (cause) {
-      throw errorIn(file, cause);
-    }
+    const path = await this.optionalPath(file);
+    return path === undefined ? undefined : readJson(file, path);
+  }
+
+  async optionalBytes(file: string): Promise<Uint8Array | undefined> {
+    const path = await this.optionalPath(file);
+    return path === undefined ? undefined : readFileSync(path);
+  }
+
+  async path(file: string): Promise<string> {
+    const path = await (this.#snapshot?.file(file).catch(failedOn(file)) ?? this.optionalPath(file));
+    if (path === undefined) throw new Error(`the folder has no ${file}`);
+    return path;
+  }
+
+  /** Ask for the files that must exist first: they settle the commit, and show whether the Hub can be reached. */
+  async optionalPath(file: string): Promise<string | undefined> {
+    if (this.#snapshot) return this.#snapshot.optionalFile(file).catch(failedOn(file));
+    return [join(this.#name, file)].find(existsSync);
+  }
+
+  /** The paths of the files in one of the model's subfolders, from the model's root. */
+  async list(subfolder: string): Promise<string[]> {
+    if (this.#snapshot) return this.#snapshot.list(subfolder);
+    const path = join(this.#name, subfolder);
+    return existsSync(path) ? readdirSync(path).map((name) => `${subfolder}/${name}`) : [];
   }
 
   /** A path that `load` reads all the weights from. */
   async weights(): Promise<string> {
-    if (this.#isFolder) return this.#name;
-    const whole = await this.#find('model.safetensors');
-    if (whole) return whole;
-    const index = await this.#find('model.safetensors.index.json');
-    if (!index) {
-      throw new Error('there is no model.safetensors. Convert .bin weights with save_pretrained() in Python first');
+    const snapshot = this.#snapshot;
+    if (!snapshot) return this.#name;
+    // With either form in the cache, the Hub need not be asked about the other.
+    const cached = WEIGHTS.find((file) => snapshot.cached(file));
+    for (const file of cached ? [cached] : WEIGHTS) {
+      const path = await snapshot.file(file).catch((error: unknown) => {
+        return error instanceof NotFound && error.missing === 'file' ? undefined : failedOn(file)(error);
+      });
+      if (path === undefined) continue;
+      for (const shard of findShards('load', path)) {
+        await this.path(relative(dirname(path), shard.path).replaceAll(sep, '/'));
+      }
+      return path;
     }
-    for (const shard of findShards('load', index)) {
-      const file = relative(dirname(index), shard.path).replaceAll(sep, '/');
-      await hubFile(this.#name, file, { revision: this.#revision });
-    }
-    return index;
-  }
-
-  async #find(file: string): Promise<string | undefined> {
-    if (this.#isFolder) return [join(this.#name, file)].find(existsSync);
-    return hubFile(this.#name, file, { revision: this.#revision }).catch((error: NodeJS.ErrnoException) => {
-      if (error.code === 'ENOENT') return undefined;
-      throw error;
-    });
+    throw new Error('there is no model.safetensors. Convert .bin weights with save_pretrained() in Python first');
   }
 }
 
-/** Writes JSON files into `folder`, each in one step, so that a failure leaves the previous one whole. */
-export function writeJsonFiles(op: string, folder: string, files: Record<string, Json | undefined>): void {
-  const draft = join(folder, `.${randomUUID()}.json`);
+function failedOn(file: string): (cause: unknown) => never {
+  return (cause) => {
+    if (!(cause instanceof NotFound)) throw errorIn(file, cause);
+    if (cause.missing === 'revision') throw cause;
+    // The name may have been meant as a folder's.
+    if (cause.missing === 'repository') throw new Error(`there is no such folder, and ${cause.message}`, { cause });
+    throw cause.commit ? errorIn(file, cause) : errorIn(`there is no such folder, and no ${file} by that name`, cause);
+  };
+}
+
+function readJson(file: string, path: string): Json {
   try {
-    mkdirSync(folder, { recursive: true });
-    for (const [name, json] of Object.entries(files)) {
-      if (json === undefined) continue;
-      writeFileSync(draft, `${JSON.stringify(json, null, 2)}\n`, { flush: true });
-      renameSync(draft, join(folder, name));
+    const json: unknown = JSON.parse(readText(path));
+    if (!isPlainObject(json)) throw new Error('it must hold a JSON object');
+    return json;
+  } catch (cause) {
+    throw errorIn(file, cause);
+  }
+}
+
+/** Writes bytes or JSON into `folder`, each file in one step, so that a failure leaves the previous one whole. */
+export function writeFiles(op: string, folder: string, files: Record<string, Json | Uint8Array | undefined>): void {
+  const draft = join(folder, `.${randomUUID()}.draft`);
+  try {
+    for (const [name, content] of Object.entries(files)) {
+      if (content === undefined) continue;
+      const path = join(folder, name);
+      mkdirSync(dirname(path), { recursive: true });
+      writeFileSync(draft, isUint8Array(content) ? content : `${JSON.stringify(content, null, 2)}\n`, { flush: true });
+      renameSync(draft, path);
     }
   } catch (cause) {
     if (existsSync(draft)) rmSync(draft);
