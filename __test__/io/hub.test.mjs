@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, readdirSync, readFileSync, statSync, utimesSync, writeFileSync } from 'node:fs';
-import { request as httpRequest } from 'node:http';
+import { createServer, request as httpRequest } from 'node:http';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import { setImmediate } from 'node:timers/promises';
@@ -218,6 +218,21 @@ test('requests go through HTTP_PROXY, but not to the hosts in NO_PROXY', async (
     assert.equal(await read('config.json'), '{}');
     assert.deepEqual(seen, []);
   }
+});
+
+test('HTTPS_PROXY is asked for a tunnel, and sees no token', async (t) => {
+  const hub = await mockHub(t);
+  const seen = new Set();
+  const proxy = createServer().on('connect', ({ url, headers }, socket) => {
+    seen.add(`${url} ${headers.authorization}`);
+    socket.end('HTTP/1.1 407 Proxy Authentication Required\r\n\r\n');
+  });
+  await once(proxy.listen(0, '127.0.0.1'), 'listening');
+  t.after(() => proxy.close());
+  const [HF_ENDPOINT, HTTPS_PROXY] = [hub.url.replace('http', 'https'), `127.0.0.1:${proxy.address().port}`];
+  Object.assign(process.env, { HF_ENDPOINT, HTTPS_PROXY, HF_TOKEN: 'secret' });
+  await assert.rejects(read('config.json'), /cannot be reached through the proxy.*407/);
+  assert.deepEqual([...seen], [`${new URL(hub.url).host} undefined`]);
 });
 
 test('failures say what is wrong', async (t) => {

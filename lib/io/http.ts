@@ -74,7 +74,13 @@ async function send(url: URL, init: RequestInit): Promise<Response> {
     if (!agents.has(proxy)) agents.set(proxy, new undici.ProxyAgent({ uri: proxy, proxyTunnel: false }));
     return (await undici.fetch(url, { ...(init as object), dispatcher: agents.get(proxy) })) as unknown as Response;
   } catch (cause) {
-    throw transient(`${url.origin} cannot be reached${proxy ? ' through the proxy' : ''}`, cause);
+    // fetch wraps the reason, and a proxy's refusal twice.
+    let reason = cause as Error;
+    while (reason.cause) reason = reason.cause as Error;
+    throw transient(
+      `${url.origin} cannot be reached${proxy ? ' through the proxy' : ''}`,
+      reason.message ? reason : cause,
+    );
   }
 }
 
