@@ -43,6 +43,37 @@ test('plots and grids keep names as text, and their PNGs open', async () => {
   await assert.rejects(ml.plot([1], { path: 'plot.gif' }), /^Error: plot: .*\.svg or \.png/);
 });
 
+test('a text that names a property of every object stays text, and changes no prototype', async () => {
+  const keys = Object.getOwnPropertyNames(Object.prototype);
+  const builtIns = [Object.prototype, Function.prototype, Array.prototype, ...keys.map((key) => ({})[key])];
+  const snapshot = () => builtIns.map((object) => Reflect.ownKeys(object));
+  const [before, path] = [snapshot(), join(folder, 'keys.svg')];
+  for (const key of keys) {
+    const options = { path, title: key, xLabel: key, yLabel: key };
+    const count = (svg) => textsIn(svg).filter((text) => text === key).length;
+    assert.equal(count(readFileSync(await ml.plot({ [key]: [1, 2] }, options), 'utf8')), 4, key);
+    const grid = await ml.imageGrid(ml.rand([1, 2, 2]), { path, title: key, labels: [key] });
+    assert.equal(count(readFileSync(grid, 'utf8')), 2, key);
+    assert.equal(count(await ml.graph(ml.ones([1], { requiresGrad: true, name: key }).neg(), { format: 'svg' })), 1);
+  }
+  assert.deepEqual(snapshot(), before);
+});
+
+test('no name can drive the terminal', () => {
+  const name = '\x1b]0;title\x07\x9b2J\r\u202E\u2028';
+  const model = new { [name]: class extends ml.Module {} }[name]();
+  model[name] = new ml.Linear(1, 1);
+  const written = [ml.summary(model)];
+  const bar = ml.progress([1], { label: name, stream: { write: (text) => written.push(text) } });
+  for (const item of bar) bar.show({ [name]: name, item });
+  assert.throws(
+    () => bar.show({ [name]: null }),
+    (error) => !error.message.includes('\x1b'),
+  );
+  assert.match(written.join(''), /title[^]*title[^]*title/);
+  assert.doesNotMatch(written.join('').replaceAll('\n', ''), /[\p{Cc}\u202E\u2028]/u);
+});
+
 test('a summary counts parameters and gives shapes', () => {
   const model = mlp();
   model.at(0).freeze();

@@ -10,7 +10,7 @@ export type FilePath = string | URL;
 
 /** Throws unless `holds`. `requirement` completes the sentence, as in `batchSize must be a number`. */
 export function check(holds: boolean, op: string, requirement: string, got: unknown): asserts holds {
-  if (!holds) throw new Error(`${op}: ${requirement}, got ${describeValue(got)}`);
+  if (!holds) throw new Error(withoutControls(`${op}: ${requirement}, got ${describeValue(got)}`));
 }
 
 export function checkPath(op: string, path: FilePath): string {
@@ -36,7 +36,7 @@ export function checkChoice<T extends string>(op: string, name: string, value: T
   return value;
 }
 
-/** Control characters in a message come from a file's contents, and must not reach the terminal. */
+/** A message may quote a file or a name, whose control characters must not reach the terminal. */
 function withoutControls(message: string): string {
   return message.replace(/[^\P{Cc}\n]/gu, '\uFFFD');
 }
@@ -46,9 +46,9 @@ export function warn(message: string): void {
 }
 
 /** An error that says where `cause` happened, such as `readCsv: table.csv`. */
-export function errorIn(place: string, cause: unknown): Error {
+export function errorIn(context: string, cause: unknown): Error {
   let reason = cause instanceof Error ? cause.message : String(cause);
   // fetch says only "fetch failed", and keeps the reason inside.
   if (cause instanceof TypeError && cause.cause instanceof Error) reason += ` (${cause.cause.message})`;
-  return new Error(withoutControls(`${place}: ${reason}`), { cause });
+  return new Error(withoutControls(`${context}: ${reason}`), { cause });
 }

@@ -1,13 +1,16 @@
-// What the functions that write pictures share.
+// Escaping text and writing files, for every kind of picture.
 
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, extname } from 'node:path';
 import { library } from '../core/lazy.js';
 import { check, checkPath, errorIn, type FilePath } from '../io/checks.js';
 
-/** One line of text that XML can hold: control characters and halves of surrogate pairs become U+FFFD. */
+/**
+ * One line of text that is safe in XML and on a terminal. Control characters, line separators, overrides of the
+ * writing direction and halves of surrogate pairs become U+FFFD.
+ */
 export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\p{Cs}\uFFFE\uFFFF]/gu, '\uFFFD');
+  return text.replace(/[\p{Cc}\p{Cs}\u2028-\u202E\u2066-\u2069\uFFFE\uFFFF]/gu, '\uFFFD');
 }
 
 export function escapeXml(text: string): string {

@@ -8,7 +8,7 @@ import { picturePath, printable, writePicture } from './output.js';
 
 type Values = Tensor | ArrayLike<number>;
 
-/** A curve's values, alone or with their places along the x axis. */
+/** A curve's values, alone or with their x coordinates. */
 export type Series = Values | { x?: Values; y: Values; style?: 'line' | 'dashed' | 'dots' };
 
 export interface PlotOptions {
@@ -17,7 +17,7 @@ export interface PlotOptions {
   title?: string;
   xLabel?: string;
   yLabel?: string;
-  /** The places of every curve that has none of its own. By default 1, 2, 3 and so on. */
+  /** The x coordinates of every curve that has none of its own. By default 1, 2, 3 and so on. */
   x?: Values;
   logY?: boolean;
   /** Default 640 × 380. A PNG has twice as many pixels each way. */
@@ -27,7 +27,18 @@ export interface PlotOptions {
 
 const OP = 'plot';
 const COLOURS = ['#2563eb', '#ea580c', '#059669', '#9333ea', '#dc2626', '#0891b2', '#ca8a04', '#64748b'];
-const A_SIDE = numberRule('a whole number from 200 to 4000', (n) => Number.isInteger(n) && n >= 200 && n <= 4000);
+const SIDE_LENGTH = numberRule('a whole number from 200 to 4000', (n) => Number.isInteger(n) && n >= 200 && n <= 4000);
+
+/** No text that `printable` returns has this character. */
+const TEXT_SUFFIX = '\uFFFF';
+
+/**
+ * ECharts uses texts as keys of plain objects, where `__proto__` or `constructor` would have it write to a prototype.
+ * So each text gets a suffix, which is removed from the finished SVG.
+ */
+function chartText(text: string): string {
+  return text && printable(text) + TEXT_SUFFIX;
+}
 
 function numbersOf(name: string, values: unknown): number[] {
   if (values instanceof Tensor) {
@@ -45,23 +56,15 @@ function numbersOf(name: string, values: unknown): number[] {
 function curveOf(name: string, series: unknown, { x: sharedX, logY }: PlotOptions) {
   const { x = sharedX, y, style = 'line' } = isPlainObject(series) ? series : { y: series };
   check(['line', 'dashed', 'dots'].includes(style as string), OP, "style must be 'line', 'dashed' or 'dots'", style);
-  const heights = numbersOf(name ? `'${name}'` : 'the curve', y);
-  const places = x === undefined ? heights.map((_, i) => i + 1) : numbersOf('x', x);
-  check(
-    places.length === heights.length,
-    OP,
-    `x must have as many values as its curve, ${heights.length}`,
-    places.length,
-  );
-  // What cannot be drawn leaves a gap.
-  const data = heights.map((height, i) => [
-    places[i],
-    Number.isFinite(height) && (!logY || height > 0) ? height : null,
-  ]);
-  if (style === 'dots') return { name: printable(name), data, type: 'scatter', symbolSize: 5, progressive: 0 } as const;
+  const ys = numbersOf(name ? `'${name}'` : 'the curve', y);
+  const xs = x === undefined ? ys.map((_, i) => i + 1) : numbersOf('x', x);
+  check(xs.length === ys.length, OP, `x must have as many values as its curve, ${ys.length}`, xs.length);
+  // A value that cannot be drawn, such as NaN, leaves a gap.
+  const data = ys.map((y, i) => [xs[i], Number.isFinite(y) && (!logY || y > 0) ? y : null]);
+  if (style === 'dots') return { name: chartText(name), data, type: 'scatter', symbolSize: 5, progressive: 0 } as const;
   const lineStyle = { width: data.length > 500 ? 1 : 2, type: style === 'dashed' ? 'dashed' : 'solid' } as const;
   return {
-    name: printable(name),
+    name: chartText(name),
     data,
     type: 'line',
     lineStyle,
@@ -82,14 +85,16 @@ export async function plot<Curves extends { [Name in keyof Curves]: Series | und
     yLabel: [optional(text)],
     x: [unchecked],
     logY: [flag, false],
-    width: [A_SIDE, 640],
-    height: [A_SIDE, 380],
+    width: [SIDE_LENGTH, 640],
+    height: [SIDE_LENGTH, 380],
   });
   const { title, xLabel, yLabel, logY, width, height } = settings;
   const path = picturePath(OP, settings.path!);
-  const isOne =
+  const isSingleCurve =
     !isPlainObject(curves) || ('y' in curves && Object.keys(curves).every((key) => ['x', 'y', 'style'].includes(key)));
-  const named = isOne ? [['', curves] as const] : Object.entries(curves).filter(([, curve]) => curve !== undefined);
+  const named = isSingleCurve
+    ? [['', curves] as const]
+    : Object.entries(curves).filter(([, curve]) => curve !== undefined);
   const series = named.map(([name, curve]) => curveOf(name, curve, settings));
   check(
     series.some(({ data }) => data.length > 0),
@@ -100,7 +105,7 @@ export async function plot<Curves extends { [Name in keyof Curves]: Series | und
 
   const axis = (label: string | undefined, nameGap: number) =>
     ({
-      name: label && printable(label),
+      name: label && chartText(label),
       nameLocation: 'middle',
       nameGap,
       scale: true,
@@ -113,22 +118,22 @@ export async function plot<Curves extends { [Name in keyof Curves]: Series | und
       animation: false,
       backgroundColor: '#ffffff',
       color: COLOURS,
-      title: { text: printable(title ?? ''), left: 14, top: 10, textStyle: { fontSize: 15 } },
+      title: { text: chartText(title ?? ''), left: 14, top: 10, textStyle: { fontSize: 15 } },
       legend: {
-        show: !isOne,
+        show: !isSingleCurve,
         top: title ? 36 : 12,
         right: 20,
         bottom: 'auto',
         left: 'auto',
         itemHeight: 8,
-        itemGap: 28,
+        itemGap: 16,
       },
-      grid: { left: 70, right: 26, top: 24 + (title ? 26 : 0) + (isOne ? 0 : 18), bottom: 52 },
+      grid: { left: 70, right: 26, top: 24 + (title ? 26 : 0) + (isSingleCurve ? 0 : 18), bottom: 52 },
       xAxis: { type: 'value', ...axis(xLabel, 28) },
       yAxis: { type: logY ? 'log' : 'value', ...axis(yLabel, 50), axisLabel: { formatter: tickText } },
       series,
     });
-    return await writePicture(OP, path, chart.renderToSVGString(), 2);
+    return await writePicture(OP, path, chart.renderToSVGString().replaceAll(TEXT_SUFFIX, ''), 2);
   } finally {
     chart.dispose();
   }

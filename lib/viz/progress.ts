@@ -3,6 +3,7 @@
 import { Tensor } from '../core/index.js';
 import { checkOptions } from '../core/options.js';
 import { check, checkChoice, checkWhole, isPlainObject } from '../io/checks.js';
+import { printable } from './output.js';
 
 export interface ProgressOptions {
   /** Shown before the bar. */
@@ -132,24 +133,26 @@ class Bar {
     this.#drawnAt = performance.now();
     // Control characters in a label or a metric would break the line, or drive the terminal.
     const join = (parts: string[]) =>
-      parts
-        .filter(Boolean)
-        .join('  ')
-        .replace(/\p{Cc}/gu, ' ');
-    const figures = this.#figures(last);
-    if (!this.#onTerminal) return void this.#stream.write(`${join([this.#label, ...figures])}\n`);
+      printable(
+        parts
+          .filter(Boolean)
+          .join('  ')
+          .replace(/\p{Cc}/gu, ' '),
+      );
+    const statistics = this.#statistics(last);
+    if (!this.#onTerminal) return void this.#stream.write(`${join([this.#label, ...statistics])}\n`);
 
     // A line that wraps cannot be redrawn, so the bar shrinks first, and then the line is cut.
     const columns = (this.#stream.columns || 80) - 1;
-    const width = Math.min(BAR_WIDTH, columns - join([this.#label, ...figures]).length - 2);
+    const width = Math.min(BAR_WIDTH, columns - join([this.#label, ...statistics]).length - 2);
     let bar = '';
     if (this.#total && width > 0) {
       bar = '█'.repeat(Math.floor(width * Math.min(1, this.#done / this.#total))).padEnd(width, '░');
     }
-    this.#stream.write(`\r${join([this.#label, bar, ...figures]).slice(0, columns)}\x1b[K${last ? '\n' : ''}`);
+    this.#stream.write(`\r${join([this.#label, bar, ...statistics]).slice(0, columns)}\x1b[K${last ? '\n' : ''}`);
   }
 
-  #figures(last: boolean): string[] {
+  #statistics(last: boolean): string[] {
     const amount = this.#inBytes ? formatBytes : String;
     const seconds = (this.#drawnAt - this.#startedAt) / 1000;
     const rate = seconds > 0 ? (this.#done - this.#initial) / seconds : 0;

@@ -11,8 +11,8 @@ function shapesOf(output: unknown): string[] {
   return Array.isArray(output) || isPlainObject(output) ? Object.values(output).flatMap(shapesOf) : [];
 }
 
-const elementsIn = (tensors: Tensor[]): number => tensors.reduce((total, tensor) => total + tensor.size, 0);
-const grouped = (count: number): string => count.toLocaleString('en-US');
+const countElements = (tensors: Tensor[]): number => tensors.reduce((total, tensor) => total + tensor.size, 0);
+const formatCount = (count: number): string => count.toLocaleString('en-US');
 
 /** Each module's output shapes, from one run that changes nothing. */
 function traceShapes(model: Module, inputs: unknown[]): Map<Module, string> {
@@ -43,8 +43,8 @@ export function summary(model: Module, input?: Tensor | readonly number[], ...mo
   const rows = model.namedModules().map(([key, module]) => {
     const name =
       key === '' ? module.constructor.name : `${'  '.repeat(key.split('.').length)}${key} (${module.constructor.name})`;
-    const count = elementsIn(module.parameters());
-    return [printable(name), shapes.get(module) ?? '', count > 0 ? grouped(count) : ''];
+    const count = countElements(module.parameters());
+    return [printable(name), shapes.get(module) ?? '', count > 0 ? formatCount(count) : ''];
   });
   const table = [['Layer', 'Output', 'Parameters'], ...rows];
   const [names, outputs, counts] = [0, 1, 2].map((column) =>
@@ -53,12 +53,12 @@ export function summary(model: Module, input?: Tensor | readonly number[], ...mo
   const [header, ...lines] = table.map((row) =>
     `${row[0].padEnd(names)}   ${row[1].padEnd(outputs)}   ${row[2].padStart(counts)}`.trimEnd(),
   );
-  const [rule, trained] = ['─'.repeat(header.length), elementsIn(parameters.filter((x) => x.requiresGrad))];
+  const [rule, trained] = ['─'.repeat(header.length), countElements(parameters.filter((x) => x.requiresGrad))];
   return [
     header,
     rule,
     ...lines,
     rule,
-    `${grouped(elementsIn(parameters))} parameters, of which ${grouped(trained)} are trained`,
+    `${formatCount(countElements(parameters))} parameters, of which ${formatCount(trained)} are trained`,
   ].join('\n');
 }
