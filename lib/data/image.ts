@@ -2,12 +2,12 @@
 
 import { readdirSync, realpathSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { tensor, type DeviceLike, type Tensor } from '../core/index.js';
-import { library } from '../core/lazy.js';
+import { cat, onesLike, tensor, type DeviceLike, type Tensor } from '../core/index.js';
 import { checkOptions } from '../core/options.js';
 import { check, checkChoice, checkPath, errorIn, type FilePath } from '../io/checks.js';
 import { readWholeFile } from '../io/read.js';
 import { Dataset, resolveIndex } from './dataset.js';
+import { decodeImage } from './decode-image.js';
 import type { Random } from './random.js';
 import type { Transform } from './transforms.js';
 
@@ -18,33 +18,39 @@ export interface LoadImageOptions {
 }
 
 const UNSUPPORTED = 'it is not a PNG, JPEG, WebP, GIF, TIFF or AVIF image. Convert it to one';
+const OUT_OF_RANGE = 'its samples are too wide, as float64 is, or its header is damaged. Convert it to float32';
 const MODES = ['rgb', 'gray', 'rgba'] as const;
 /** The shares of red, green and blue in brightness (ITU-R 601), as PIL and torchvision use. */
 const LUMA = [0.299, 0.587, 0.114];
 
-/** Decodes a file, or its bytes, to float32 `[channels, height, width]` from 0 to 1, turned upright. */
+/** Decodes a file, or its bytes, to float32 `[channels, height, width]` from 0 to 1, turned upright. Floats stay as stored. */
 export async function loadImage(source: FilePath | Uint8Array, options: LoadImageOptions = {}): Promise<Tensor> {
   checkOptions('loadImage', options, ['mode', 'device']);
   const { device } = options;
   const mode = checkChoice('loadImage', 'mode', options.mode ?? 'rgb', MODES);
   const input = source instanceof Uint8Array ? source : checkPath('loadImage', source);
-  const { values, shape, brightest } = await inTurn(() => decode(input, mode === 'rgba')).catch((cause: Error) => {
-    cause.message = cause.message.replace(/^Input buffer contains unsupported image format.*/s, UNSUPPORTED);
+  const decode = () => decodeImage(typeof input === 'string' ? readWholeFile(input) : input);
+  const { values, shape, maxValue, isGray } = await withLimitedConcurrency(decode).catch((cause: Error) => {
+    cause.message = cause.message
+      .replace(/^Input buffer contains unsupported image format.*/s, UNSUPPORTED)
+      .replace(/^.*tiff2vips: samples out of range.*/s, OUT_OF_RANGE);
     throw errorIn(typeof input === 'string' ? `loadImage: ${input}` : 'loadImage', cause);
   });
 
-  let image = tensor(values, { shape, device }).permute(2, 0, 1).contiguous().div(brightest);
-  if (mode !== 'rgba' && shape[2] === 4) {
+  let image = tensor(values, { shape, device }).permute(2, 0, 1).contiguous().div(maxValue);
+  if (mode === 'rgba') return shape[2] === 4 ? image : cat([image, onesLike(image.narrow(0, 0, 1))], 0);
+  if (shape[2] === 4) {
     const alpha = image.narrow(0, 3, 1);
     image = image.narrow(0, 0, 3).sub(1).mul(alpha).add(1);
   }
-  return mode === 'gray' ? image.mul(tensor(LUMA, { shape: [3, 1, 1], device })).sum(0, true) : image;
+  if (mode === 'rgb') return image;
+  return isGray ? image.narrow(0, 0, 1).clone() : image.mul(tensor(LUMA, { shape: [3, 1, 1], device })).sum(0, true);
 }
 
-/** The last decode of each of four queues. Unlimited, a few batches of full-size photos would fill the memory. */
+/** Four decodes run at a time, since a few batches of full-size photos would fill the memory. This holds each queue's last. */
 const queues = new Array<Promise<unknown>>(4).fill(Promise.resolve());
 
-function inTurn<T>(work: () => Promise<T>): Promise<T> {
+function withLimitedConcurrency<T>(work: () => Promise<T>): Promise<T> {
   const result = (queues.shift() as Promise<unknown>).then(work);
   // The queue keeps neither the pixels nor the failure.
   const forget = () => {};
@@ -52,46 +58,15 @@ function inTurn<T>(work: () => Promise<T>): Promise<T> {
   return result;
 }
 
-/** RGB or RGBA pixels as `[height, width, channels]`. */
-async function decode(input: string | Uint8Array, withAlpha: boolean) {
-  const sharp = library('sharp');
-  // Colour profiles are ignored, as they were by PIL when the pretrained models were trained.
-  const settings = { autoOrient: true, ignoreIcc: true, failOn: 'error' } as const;
-  let image = sharp(typeof input === 'string' ? readWholeFile(input) : input, settings);
-  const { depth, space } = await image.metadata();
-  if (space === 'cmyk') {
-    // Left to itself, sharp would imitate a printing press. PIL takes each ink as the absence of one colour.
-    const inks = await image
-      .pipelineColourspace('cmyk')
-      .toColourspace('cmyk')
-      .raw()
-      .toBuffer({ resolveWithObject: true });
-    image = sharp(inksToRgb(inks.data, inks.info.channels), { raw: { ...inks.info, channels: 3 } });
-  }
-  const deep = depth === 'ushort' && space !== 'cmyk';
-  if (withAlpha) image = image.ensureAlpha();
-  image = deep ? image.toColourspace('rgb16').raw({ depth: 'ushort' }) : image.toColourspace('srgb').raw();
-  const { data, info } = await image.toBuffer({ resolveWithObject: true });
-  const values = deep ? new Float32Array(new Uint16Array(data.buffer, data.byteOffset, data.length / 2)) : data;
-  return { values, shape: [info.height, info.width, info.channels], brightest: deep ? 65535 : 255 };
-}
-
-function inksToRgb(inks: Uint8Array, channels: number): Uint8Array {
-  return new Uint8Array((3 * inks.length) / channels).map((_, at) => {
-    const pixel = channels * Math.floor(at / 3);
-    return Math.round(((255 - inks[pixel + (at % 3)]) * (255 - inks[pixel + 3])) / 255);
-  });
-}
-
 export interface ImageFolderOptions extends LoadImageOptions {
   /** Applied to each image. Batching needs it to give them all one size. */
   transform?: Transform;
 }
 
-/** Some of these cannot be decoded. They are listed so that they fail, and are not left out unseen. */
+/** Some of these cannot be decoded. They are listed so that they give an error, and are not silently skipped. */
 const IMAGE_NAME = /\.(png|jpe?g|jfif|webp|gif|tiff?|avif|heic|heif|bmp|p[pg]m)$/i;
 
-/** Images sorted into a folder a class, as in `root/cat/1.jpg`. It is async: loop over its loader with `for await`. */
+/** Images sorted into one folder for each class, as in `root/cat/1.jpg`. It is async: loop over its loader with `for await`. */
 export class ImageFolder extends Dataset<Promise<[image: Tensor, label: number]>> {
   /** The folders' names, sorted. A label is an index into them. */
   readonly classes: string[];
