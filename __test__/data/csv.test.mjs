@@ -188,7 +188,8 @@ test('text columns keep any text, beside their labels', () => {
   const ticket = fc.tuple(fc.string({ unit: piece }), fc.constantFrom('billing', 'bug'));
   const tickets = fc.array(ticket, { minLength: 1 });
   const property = fc.property(tickets, fc.constantFrom(...',;\t'), fc.boolean(), (rows, delimiter, labelFirst) => {
-    const quote = (cell) => (cell.includes(delimiter) || /["\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
+    const quote = (cell) =>
+      cell.includes(delimiter) || /["\n]|^\s|\s$/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell;
     const line = (cells) => (labelFirst ? cells.toReversed() : cells).map(quote).join(delimiter);
     const table = read([['Body', 'label'], ...rows].map(line).join('\r\n'), { text: ['body'], categorical: ['label'] });
     const labels = table.column('label').toArray();
@@ -206,6 +207,7 @@ test('text columns are apart from the data', () => {
   assert.throws(() => table.column('id'), /'id' is a text column/);
   assert.deepEqual(read('text\nOne, two\nThree 4', { text: ['text'] }).data.shape, [2, 0]);
   assert.deepEqual(read('Hi there,1\nBye,0', { text: ['column 1'] }).texts['column 1'], ['Hi there', 'Bye']);
+  assert.deepEqual(read('n, t\n1, a \n2," b "', { text: ['t'] }).texts.t, ['a', ' b ']);
   assert.throws(() => read(content, { text: ['id'], categorical: ['id'] }), /in both/);
   const shiftJis = Buffer.from('780a93fa967b', 'hex');
   assert.deepEqual(read(shiftJis, { text: ['x'], encoding: 'shift_jis' }).texts.x, ['日本']);

@@ -1,5 +1,6 @@
 import { fashionMnist, mnist } from './mnist.js';
 
+export { loadWav, type LoadedWav, type LoadWavOptions } from './audio/index.js';
 export type { Collated } from './collate.js';
 export { readCsv, type CsvOptions, type CsvTable } from './csv/index.js';
 export { Dataset, randomSplit, Subset, TensorDataset, type DatasetLike } from './dataset.js';

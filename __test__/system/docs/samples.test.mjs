@@ -34,6 +34,7 @@ function setting() {
   ml.save('model.safetensors', model.stateDict());
   fs.writeFileSync('iris.csv', 'petal length,petal width,species\n1.4,0.2,setosa\n4.7,1.4,versicolor\n');
   fs.writeFileSync('tickets.csv', 'id,body,label\n1,"Charged twice, again",billing\n2,It crashes,bug\n');
+  fs.writeFileSync('speech.wav', 'UklGRigAAABXQVZFZm10IBAAAAABAAEAQB8AAIA+AAACABAAZGF0YQQAAAAAQADA', 'base64');
   fs.writeFileSync('reviews.jsonl', '{"text": "Good", "stars": 5}\n');
   fs.symlinkSync(join(ROOT, 'examples'), 'examples');
   return { model, x, y, optimizer, dataset, lossOf, loader, scheduler, step: (batch) => batch.mean() };

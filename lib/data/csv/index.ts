@@ -9,7 +9,7 @@ import { findLayout, type Layout } from './layout.js';
 import { ColumnIndex } from './names.js';
 import { NumberReader } from './number-reader.js';
 import { categoricalColumns, checkCsvOptions, type CsvOptions } from './options.js';
-import type { Row } from './rows.js';
+import { textOf, type Row } from './rows.js';
 import { makeTable, type CsvTable } from './table.js';
 
 export type { CsvOptions, CsvTable };
@@ -74,7 +74,7 @@ function readTable(file: string, body: TableBody, options: CsvOptions): CsvTable
       if (typeof value === 'string') throw cellError(row, column, value);
       values[count++] = value;
     }
-    for (const { index, cells } of text) cells.push(row.untrimmed[index]);
+    for (const { index, cells } of text) cells.push(textOf(row, index, body.layout.dialect));
   });
   // With no numbers to add up, "Total" is a text like any other.
   const mayHaveTotals = numeric.length > 0 || text.length === 0;

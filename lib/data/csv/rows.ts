@@ -47,6 +47,12 @@ export const isEmpty = (row: Row): boolean => row.cells.every((cell) => cell ===
 /** numpy.savetxt writes its header and footer as such lines. */
 export const isComment = (row: Row): boolean => /^#(\W|$)/.test(row.cells[0]) && !row.startsWithQuote;
 
+/** A cell's text. Spaces at its ends are kept only if it is quoted. */
+export function textOf({ cells, untrimmed, source }: Row, index: number, { escapeChar }: Dialect): string {
+  if (untrimmed[index] === cells[index]) return cells[index];
+  return source.includes(`"${untrimmed[index].replaceAll('"', `${escapeChar}"`)}"`) ? untrimmed[index] : cells[index];
+}
+
 /** Drops the empty cells that a run of spaces makes between aligned columns. A `""` is not padding. */
 export function withoutPadding(row: Row): Row {
   if (/(^| )""( |$)/m.test(row.source)) return row;
