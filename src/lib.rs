@@ -1,7 +1,10 @@
-//! Weft's core. A call goes one way: `node` → `ops` → `backend::dispatch` → a back end.
+//! Weft's core. Each layer imports only from those before it: `tensor`, `expr`, `backend`, `autograd`, `ops`,
+//! then `compile`, `distributed` and `io`, then `registry` and `node`. scripts/check-layers.mjs keeps that order.
 
 #[macro_use]
 pub mod error;
+#[macro_use]
+pub mod ops;
 pub mod autograd;
 pub mod backend;
 pub mod compile;
@@ -11,5 +14,5 @@ pub mod io;
 // napi registers nothing in a test build, where all of this would be dead code.
 #[cfg(not(test))]
 mod node;
-pub mod ops;
+pub mod registry;
 pub mod tensor;

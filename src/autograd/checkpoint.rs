@@ -5,9 +5,9 @@
 
 use super::Tensor;
 use super::mode::{self, Mode};
+use crate::backend::{Array, Generator};
 use crate::error::Result;
-use crate::ops::random::{self, Generator};
-use crate::tensor::{Array, DType, Shape};
+use crate::tensor::{DType, Shape};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
@@ -46,7 +46,7 @@ pub fn run(function: impl Fn(Vec<Tensor>) -> Result<()> + 'static, inputs: &[&Te
         function: Box::new(function),
         inputs: inputs.iter().map(describe).collect(),
         mode: mode::get(),
-        generator: random::generator(),
+        generator: Generator::current(),
         phase: Cell::new(Phase::Waiting),
         expected: RefCell::default(),
         recomputed: RefCell::default(),
@@ -86,9 +86,9 @@ impl Segment {
         };
         let inputs = self.inputs.iter().map(restore).collect::<Result<_>>()?;
         self.recomputed.take();
-        let generator = random::replace_generator(self.generator);
+        let generator = self.generator.make_current();
         let outcome = self.call(Phase::Rerun, inputs);
-        random::replace_generator(generator);
+        generator.make_current();
         let recomputed = self.recomputed.take();
         outcome?;
         let found = recomputed.iter().flatten().map(|array| (Shape::from(array.shape()), array.dtype()));

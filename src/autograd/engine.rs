@@ -1,21 +1,32 @@
 //! The backward walk. It visits each node that a gradient reaches once, newest first, without recursion.
 
-use super::node::{Edge, Node};
+use super::arithmetic::{add, add_into, has_nan, sum_to_shape};
+use super::copy::convert;
+use super::hooks::{Accumulation, has_accumulation_hooks};
+use super::node::{Edge, Node, next_node_number};
 use super::{Tensor, mode};
-use crate::compile::recorder;
-use crate::distributed::averaging::{self, Averaging};
+use crate::backend::recording;
 use crate::error::Result;
-use crate::ops;
 use smallvec::{SmallVec, smallvec};
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 #[derive(Clone, Copy)]
-pub struct Walk {
-    /// Record the walk's own ops, so that its results can be differentiated.
+pub struct BackwardOptions {
+    /// Record the pass's own ops, so that its results can be differentiated.
     pub create_graph: bool,
-    /// Keep saved values for another walk.
+    /// Keep saved values for another pass.
     pub retain_graph: bool,
+}
+
+thread_local! {
+    static FIRST_RECORDED_NODE: Cell<u64> = const { Cell::new(0) };
+}
+
+/// What older nodes have saved would be gone by a replay, so during a recording backward refuses to enter them.
+pub fn mark_recording_start() {
+    FIRST_RECORDED_NODE.set(next_node_number());
 }
 
 /// A tensor to differentiate, and the gradient to start from.
@@ -26,38 +37,37 @@ type Arrivals = SmallVec<[Option<Tensor>; 1]>;
 pub fn backward(roots: Vec<Root>, retain_graph: bool) -> Result<()> {
     // Leaves are written last, so a rule that throws leaves them as they were.
     let mut deliveries = Vec::new();
-    let (mut pending, mut averaging) = (Pending::default(), None);
-    if !averaging::active_replicas().is_empty() {
-        let mut slots = Vec::new();
+    let (mut pending, mut pass) = (Pending::default(), Accumulation::default());
+    if has_accumulation_hooks() {
         for node in reachable(&roots, 0).into_values() {
-            let leaves = node.inputs.iter().flatten().filter(|edge| edge.node.is_leaf());
-            leaves.for_each(|edge| _ = pending.last_users.entry(edge.node.sequence).or_insert(node.sequence));
-            slots.extend(node.ports.iter().filter_map(|port| port.slot()));
+            node.inputs
+                .iter()
+                .flatten()
+                .filter(|edge| edge.node.is_leaf())
+                .for_each(|leaf| pending.schedule(leaf, node));
+            pass.leaves.extend(node.outputs[0].slot().filter(|_| node.is_leaf()));
         }
-        averaging = Some(Averaging::begin(&slots)?);
     }
-    Walk { create_graph: false, retain_graph }.run(roots, pending, None, |node, arrivals| {
-        for (slot, gradient) in
-            node.ports.iter().zip(arrivals).filter_map(|(port, grad)| port.slot().zip(grad.as_ref()))
-        {
-            if !averaging.as_mut().map_or(Ok(false), |averaging| averaging.take(&slot, gradient))? {
-                deliveries.push((slot, gradient.clone()));
+    BackwardOptions { create_graph: false, retain_graph }.run(roots, pending, None, |node, arrivals| {
+        for (info, gradient) in node.outputs.iter().zip(arrivals) {
+            if !info.hooks.get().map_or(Ok(false), |hooks| hooks.offer(&mut pass, gradient.as_ref()))? {
+                deliveries.extend(info.slot().zip(gradient.clone()));
             }
         }
-        node.show_observers(arrivals)
+        Ok(())
     })?;
     mode::no_grad(|| {
-        averaging.map_or(Ok(()), Averaging::finish)?;
+        pass.finish()?;
         deliveries.into_iter().try_for_each(|(slot, gradient)| slot.accumulate(gradient))
     })
 }
 
 /// The gradient for each of `targets`, or `None` for one that no root depends on. No `grad` changes.
-pub fn gradients(roots: Vec<Root>, targets: &[&Tensor], walk: Walk) -> Result<Vec<Option<Tensor>>> {
+pub fn gradients(roots: Vec<Root>, targets: &[&Tensor], options: BackwardOptions) -> Result<Vec<Option<Tensor>>> {
     let key = |target: &&Tensor| target.edge().map(|edge| (edge.node.sequence, edge.output));
     let mut found: HashMap<_, Option<Tensor>> = targets.iter().filter_map(key).map(|key| (key, None)).collect();
     let wanted = leading_to(&roots, found.keys().map(|(sequence, _)| *sequence).collect());
-    walk.run(roots, Pending::default(), Some(&wanted), |node, arrivals| {
+    options.run(roots, Pending::default(), Some(&wanted), |node, arrivals| {
         for (output, gradient) in arrivals.iter().enumerate() {
             found.entry((node.sequence, output)).and_modify(|slot| slot.clone_from(gradient));
         }
@@ -88,7 +98,7 @@ fn leading_to(roots: &[Root], mut targets: HashSet<u64>) -> HashSet<u64> {
     targets
 }
 
-impl Walk {
+impl BackwardOptions {
     /// `arrived` sees each node with the complete gradients of its outputs. Only `wanted` nodes are visited.
     fn run(
         self,
@@ -103,23 +113,32 @@ impl Walk {
                 root.edge().map_or(Ok(()), |edge| pending.add(edge, gradient))?;
             }
             // Every user of a node is newer than it, so the newest pending node has all its gradients.
-            while let Some((_, (node, arrivals))) = pending.nodes.pop_last() {
+            while let Some((_, (node, mut arrivals))) = pending.nodes.pop_last() {
+                for (info, gradient) in node.outputs.iter().zip(&mut arrivals) {
+                    info.hooks
+                        .get()
+                        .zip(gradient.as_mut())
+                        .map_or(Ok(()), |(hooks, gradient)| hooks.transform(gradient))?;
+                }
                 arrived(&node, &arrivals)?;
                 let needed: SmallVec<[bool; 8]> =
                     node.inputs.iter().map(|e| e.as_ref().is_some_and(is_wanted)).collect();
                 if !needed.contains(&true) {
                     continue;
                 }
-                recorder::reach_node(node.sequence)?;
+                if node.sequence < FIRST_RECORDED_NODE.get() {
+                    let remedy = "Do the forward pass inside it too, or detach() what is carried in";
+                    recording::refuse("run backward through ops from before the call", remedy)?;
+                }
                 mode::change(|mode| mode.op = node.name);
-                let results = node.apply(&arrivals, &needed, !self.retain_graph)?;
+                let results = node.apply(&arrivals, &needed, !self.retain_graph, wanted.is_none())?;
                 drop(arrivals);
                 if !self.retain_graph {
                     node.release();
                 }
                 for (index, gradient) in results.into_iter().enumerate().filter(|(index, _)| needed[*index]) {
                     let (Some(edge), Some(gradient)) = (&node.inputs[index], gradient) else { continue };
-                    let is_anomaly = mode::get().detect_anomaly && ops::has_nan(&gradient)?;
+                    let is_anomaly = mode::get().detect_anomaly && has_nan(&gradient)?;
                     ensure!(!is_anomaly, "detectAnomaly found that the gradient of {} made a NaN", node.name);
                     pending.add(edge, gradient)?;
                 }
@@ -139,14 +158,20 @@ struct Pending {
 }
 
 impl Pending {
+    /// Gives a leaf its turn right after `user`, unless it has an older user.
+    fn schedule(&mut self, leaf: &Edge, user: &Node) {
+        let turn = *self.last_users.entry(leaf.node.sequence).or_insert(user.sequence);
+        self.nodes.entry((turn, leaf.node.sequence)).or_insert_with(|| (leaf.node.clone(), smallvec![None]));
+    }
+
     /// Undoes broadcasting and promotion, here for all rules, and adds the gradient to those before it.
     fn add(&mut self, edge: &Edge, mut gradient: Tensor) -> Result<()> {
-        let port = edge.port();
-        if gradient.shape() != &port.shape[..] {
-            gradient = ops::sum_to_shape(&gradient, &port.shape)?;
+        let info = edge.info();
+        if gradient.shape() != &info.shape[..] {
+            gradient = sum_to_shape(&gradient, &info.shape)?;
         }
-        gradient = ops::convert(&gradient, &port.device, port.dtype)?;
-        let fresh = || (edge.node.clone(), smallvec![None; edge.node.ports.len()]);
+        gradient = convert(&gradient, &info.device, info.dtype)?;
+        let fresh = || (edge.node.clone(), smallvec![None; edge.node.outputs.len()]);
         let sequence = edge.node.sequence;
         let turn = self.last_users.get(&sequence).copied().unwrap_or(sequence);
         let slot = &mut self.nodes.entry((turn, sequence)).or_insert_with(fresh).1[edge.output];
@@ -161,8 +186,8 @@ impl Pending {
 fn sum(a: Tensor, b: Tensor) -> Result<Tensor> {
     let (total, term) = if a.is_unshared() { (a, b) } else { (b, a) };
     if total.is_unshared() && !mode::get().grad_enabled {
-        ops::add_into(&total, &term)?;
+        add_into(&total, &term)?;
         return Ok(total);
     }
-    ops::add(&total, &term)
+    add(&total, &term)
 }

@@ -2,15 +2,19 @@
 //!
 //! There is no list of nodes: each tensor holds the node that made it, and each node those of its inputs.
 
+mod arithmetic;
 pub mod checkpoint;
+pub mod copy;
 mod engine;
+pub mod hooks;
 pub mod inspect;
 pub mod mode;
 mod node;
 mod record;
 mod tensor;
 
-pub use engine::{Walk, backward, gradients};
-pub use node::{Backward, Gradients, next_node_number};
+pub use arithmetic::{add_into, apart_from, has_nan};
+pub use engine::{BackwardOptions, backward, gradients, mark_recording_start};
+pub use node::{Backward, Gradients};
 pub use record::Record;
 pub use tensor::{GradSlot, Tensor};

@@ -2,11 +2,11 @@
 
 use super::Tensor;
 use super::checkpoint::{self, Deferred};
-use super::inspect::Notes;
+use super::hooks::Hooks;
 use super::tensor::GradSlot;
-use crate::backend::Device;
+use crate::backend::{Array, Device};
 use crate::error::Result;
-use crate::tensor::{Array, DType, Layout, Shape};
+use crate::tensor::{DType, Layout, Shape};
 use smallvec::SmallVec;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::{Rc, Weak};
@@ -15,21 +15,22 @@ use std::rc::{Rc, Weak};
 pub type Gradients = SmallVec<[Option<Tensor>; 3]>;
 pub(super) type Rule = Box<dyn Fn(&Backward) -> Result<Gradients>>;
 
-/// One output of a node.
+/// A link to one output of a node.
 #[derive(Clone)]
 pub(super) struct Edge {
     pub node: Rc<Node>,
     pub output: usize,
 }
 
-/// What a gradient that arrives at an output must look like, and who wants a copy.
-pub(super) struct Port {
+/// One output of a node: the shape, dtype and device that its gradient must have, and where that gradient goes.
+pub(super) struct OutputInfo {
     pub shape: Shape,
     pub dtype: DType,
     pub device: Device,
-    slot: RefCell<Weak<GradSlot>>,
-    /// Absent unless someone is looking, so that other tensors pay only for a pointer.
-    pub notes: OnceCell<Box<Notes>>,
+    pub(super) slot: RefCell<Weak<GradSlot>>,
+    pub hooks: OnceCell<Rc<Hooks>>,
+    /// Its label in pictures.
+    pub name: RefCell<Option<Rc<str>>>,
     /// Whether the user has had it, as opposed to its being a step inside an op.
     pub is_seen: Cell<bool>,
 }
@@ -39,9 +40,9 @@ pub(super) struct Node {
     /// Larger than that of every node it depends on.
     pub sequence: u64,
     pub inputs: SmallVec<[Option<Edge>; 3]>,
-    pub ports: SmallVec<[Port; 1]>,
+    pub outputs: SmallVec<[OutputInfo; 1]>,
     /// The inputs that have a name but need no gradient. Only pictures use them.
-    pub constants: Vec<Port>,
+    pub constants: Vec<OutputInfo>,
     /// Absent in a leaf, and once backward has released what was saved.
     body: RefCell<Option<Body>>,
 }
@@ -52,7 +53,7 @@ pub(super) struct Body {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(super) enum SavedAs {
     Input(usize),
     Output,
     /// A by-product, such as a mean, that is a constant to the tape.
@@ -60,7 +61,7 @@ pub(super) enum Role {
 }
 
 pub(super) struct Saved {
-    role: Role,
+    role: SavedAs,
     version: u64,
     value: SavedValue,
 }
@@ -72,27 +73,28 @@ enum SavedValue {
 }
 
 impl Saved {
-    pub fn new(role: Role, array: &Array) -> Saved {
+    pub fn new(role: SavedAs, array: &Array) -> Saved {
         let value = checkpoint::defer(array).map_or_else(|| SavedValue::Held(array.clone()), SavedValue::Deferred);
         Saved { role, version: array.storage().version(), value }
     }
 }
 
 impl Edge {
-    pub fn port(&self) -> &Port {
-        &self.node.ports[self.output]
+    pub fn info(&self) -> &OutputInfo {
+        &self.node.outputs[self.output]
     }
 }
 
-impl Port {
-    pub fn of(array: &Array) -> Port {
+impl OutputInfo {
+    pub fn of(array: &Array) -> OutputInfo {
         let (shape, device) = (Shape::from_slice(array.shape()), array.device().clone());
-        Port {
+        OutputInfo {
             shape,
             dtype: array.dtype(),
             device,
             slot: RefCell::default(),
-            notes: OnceCell::new(),
+            hooks: OnceCell::new(),
+            name: RefCell::default(),
             is_seen: Cell::new(false),
         }
     }
@@ -111,20 +113,20 @@ thread_local! {
 }
 
 /// The sequence number that the next node will get.
-pub fn next_node_number() -> u64 {
+pub(super) fn next_node_number() -> u64 {
     NODES_MADE.get()
 }
 
 impl Node {
-    pub fn new(inputs: &[Option<&Tensor>], ports: SmallVec<[Port; 1]>, body: Option<Body>) -> Rc<Node> {
+    pub fn new(inputs: &[Option<&Tensor>], outputs: SmallVec<[OutputInfo; 1]>, body: Option<Body>) -> Rc<Node> {
         let constants = inputs.iter().flatten().filter_map(|input| input.as_named_constant()).collect();
         let inputs = inputs.iter().map(|input| input.and_then(Tensor::edge).cloned()).collect();
         let sequence = NODES_MADE.replace(NODES_MADE.get() + 1);
-        Rc::new(Node { name: super::mode::get().op, sequence, inputs, ports, constants, body: RefCell::new(body) })
+        Rc::new(Node { name: super::mode::get().op, sequence, inputs, outputs, constants, body: RefCell::new(body) })
     }
 
     pub fn leaf(tensor: &Tensor) -> Edge {
-        Edge { node: Node::new(&[], [Port::of(tensor).named(tensor.name())].into(), None), output: 0 }
+        Edge { node: Node::new(&[], [OutputInfo::of(tensor).named(tensor.name())].into(), None), output: 0 }
     }
 
     pub fn is_leaf(&self) -> bool {
@@ -137,6 +139,7 @@ impl Node {
         gradients: &[Option<Tensor>],
         needed: &[bool],
         is_last_run: bool,
+        accumulates: bool,
     ) -> Result<Gradients> {
         let Some(body) = &*self.body.borrow() else {
             bail!(
@@ -145,7 +148,7 @@ impl Node {
                 self.name
             );
         };
-        (body.rule)(&Backward { node: self, saved: &body.saved, gradients, needed, is_last_run })
+        (body.rule)(&Backward { node: self, saved: &body.saved, gradients, needed, is_last_run, accumulates })
     }
 
     /// Frees what was saved. A node that saved nothing can run again.
@@ -175,6 +178,8 @@ pub struct Backward<'a> {
     gradients: &'a [Option<Tensor>],
     needed: &'a [bool],
     is_last_run: bool,
+    /// Whether the pass adds to `grad`, as `backward` does, rather than returning the gradients.
+    pub accumulates: bool,
 }
 
 impl Backward<'_> {
@@ -195,28 +200,28 @@ impl Backward<'_> {
 
     /// The shape of an input that needs a gradient.
     pub fn input_shape(&self, index: usize) -> &[usize] {
-        &self.node.inputs[index].as_ref().expect("this input requires a gradient").port().shape
+        &self.node.inputs[index].as_ref().expect("this input requires a gradient").info().shape
     }
 
     pub fn output_shape(&self, index: usize) -> &[usize] {
-        &self.node.ports[index].shape
+        &self.node.outputs[index].shape
     }
 
     /// A saved input, back at its place on the tape so that the rule's own ops can be differentiated.
     pub fn input(&self, index: usize) -> Result<Tensor> {
-        Ok(Tensor::with_edge(self.unpack(Role::Input(index))?, self.node.inputs[index].clone()))
+        Ok(Tensor::with_edge(self.unpack(SavedAs::Input(index))?, self.node.inputs[index].clone()))
     }
 
     /// Every input, or `None` for one that was absent or not saved.
     pub fn inputs(&self) -> Result<Vec<Option<Tensor>>> {
-        let is_saved = |index| self.saved.iter().any(|saved| saved.role == Role::Input(index));
+        let is_saved = |index| self.saved.iter().any(|saved| saved.role == SavedAs::Input(index));
         (0..self.needed.len()).map(|index| is_saved(index).then(|| self.input(index)).transpose()).collect()
     }
 
     /// An array in the memory of a saved input, if nothing else could ever read that again. `input` is the rule's own
     /// copy of it.
     pub fn take_memory_of(&self, index: usize, input: &Array) -> Result<Option<Array>> {
-        let is_held = |saved: &Saved| saved.role == Role::Input(index) && matches!(saved.value, SavedValue::Held(_));
+        let is_held = |saved: &Saved| saved.role == SavedAs::Input(index) && matches!(saved.value, SavedValue::Held(_));
         if !self.is_last_run || input.layout().offset != 0 || !self.saved.iter().any(is_held) {
             return Ok(None);
         }
@@ -228,14 +233,14 @@ impl Backward<'_> {
     }
 
     pub fn output(&self) -> Result<Tensor> {
-        Ok(Tensor::with_edge(self.unpack(Role::Output)?, Some(Edge { node: self.node.clone(), output: 0 })))
+        Ok(Tensor::with_edge(self.unpack(SavedAs::Output)?, Some(Edge { node: self.node.clone(), output: 0 })))
     }
 
     pub fn statistic(&self, index: usize) -> Result<Array> {
-        self.unpack(Role::Statistic(index))
+        self.unpack(SavedAs::Statistic(index))
     }
 
-    fn unpack(&self, role: Role) -> Result<Array> {
+    fn unpack(&self, role: SavedAs) -> Result<Array> {
         let saved = self.saved.iter().find(|saved| saved.role == role).expect("a rule reads only what its op saved");
         let array = match &saved.value {
             SavedValue::Held(array) => array.clone(),
@@ -247,7 +252,7 @@ impl Backward<'_> {
              Write to a clone(), or do the in-place write after backward",
             self.node.name,
             array.dtype(),
-            if role == Role::Output { "output" } else { "input" },
+            if role == SavedAs::Output { "output" } else { "input" },
             array.shape()
         );
         Ok(array)

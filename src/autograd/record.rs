@@ -1,9 +1,9 @@
 //! How an op puts itself on the tape: name the inputs, save what the rule reads, and give the rule.
 
-use super::node::{Backward, Body, Edge, Gradients, Node, Port, Role, Rule, Saved};
+use super::node::{Backward, Body, Edge, Gradients, Node, OutputInfo, Rule, Saved, SavedAs};
 use super::{Tensor, mode};
+use crate::backend::Array;
 use crate::error::Result;
-use crate::tensor::Array;
 use std::rc::Rc;
 
 /// A node in the making. When no gradient is wanted, every step does nothing.
@@ -28,20 +28,20 @@ impl<'a> Record<'a> {
 
     pub fn save_inputs(self, which: impl IntoIterator<Item = usize>) -> Self {
         which.into_iter().fold(self, |record, index| match record.inputs[index] {
-            Some(input) => record.save(Role::Input(index), input),
+            Some(input) => record.save(SavedAs::Input(index), input),
             None => record,
         })
     }
 
     pub fn save_output(self, output: &Array) -> Self {
-        self.save(Role::Output, output)
+        self.save(SavedAs::Output, output)
     }
 
     pub fn save_statistics(self, statistics: &[Array]) -> Self {
-        statistics.iter().enumerate().fold(self, |record, (index, array)| record.save(Role::Statistic(index), array))
+        statistics.iter().enumerate().fold(self, |record, (index, array)| record.save(SavedAs::Statistic(index), array))
     }
 
-    fn save(mut self, role: Role, array: &Array) -> Self {
+    fn save(mut self, role: SavedAs, array: &Array) -> Self {
         if self.active {
             self.saved.push(Saved::new(role, array));
         }
@@ -73,6 +73,6 @@ impl<'a> Record<'a> {
     }
 
     fn node(self, outputs: &[Array], rule: Rule) -> Rc<Node> {
-        Node::new(self.inputs, outputs.iter().map(Port::of).collect(), Some(Body { rule, saved: self.saved }))
+        Node::new(self.inputs, outputs.iter().map(OutputInfo::of).collect(), Some(Body { rule, saved: self.saved }))
     }
 }

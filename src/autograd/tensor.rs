@@ -1,10 +1,12 @@
 //! A tensor: an array, and its place on the tape.
 
+use super::arithmetic::add_into;
+use super::copy::{clone, convert};
+use super::hooks::Hooks;
 use super::node::{Edge, Node};
-use crate::backend::Device;
+use crate::backend::{Array, Device, store};
 use crate::error::Result;
-use crate::ops;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
@@ -25,7 +27,9 @@ pub struct GradSlot {
     /// A leaf that stopped requiring a gradient keeps its node, in case it starts again.
     frozen: Cell<bool>,
     /// The tensor's device and dtype, which can change between forward and backward.
-    home: RefCell<(Device, DType)>,
+    target: RefCell<(Device, DType)>,
+    /// A leaf's hooks. Its node shares them, and so does the next one if the leaf is moved.
+    pub hooks: Rc<Hooks>,
 }
 
 impl From<Array> for Tensor {
@@ -95,7 +99,7 @@ impl Tensor {
 
     /// Labels it in pictures of the tape, which may outlive it.
     pub fn set_name(&self, name: Option<Rc<str>>) {
-        self.0.edge.get().inspect(|edge| edge.port().set_name(name.clone()));
+        self.0.edge.get().inspect(|edge| _ = edge.info().name.replace(name.clone()));
         self.0.name.replace(name);
     }
 
@@ -123,15 +127,27 @@ impl Tensor {
         ensure!(self.is_leaf(), "needs a leaf tensor, got the result of an op. Use detach() to take it off the tape");
         ensure!(self.dtype().is_float(), "only a float tensor can require a gradient, got {}", self.dtype());
         self.slot().frozen.set(!required);
-        self.0.edge.get_or_init(|| Node::leaf(self)).port().deliver_to(self.slot());
+        let info = self.0.edge.get_or_init(|| Node::leaf(self)).info();
+        info.deliver_to(self.slot());
+        info.hooks.get_or_init(|| self.slot().hooks.clone());
         Ok(())
     }
 
     /// Has backward keep this tensor's gradient, as it does a leaf's.
     pub fn retain_grad(&self) -> Result<()> {
         let Some(edge) = self.edge() else { bail!("needs a tensor that requires a gradient, got one that does not") };
-        edge.port().deliver_to(self.slot());
+        edge.info().deliver_to(self.slot());
         Ok(())
+    }
+
+    pub fn hooks(&self) -> Result<&Rc<Hooks>> {
+        let Some(edge) = self.edge() else { bail!("needs a tensor that requires a gradient, got one that does not") };
+        Ok(edge.info().hooks.get_or_init(Rc::default))
+    }
+
+    /// Changes when a hook is added or removed.
+    pub fn hooks_fingerprint(&self) -> u64 {
+        self.edge().and_then(|edge| edge.info().hooks.get()).map_or(0, |hooks| hooks.fingerprint())
     }
 
     pub fn retains_grad(&self) -> bool {
@@ -149,24 +165,29 @@ impl Tensor {
     }
 
     /// A leaf that holds `array` and takes this leaf's place, with its gradient and any that is still to come.
-    pub fn succeeded_by(&self, array: Array) -> Result<Tensor> {
+    pub fn replaced_by(&self, array: Array) -> Result<Tensor> {
         let (device, dtype) = (array.device().clone(), array.dtype());
         let successor = Tensor::from(array);
         successor.set_name(self.name());
         successor.0.slot.get_or_init(|| self.slot().clone());
         successor.set_requires_grad(self.requires_grad())?;
-        let grad = self.grad().filter(|_| dtype.is_float()).map(|grad| ops::convert(&grad.into(), &device, dtype));
+        let grad = self.grad().filter(|_| dtype.is_float()).map(|grad| convert(&grad.into(), &device, dtype));
         self.set_grad(grad.transpose()?.map(|grad| grad.array().clone()));
-        self.slot().home.replace((device, dtype));
+        self.slot().target.replace((device, dtype));
         Ok(successor)
     }
 
     /// An alias shares the slot of the tensor that it stands for.
     pub fn slot(&self) -> &Rc<GradSlot> {
         self.0.slot.get_or_init(|| {
-            self.0.edge.get().and_then(|edge| edge.port().slot()).unwrap_or_else(|| {
-                let home = RefCell::new((self.device().clone(), self.dtype()));
-                Rc::new(GradSlot { grad: RefCell::new(None), frozen: Cell::new(self.0.edge.get().is_none()), home })
+            self.0.edge.get().and_then(|edge| edge.info().slot()).unwrap_or_else(|| {
+                let target = RefCell::new((self.device().clone(), self.dtype()));
+                Rc::new(GradSlot {
+                    grad: RefCell::new(None),
+                    frozen: Cell::new(self.0.edge.get().is_none()),
+                    target,
+                    hooks: Rc::default(),
+                })
             })
         })
     }
@@ -181,18 +202,18 @@ impl GradSlot {
         self.frozen.get()
     }
 
-    pub fn home(&self) -> (Device, DType) {
-        self.home.borrow().clone()
+    pub fn target(&self) -> (Device, DType) {
+        self.target.borrow().clone()
     }
 
     /// Makes `values` the gradient. One that is there already is written in place, since the user may hold it.
     pub fn replace_values(&self, values: Array) -> Result<()> {
         if let Some(grad) = self.grad() {
             grad.storage().bump_version();
-            return ops::store((&values).into(), &grad);
+            return store((&values).into(), &grad);
         }
-        let (device, dtype) = self.home();
-        self.grad.replace(Some(ops::convert(&values.into(), &device, dtype)?.array().clone()));
+        let (device, dtype) = self.target();
+        self.grad.replace(Some(convert(&values.into(), &device, dtype)?.array().clone()));
         Ok(())
     }
 
@@ -200,14 +221,14 @@ impl GradSlot {
         if self.frozen.get() {
             return Ok(());
         }
-        let (device, dtype) = self.home();
-        let converted = ops::convert(&gradient, &device, dtype)?;
+        let (device, dtype) = self.target();
+        let converted = convert(&gradient, &device, dtype)?;
         drop(gradient);
         if let Some(total) = self.grad() {
-            return ops::add_into(&total, &converted);
+            return add_into(&total, &converted);
         }
         // One buffer can reach several inputs, as it does through add. Each needs its own to accumulate in.
-        let own = if converted.is_unshared() { converted } else { ops::clone(&converted)? };
+        let own = if converted.is_unshared() { converted } else { clone(&converted)? };
         self.grad.replace(Some(own.array().clone()));
         Ok(())
     }

@@ -1,29 +1,40 @@
 //! The seam between ops and hardware: work is described as a [`Kernel`], and [`dispatch`] hands it to a [`Backend`].
 
+mod array;
 pub mod builtin;
+pub mod collective;
+mod copy;
 #[cfg(feature = "cpu")]
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod device;
 mod fault;
+mod generator;
 mod kernel;
 mod pool;
+pub mod recording;
 pub mod registered;
 mod settings;
+mod storage;
 pub mod watch;
 #[cfg(feature = "webgpu")]
 pub mod webgpu;
 
+pub use crate::expr::random::Stream;
+pub use array::Array;
 pub use builtin::Finding;
+pub use copy::{host_vec, store};
 pub use device::{Device, Pressure, set_reclaimer};
 pub use fault::Fault;
+pub use generator::{Generator, next_stream};
 pub use kernel::*;
-pub use pool::{Allowances, MemoryStats};
+pub use pool::{MemoryBudget, MemoryStats};
 pub use settings::Settings;
+pub use storage::Storage;
 
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
 /// A block of device memory. What `address` means is up to the back end that allocated it.
 #[derive(Clone, Copy, Debug)]
@@ -46,8 +57,8 @@ pub trait Backend {
     /// Fills `into` from byte `offset` of `buffer`, after all work queued so far.
     fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()>;
     fn synchronize(&self) -> Result<()>;
-    fn allowances(&self) -> Allowances {
-        Allowances::default()
+    fn budget(&self) -> MemoryBudget {
+        MemoryBudget::default()
     }
     /// Whether it computes on the host's own processor, in the host's memory.
     fn is_software(&self) -> bool {
@@ -61,10 +72,6 @@ pub trait Backend {
     fn most_arrays(&self) -> usize {
         usize::MAX
     }
-    /// Whether it has [`Kernel::AddNorm`] and its backward.
-    fn folds_residuals(&self) -> bool {
-        false
-    }
     /// Whether [`Kernel::CrossEntropyBackward`] can work in place. A language model's logits are its largest tensor.
     fn overwrites_logits(&self) -> bool {
         false
@@ -73,9 +80,10 @@ pub trait Backend {
     fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         work()
     }
-    /// Whether it has a fused kernel, and that kernel's backward, for `dtype`. Required kernels are never asked about.
+    /// Whether it has a fused kernel, and that kernel's backward, for `dtype`. It lists those that it has,
+    /// so that a new kernel is decomposed until it says otherwise. Required kernels are never asked about.
     fn supports(&self, kernel: &Kernel, dtype: DType) -> bool;
-    /// Runs a kernel on operands that keep the contract written on its [`Kernel`] variant.
+    /// Runs a kernel on operands that keep the contract of [`Kernel::contract`].
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()>;
 
     /// Whether it implements [`Backend::capture`]. Without that, a compiled function calls `run` for each kernel.
@@ -101,6 +109,11 @@ pub trait Captured {
     fn launch(&self) -> Result<()>;
 }
 
+/// What a back end answers when it is given a fused kernel that it does not support.
+pub fn unsupported(kernel: &Kernel) -> Result<()> {
+    bail!("internal error in Weft: this device has no {} kernel", kernel.name())
+}
+
 /// The one way that work reaches a device.
 #[inline]
 pub fn dispatch(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
@@ -111,6 +124,9 @@ pub fn dispatch(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result
     }
     if outputs.iter().flatten().all(|output| output.size() == 0) {
         return Ok(());
+    }
+    if kernel::is_checking() {
+        kernel::check(kernel, inputs, outputs)?;
     }
     if watch::is_on() {
         return watch::run(kernel, inputs, outputs);

@@ -8,7 +8,7 @@ const STEPS: usize = 8;
 
 /// How much memory a device may hold beyond what its tensors need, so as to be faster.
 #[derive(Clone, Copy, Debug)]
-pub struct Allowances {
+pub struct MemoryBudget {
     /// Tensors that are dead but not yet collected may take this much, or if it is more, the high-water mark divided by
     /// `garbage_share`.
     pub garbage_bytes: usize,
@@ -17,9 +17,9 @@ pub struct Allowances {
     pub cached_bytes: usize,
 }
 
-impl Default for Allowances {
-    fn default() -> Allowances {
-        Allowances { garbage_bytes: 8 << 20, garbage_share: 5, cached_bytes: 64 << 20 }
+impl Default for MemoryBudget {
+    fn default() -> MemoryBudget {
+        MemoryBudget { garbage_bytes: 8 << 20, garbage_share: 5, cached_bytes: 64 << 20 }
     }
 }
 
@@ -71,7 +71,7 @@ impl Pool {
             return false;
         }
         let peak = self.stats.peak_bytes.max(live);
-        self.shrink_to(backend, (peak + peak / 8 + backend.allowances().cached_bytes).min(capacity) - live);
+        self.shrink_to(backend, (peak + peak / 8 + backend.budget().cached_bytes).min(capacity) - live);
         true
     }
 

@@ -1,8 +1,8 @@
 //! Lets the recorder and the profiler see all the work that passes through [`dispatch`](super::dispatch).
 
 use super::{Input, Kernel, Output};
+use crate::backend::Array;
 use crate::error::Result;
-use crate::tensor::Array;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 

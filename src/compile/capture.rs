@@ -3,14 +3,13 @@
 //! A capture holds addresses. So temporaries and gradients keep their buffers between calls, arguments are copied in,
 //! results are copied out, and the numbers that change are uploaded to a fixed place.
 
-use super::boundary::Place;
+use super::boundary::Location;
 use super::passes::Graph;
 use super::plan::{Failure, Plan, Scratch, Values};
-use super::trace::{Role, Slot, Trace};
-use crate::backend::{Captured, Device, Input};
+use super::trace::{Slot, SlotKind, Trace};
+use crate::backend::{Array, Captured, Device, Generator, Input, Storage, store};
 use crate::error::Result;
-use crate::ops::{random::Generator, store};
-use crate::tensor::{Array, DType, Layout, Storage};
+use crate::tensor::{DType, Layout};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -41,10 +40,10 @@ impl Capturing {
     pub fn new(trace: &Trace, graph: &Graph) -> Option<Capturing> {
         let mut devices = graph.steps.iter().flat_map(|step| step.views()).map(|view| &graph.slots[view.slot].device);
         let device = devices.next().filter(|device| device.backend().can_capture())?;
-        let arguments = trace.visitors.iter().filter(|visitor| visitor.tensor.is_none()).map(|visitor| &visitor.view);
+        let arguments = trace.inputs.iter().filter(|input| input.tensor.is_none()).map(|input| &input.view);
         // A column of a large table spans all of it, which would cost more to copy than a capture saves.
         let is_sparse = |view: &super::trace::View| {
-            matches!(graph.slots[view.slot].role, Role::Given)
+            matches!(graph.slots[view.slot].kind, SlotKind::Given)
                 && graph.slots[view.slot].length > 8 * view.layout.size() + (1 << 16)
         };
         if devices.any(|other| other != device) || arguments.clone().any(is_sparse) {
@@ -54,14 +53,14 @@ impl Capturing {
         Some(Capturing { device: device.clone(), streams: trace.streams, copied, held: None })
     }
 
-    pub fn rest(&mut self) {
+    pub fn release_memory(&mut self) {
         self.held = None;
     }
 
     pub fn run(
         &mut self,
         plan: &mut Plan,
-        places: &mut [Option<Place>],
+        locations: &mut [Option<Location>],
         numbers: &[f64],
         generator: Generator,
     ) -> std::result::Result<(), Failure> {
@@ -76,20 +75,22 @@ impl Capturing {
                 seen: None,
             }),
         };
-        let mut inner = places.to_vec();
-        for moving in plan.moving.iter().filter(|moving| moving.is_new || self.copied.contains(&moving.slot)) {
+        let mut inner = locations.to_vec();
+        for per_call in plan.per_call.iter().filter(|per_call| per_call.is_new || self.copied.contains(&per_call.slot))
+        {
             // The user may still hold last call's gradient.
-            let storage = match held.storages.get(&moving.slot).filter(|storage| Rc::strong_count(storage) == 1) {
+            let storage = match held.storages.get(&per_call.slot).filter(|storage| Rc::strong_count(storage) == 1) {
                 Some(storage) => storage.clone(),
-                None => plan.new_storage(moving.slot)?,
+                None => plan.new_storage(per_call.slot)?,
             };
-            held.storages.insert(moving.slot, storage.clone());
-            let own = inner[moving.slot].insert((storage, 0));
-            places[moving.slot].iter().try_for_each(|given| copy(plan, moving.slot, given, own))?;
+            held.storages.insert(per_call.slot, storage.clone());
+            let own = inner[per_call.slot].insert((storage, 0));
+            locations[per_call.slot].iter().try_for_each(|given| copy(plan, per_call.slot, given, own))?;
         }
 
-        let address = |(storage, start): &Place| (storage.buffer().address, *start);
-        let addresses: Addresses = plan.moving.iter().flat_map(|moving| &inner[moving.slot]).map(address).collect();
+        let address = |(storage, start): &Location| (storage.buffer().address, *start);
+        let addresses: Addresses =
+            plan.per_call.iter().flat_map(|per_call| &inner[per_call.slot]).map(address).collect();
         let is_steady = held.seen.replace(addresses.clone()).as_ref() == Some(&addresses);
         if is_steady && held.captured.as_ref().is_none_or(|(captured, _)| *captured != addresses) {
             held.capture(plan, &inner, addresses.clone())?;
@@ -109,14 +110,15 @@ impl Capturing {
             None => plan.run(&inner, &held.scratch, &Values::Host { numbers, generator })?,
         }
 
-        for moving in &plan.moving {
-            let (slot, own) = (moving.slot, inner[moving.slot].as_ref().expect("each moving slot has a place"));
+        for per_call in &plan.per_call {
+            let (slot, own) =
+                (per_call.slot, inner[per_call.slot].as_ref().expect("each per-call slot has a location"));
             if !self.copied.contains(&slot) {
-                places[slot] = Some(own.clone());
-            } else if moving.is_new {
-                copy(plan, slot, own, places[slot].insert((plan.new_storage(slot)?, 0)))?;
-            } else if moving.is_written {
-                places[slot].iter().try_for_each(|given| copy(plan, slot, own, given))?;
+                locations[slot] = Some(own.clone());
+            } else if per_call.is_new {
+                copy(plan, slot, own, locations[slot].insert((plan.new_storage(slot)?, 0)))?;
+            } else if per_call.is_written {
+                locations[slot].iter().try_for_each(|given| copy(plan, slot, own, given))?;
             }
         }
         Ok(())
@@ -124,18 +126,19 @@ impl Capturing {
 }
 
 impl Held {
-    fn capture(&mut self, plan: &mut Plan, places: &[Option<Place>], addresses: Addresses) -> Result<()> {
+    fn capture(&mut self, plan: &mut Plan, locations: &[Option<Location>], addresses: Addresses) -> Result<()> {
         self.captured = None;
         let number = |index| self.numbers.view(self.numbers.layout().select(0, index));
         let numbers: Vec<_> = (0..self.numbers.size()).map(number).collect();
-        let mut work =
-            || plan.run(places, &self.scratch, &Values::Device { numbers: &numbers }).map_err(|failure| failure.error);
+        let mut work = || {
+            plan.run(locations, &self.scratch, &Values::Device { numbers: &numbers }).map_err(|failure| failure.error)
+        };
         self.captured = Some((addresses, self.keys.device().backend().capture(&self.keys, &mut work)?));
         Ok(())
     }
 }
 
-fn copy(plan: &Plan, slot: Slot, from: &Place, to: &Place) -> Result<()> {
+fn copy(plan: &Plan, slot: Slot, from: &Location, to: &Location) -> Result<()> {
     let info = &plan.graph.slots[slot];
     let [from, to] = [from, to].map(|(storage, offset)| {
         Array::over(storage.clone(), Layout { offset: *offset, ..Layout::contiguous(&[info.length]) }, info.dtype)

@@ -1,6 +1,6 @@
 //! Compares two recordings of one function, and words the first thing that differs.
 
-use super::trace::{Operand, Role, Slot, Step, Trace, View};
+use super::trace::{Operand, Slot, SlotKind, Step, Trace, View};
 use std::rc::Rc;
 
 pub struct Difference {
@@ -64,9 +64,11 @@ impl Trace {
 
     fn slot_difference(&self, slot: Slot, earlier: &Trace, other: Slot) -> Option<&'static str> {
         let (now, before) = (&self.slots[slot], &earlier.slots[other]);
-        let is_same = match (&now.role, &before.role) {
-            (Role::Constant(a), Role::Constant(b)) if a != b => return Some("a tensor made from other JS values"),
-            (Role::Fixed(a), Role::Fixed(b)) => Rc::ptr_eq(a, b),
+        let is_same = match (&now.kind, &before.kind) {
+            (SlotKind::Constant(a), SlotKind::Constant(b)) if a != b => {
+                return Some("a tensor made from other JS values");
+            }
+            (SlotKind::Fixed(a), SlotKind::Fixed(b)) => Rc::ptr_eq(a, b),
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };
         let is_same = is_same && slot == other && now.dtype == before.dtype && now.device == before.device;
@@ -76,15 +78,15 @@ impl Trace {
     fn boundary_difference(&self, earlier: &Trace) -> Option<&'static str> {
         let same_slots = self.slots.len() == earlier.slots.len()
             && (0..self.slots.len()).all(|slot| self.slot_difference(slot, earlier, slot).is_none());
-        let same_visitors = self.visitors.len() == earlier.visitors.len()
-            && self.visitors.iter().zip(&earlier.visitors).all(|(a, b)| a.view == b.view && a.before == b.before);
-        if !same_slots || !same_visitors {
+        let same_inputs = self.inputs.len() == earlier.inputs.len()
+            && self.inputs.iter().zip(&earlier.inputs).all(|(a, b)| a.view == b.view && a.before == b.before);
+        if !same_slots || !same_inputs {
             Some("it used other tensors than the time before")
-        } else if self.visitors.iter().zip(&earlier.visitors).any(|(a, b)| a.after != b.after) {
+        } else if self.inputs.iter().zip(&earlier.inputs).any(|(a, b)| a.after != b.after) {
             Some("it left other gradients, or froze other tensors, than the time before")
         } else if self.results != earlier.results {
             Some("it returned other tensors than the time before")
-        } else if self.streams != earlier.streams || self.switches != earlier.switches {
+        } else if self.streams != earlier.streams || self.modes != earlier.modes {
             Some("it left the random state or a mode otherwise than the time before")
         } else {
             None

@@ -1,18 +1,17 @@
 //! A trace made ready to run, and its replay.
 //!
-//! Each step's arrays are built once, on stand-in storages. A replay points the stand-ins at this call's arguments,
+//! Each step's arrays are built once, on placeholder storages. A replay points the placeholders at this call's arguments,
 //! at new storages for the results, and at buffers that it borrows from the pool until it ends.
 
-use super::boundary::{Bound, Place};
+use super::boundary::{BoundCall, Location};
 use super::buffers::{self, Assignment};
 use super::capture::Capturing;
 use super::passes::{self, Graph};
-use super::trace::{Operand, Origin, Role, Slot, Step, Trace, View};
+use super::trace::{Operand, Origin, Slot, SlotKind, Step, Trace, View};
 use crate::autograd::{Record, Tensor, mode};
-use crate::backend::{Device, Input, Kernel, Output, Stream, dispatch, watch};
+use crate::backend::{Array, Device, Generator, Input, Kernel, Output, Storage, Stream, dispatch, watch};
 use crate::error::{Error, Result};
-use crate::ops::{self, random};
-use crate::tensor::{Array, DType, Layout, Scalar, Storage};
+use crate::tensor::{DType, Layout, Scalar};
 use smallvec::SmallVec;
 use std::rc::Rc;
 
@@ -32,7 +31,7 @@ impl From<Error> for Failure {
 pub(super) enum Values<'a> {
     Host {
         numbers: &'a [f64],
-        generator: random::Generator,
+        generator: Generator,
     },
     /// For a capture: each number is a 0-d array, and streams keep their numbers.
     Device {
@@ -48,17 +47,17 @@ pub struct Plan {
     pub(super) assignment: Assignment,
     /// The storage that each slot's arrays are built on. Temporaries that share a buffer share this too.
     storages: Vec<Rc<Storage>>,
-    /// The stand-in for each buffer of temporaries.
+    /// The placeholder for each buffer of temporaries.
     scratch: Vec<Rc<Storage>>,
     arrays: Vec<Arrays>,
     /// The slots that are another storage in each call, with the step and the operand of each use.
-    pub(super) moving: Vec<Moving>,
+    pub(super) per_call: Vec<PerCallSlot>,
     /// The outside slots that it writes.
     written: Vec<Slot>,
     capturing: Option<Capturing>,
 }
 
-pub(super) struct Moving {
+pub(super) struct PerCallSlot {
     pub slot: Slot,
     /// Whether the replay makes it, rather than being given it.
     pub is_new: bool,
@@ -75,15 +74,15 @@ impl Plan {
     pub fn new(trace: &Trace) -> Result<Plan> {
         let graph = passes::optimise(trace);
         let assignment = buffers::assign(&graph);
-        let stand_in = |device: &Device| Rc::new(Storage::stand_in(device));
-        let scratch: Vec<_> = assignment.buffers.iter().map(|(device, _)| stand_in(device)).collect();
-        let storage = |(slot, info): (Slot, &super::trace::SlotInfo)| match (&info.role, assignment.of_slot[slot]) {
-            (Role::Fixed(storage), _) => Ok(storage.clone()),
-            (Role::Constant(bytes), _) => {
+        let placeholder = |device: &Device| Rc::new(Storage::placeholder(device));
+        let scratch: Vec<_> = assignment.buffers.iter().map(|(device, _)| placeholder(device)).collect();
+        let storage = |(slot, info): (Slot, &super::trace::SlotInfo)| match (&info.kind, assignment.of_slot[slot]) {
+            (SlotKind::Fixed(storage), _) => Ok(storage.clone()),
+            (SlotKind::Constant(bytes), _) => {
                 Array::from_bytes(bytes, &[info.length], info.dtype, &info.device).map(|x| x.shared_storage().clone())
             }
             (_, Some(buffer)) => Ok(scratch[buffer].clone()),
-            _ => Ok(stand_in(&info.device)),
+            _ => Ok(placeholder(&info.device)),
         };
         let storages: Vec<_> = graph.slots.iter().enumerate().map(storage).collect::<Result<_>>()?;
 
@@ -98,53 +97,58 @@ impl Plan {
             arrays.push(operand_views(step).enumerate().map(array).collect());
         }
         let was_written = trace.written();
-        let moving = uses.into_iter().enumerate().filter_map(|(slot, uses)| {
-            let is_new = matches!(graph.slots[slot].role, Role::Local) && !graph.is_temporary(slot);
-            let is_used = matches!(graph.slots[slot].role, Role::Given) && !uses.is_empty();
-            (is_new || is_used).then(|| Moving { slot, is_new, is_written: was_written[slot], uses, start: 0 })
+        let per_call = uses.into_iter().enumerate().filter_map(|(slot, uses)| {
+            let is_new = matches!(graph.slots[slot].kind, SlotKind::Local) && !graph.is_temporary(slot);
+            let is_used = matches!(graph.slots[slot].kind, SlotKind::Given) && !uses.is_empty();
+            (is_new || is_used).then(|| PerCallSlot { slot, is_new, is_written: was_written[slot], uses, start: 0 })
         });
-        let is_outside = |slot: &Slot| matches!(trace.slots[*slot].role, Role::Given | Role::Fixed(_));
+        let is_outside = |slot: &Slot| matches!(trace.slots[*slot].kind, SlotKind::Given | SlotKind::Fixed(_));
         let written = (0..trace.slots.len()).filter(is_outside).filter(|&slot| was_written[slot]).collect();
-        let (moving, capturing) = (moving.collect::<Vec<_>>(), Capturing::new(trace, &graph));
-        Ok(Plan { graph, assignment, storages, scratch, arrays, moving, written, capturing })
+        let (per_call, capturing) = (per_call.collect::<Vec<_>>(), Capturing::new(trace, &graph));
+        Ok(Plan { graph, assignment, storages, scratch, arrays, per_call, written, capturing })
     }
 
     /// Lets go of the memory that it holds between replays, to make room for an eager run.
-    pub fn rest(&mut self) {
-        self.capturing.iter_mut().for_each(Capturing::rest);
+    pub fn release_memory(&mut self) {
+        self.capturing.iter_mut().for_each(Capturing::release_memory);
     }
 
     /// `given` holds the numbers that the trace's derivations take.
-    pub fn replay(&mut self, trace: &Trace, call: Bound, given: &[f64]) -> std::result::Result<Vec<Tensor>, Failure> {
-        let Bound { visitors, mut places } = call;
+    pub fn replay(
+        &mut self,
+        trace: &Trace,
+        call: BoundCall,
+        given: &[f64],
+    ) -> std::result::Result<Vec<Tensor>, Failure> {
+        let BoundCall { tensors, mut locations } = call;
         let numbers = derive(trace, given)?;
         // Gradients that are dropped unread go first, so that their buffers can serve again.
-        for (tensor, visitor) in visitors.iter().zip(&trace.visitors) {
-            if let Some(old) = visitor.before.grad.as_ref().filter(|old| !self.graph.is_needed[old.slot]) {
+        for (tensor, input) in tensors.iter().zip(&trace.inputs) {
+            if let Some(old) = input.before.grad.as_ref().filter(|old| !self.graph.is_needed[old.slot]) {
                 tensor.set_grad(None);
-                places[old.slot] = None;
+                locations[old.slot] = None;
             }
         }
         for &slot in &self.written {
-            places[slot].as_ref().map_or(&self.storages[slot], |(storage, _)| storage).bump_version();
+            locations[slot].as_ref().map_or(&self.storages[slot], |(storage, _)| storage).bump_version();
         }
-        let generator = random::generator();
+        let generator = Generator::current();
         match self.capturing.take_if(|_| !watch::is_on()) {
             Some(mut capturing) => {
-                let outcome = capturing.run(self, &mut places, &numbers, generator);
+                let outcome = capturing.run(self, &mut locations, &numbers, generator);
                 self.capturing = Some(capturing);
                 outcome?;
             }
             None => {
-                for moving in self.moving.iter().filter(|moving| moving.is_new) {
-                    places[moving.slot] = Some((self.new_storage(moving.slot)?, 0));
+                for per_call in self.per_call.iter().filter(|per_call| per_call.is_new) {
+                    locations[per_call.slot] = Some((self.new_storage(per_call.slot)?, 0));
                 }
                 let scratch = self.allocate_scratch()?;
-                self.run_batched(&places, &scratch, &Values::Host { numbers: &numbers, generator })?;
+                self.run_batched(&locations, &scratch, &Values::Host { numbers: &numbers, generator })?;
             }
         }
-        random::replace_generator(generator.after(trace.streams));
-        Ok(self.leave(trace, &visitors, &places)?)
+        generator.after(trace.streams).make_current();
+        Ok(self.finish(trace, &tensors, &locations)?)
     }
 
     pub(super) fn new_storage(&self, slot: Slot) -> Result<Rc<Storage>> {
@@ -162,40 +166,42 @@ impl Plan {
     /// Lets the device take all the steps at once, as one submission on WebGPU.
     fn run_batched(
         &mut self,
-        places: &[Option<Place>],
+        locations: &[Option<Location>],
         scratch: &Scratch,
         values: &Values,
     ) -> std::result::Result<(), Failure> {
         let first = self.arrays.iter().flatten().flatten().next().filter(|_| !watch::is_on());
-        let Some(device) = first.map(|array| array.device().clone()) else { return self.run(places, scratch, values) };
+        let Some(device) = first.map(|array| array.device().clone()) else {
+            return self.run(locations, scratch, values);
+        };
         let mut outcome = Ok(());
         device.backend().batch(&mut || {
-            outcome = self.run(places, scratch, values);
+            outcome = self.run(locations, scratch, values);
             Ok(())
         })?;
         outcome
     }
 
-    /// Runs the steps, with each moving slot at its place.
+    /// Runs the steps, with each per-call slot at its location.
     pub(super) fn run(
         &mut self,
-        places: &[Option<Place>],
+        locations: &[Option<Location>],
         scratch: &Scratch,
         values: &Values,
     ) -> std::result::Result<(), Failure> {
-        for (stand_in, storage) in self.scratch.iter().zip(&scratch.0) {
-            stand_in.point_at(storage);
+        for (placeholder, storage) in self.scratch.iter().zip(&scratch.0) {
+            placeholder.point_at(storage);
         }
-        for moving in &mut self.moving {
-            let (storage, start) = places[moving.slot].as_ref().expect("each moving slot has a place");
-            self.storages[moving.slot].point_at(storage);
-            if *start != moving.start {
-                for &(step, operand) in &moving.uses {
+        for per_call in &mut self.per_call {
+            let (storage, start) = locations[per_call.slot].as_ref().expect("each per-call slot has a location");
+            self.storages[per_call.slot].point_at(storage);
+            if *start != per_call.start {
+                for &(step, operand) in &per_call.uses {
                     let array = self.arrays[step][operand].as_mut().expect("a use is an array");
-                    let offset = array.layout().offset - moving.start + start;
+                    let offset = array.layout().offset - per_call.start + start;
                     *array = array.view(Layout { offset, ..array.layout().clone() });
                 }
-                moving.start = *start;
+                per_call.start = *start;
             }
         }
         let is_watched = watch::is_on();
@@ -209,20 +215,20 @@ impl Plan {
     }
 
     /// Leaves gradients and modes as the function would have, and makes the results.
-    fn leave(&self, trace: &Trace, visitors: &[&Tensor], places: &[Option<Place>]) -> Result<Vec<Tensor>> {
+    fn finish(&self, trace: &Trace, tensors: &[&Tensor], locations: &[Option<Location>]) -> Result<Vec<Tensor>> {
         let array = |View { slot, layout }: &View| {
-            let (storage, start) = places[*slot].clone().unwrap_or_else(|| (self.storages[*slot].clone(), 0));
+            let (storage, start) = locations[*slot].clone().unwrap_or_else(|| (self.storages[*slot].clone(), 0));
             Array::over(storage, Layout { offset: layout.offset + start, ..layout.clone() }, trace.slots[*slot].dtype)
         };
-        for (tensor, visitor) in visitors.iter().zip(&trace.visitors) {
-            tensor.set_requires_grad(visitor.after.requires_grad)?;
-            if visitor.before.grad != visitor.after.grad {
-                tensor.set_grad(visitor.after.grad.as_ref().map(array));
+        for (tensor, input) in tensors.iter().zip(&trace.inputs) {
+            tensor.set_requires_grad(input.after.requires_grad)?;
+            if input.before.grad != input.after.grad {
+                tensor.set_grad(input.after.grad.as_ref().map(array));
             }
         }
-        if trace.switches[0] != trace.switches[1] {
-            mode::change(|mode| mode.grad_enabled = trace.switches[1].grad_enabled);
-            trace.switches[1].device.make_current();
+        if trace.modes[0] != trace.modes[1] {
+            mode::change(|mode| mode.grad_enabled = trace.modes[1].grad_enabled);
+            trace.modes[1].device.make_current();
         }
         trace.results_from(trace.results.iter().map(|result| array(&result.view)))
     }
@@ -265,16 +271,15 @@ fn launch(step: &Step, arrays: &Arrays, values: &Values) -> Result<()> {
     dispatch(&kernel, &inputs, &outputs)
 }
 
-/// Words an error as the op would have, and leaves the generator where the op would have.
+/// Gives the error that the op would have thrown, and the random state that it would have left.
 #[cold]
 fn failure(error: Error, origin: &Origin, values: &Values) -> Failure {
     if let Values::Host { generator, .. } = values {
-        random::replace_generator(generator.after(origin.streams_taken));
+        generator.after(origin.streams_taken).make_current();
     }
-    let error = match (&origin.failure, origin.op()) {
-        (Some(message), _) => invalid!("{message}"),
-        (_, "crossEntropyLoss" | "nllLoss" | "oneHot") => ops::as_label_error(error),
-        _ => error,
+    let error = match (&origin.index_error, error) {
+        (Some(reworded), Error::OutOfRange { index, size }) => reworded(index, size),
+        (_, error) => error,
     };
     Failure { error, source: Some((origin.op(), origin.call)) }
 }
@@ -292,7 +297,7 @@ impl Trace {
             } else {
                 array.into()
             };
-            if !matches!(self.slots[returned.view.slot].role, Role::Local | Role::Constant(_)) {
+            if !matches!(self.slots[returned.view.slot].kind, SlotKind::Local | SlotKind::Constant(_)) {
                 result.mark_as_view();
             }
             Ok(result)
@@ -305,5 +310,5 @@ const NO_TAPE: &str = "cannot go back through the result of a compiled function,
      Call backward() inside that function, or detach() the result";
 
 fn placeholder_leaf() -> Tensor {
-    Array::over(Rc::new(Storage::stand_in(&Device::cpu())), Layout::contiguous(&[0]), DType::F32).into()
+    Array::over(Rc::new(Storage::placeholder(&Device::cpu())), Layout::contiguous(&[0]), DType::F32).into()
 }

@@ -1,17 +1,11 @@
 //! A plan as text: its kernels, what was fused into each, and the bytes that they move and keep.
 
 use super::Plan;
-use super::trace::{Origin, Role, Trace, View};
-use crate::backend::Kernel;
+use super::trace::{Origin, SlotKind, Trace, View};
 use crate::tensor::Layout;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt::Write;
-
-/// The variant's name, such as `Matmul`.
-pub fn kernel_name(kernel: &Kernel) -> String {
-    format!("{kernel:?}").chars().take_while(char::is_ascii_alphanumeric).collect()
-}
 
 /// The ops that a step does, such as `add+relu`.
 pub(super) fn label(origin: &Origin) -> &'static str {
@@ -52,13 +46,13 @@ impl Plan {
         for (index, step) in self.graph.steps.iter().enumerate() {
             let own: usize = step.reads().chain(step.writes()).map(bytes).sum();
             let output = step.writes().next().map(|view| format!("{} {:?}", slots[view.slot].dtype, view.layout.shape));
-            let (kernel, output, ops) = (kernel_name(&step.kernel), output.unwrap_or_default(), label(&step.origin));
+            let (kernel, output, ops) = (step.kernel.name(), output.unwrap_or_default(), label(&step.origin));
             _ = write!(lines, "\n{:>4}  {kernel:<21} {output:<26} {:>10}  {ops}", index + 1, size(own));
             moved += own;
         }
         let kept: usize = self.assignment.buffers.iter().map(|(_, bytes)| bytes).sum();
         let is_temporary =
-            |slot: &usize| self.graph.is_temporary(*slot) && matches!(trace.slots[*slot].role, Role::Local);
+            |slot: &usize| self.graph.is_temporary(*slot) && matches!(trace.slots[*slot].kind, SlotKind::Local);
         let unplanned: usize = (0..trace.slots.len()).filter(is_temporary).map(|slot| trace.slots[slot].bytes()).sum();
         format!(
             "{} kernels from {} recorded, moving {}. Temporaries: {} in {} buffers, from {}.{lines}",

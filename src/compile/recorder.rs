@@ -1,14 +1,12 @@
-//! Writes down each dispatch while a function runs eagerly. The free functions are the hooks that ops call;
-//! outside a recording they do nothing.
+//! Writes down each dispatch while a function runs eagerly.
 
 use super::trace::*;
 use crate::autograd::{Tensor, mode};
+use crate::backend::recording::{self, Annotations, refusal};
 use crate::backend::watch::{self, Watcher};
-use crate::backend::{Input, Kernel, Map, Output, Stream, dispatch};
+use crate::backend::{Array, Generator, Input, Kernel, Map, Output, Storage, Stream, dispatch};
 use crate::error::Result;
 use crate::expr::{Expr, Program, select};
-use crate::ops::random::{self, Generator};
-use crate::tensor::{Array, Storage};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -21,13 +19,11 @@ struct Recording {
     slots: HashMap<u64, Slot>,
     /// Whether each slot has been given values.
     filled: Vec<bool>,
-    visitors: Vec<Tensor>,
+    inputs: Vec<Tensor>,
     first_storage: u64,
-    first_node: u64,
     generator: Generator,
     /// The number of each random stream taken so far.
     streams: HashMap<[u32; 2], u32>,
-    live_count: usize,
     call: u32,
     /// See [`write_only_if`].
     condition: Option<Array>,
@@ -45,35 +41,31 @@ fn with<R>(work: impl FnOnce(&mut Recording) -> R) -> Option<R> {
     RECORDER.with_borrow(|recorder| recorder.as_ref().map(|recorder| work(&mut recorder.0.borrow_mut())))
 }
 
-pub fn is_recording() -> bool {
-    with(|_| ()).is_some()
-}
-
 pub fn begin(arguments: &[&Tensor]) {
     let mut recording = Recording {
         trace: Trace {
             slots: Vec::new(),
             steps: Vec::new(),
-            visitors: Vec::new(),
+            inputs: Vec::new(),
             results: Vec::new(),
             derivations: Vec::new(),
             streams: 0,
-            switches: [Switches::current(), Switches::current()],
+            modes: [Modes::current(), Modes::current()],
             fixed: Vec::new(),
         },
         slots: HashMap::new(),
         filled: Vec::new(),
-        visitors: Vec::new(),
+        inputs: Vec::new(),
         first_storage: Storage::next_serial(),
-        first_node: crate::autograd::next_node_number(),
-        generator: random::generator(),
+        generator: Generator::current(),
         streams: HashMap::new(),
-        live_count: 0,
         call: 0,
         condition: None,
     };
-    arguments.iter().for_each(|argument| recording.visit(argument, false));
+    arguments.iter().for_each(|argument| recording.add_input(argument, false));
     let recorder = Rc::new(Recorder(RefCell::new(recording)));
+    recording::begin();
+    crate::autograd::mark_recording_start();
     watch::push(recorder.clone());
     RECORDER.set(Some(recorder));
 }
@@ -81,6 +73,7 @@ pub fn begin(arguments: &[&Tensor]) {
 fn stop() -> Option<Recording> {
     let recorder = RECORDER.take()?;
     watch::remove(&*recorder);
+    recorder.0.borrow_mut().trace.derivations = recording::end();
     Rc::into_inner(recorder).map(|recorder| recorder.0.into_inner())
 }
 
@@ -98,62 +91,8 @@ pub fn enter_call(call: u32) {
 }
 
 /// The function is about to use a tensor that it did not make and was not given.
-pub fn meet(tensor: &Tensor) {
-    with(|recording| recording.visit(tensor, true));
-}
-
-/// Throws in a recording. `what` cannot be replayed.
-pub fn refuse(what: &str, remedy: &str) -> Result<()> {
-    if is_recording() { Err(refusal(what, remedy)) } else { Ok(()) }
-}
-
-/// lib/compile/recording.ts knows a refusal by these words, and adds the user's line.
-fn refusal(what: &str, remedy: &str) -> crate::error::Error {
-    invalid!("cannot {what} inside compile(). {remedy}")
-}
-
-/// Backward has reached an op's node. What an older one saved is there for this call only.
-#[inline]
-pub fn reach_node(number: u64) -> Result<()> {
-    if with(|recording| number < recording.first_node) == Some(true) {
-        let remedy = "Do the forward pass inside it too, or detach() what is carried in";
-        return Err(refusal("run backward through ops from before the call", remedy));
-    }
-    Ok(())
-}
-
-/// The number of the first live operand that `derive` makes. The host supplies `takes` numbers for it in each replay.
-pub fn live_numbers<const N: usize>(takes: usize, derive: impl Fn(&[f64]) -> [f64; N] + 'static) -> Option<usize> {
-    with(|recording| {
-        let derive = Box::new(move |given: &[f64], into: &mut Vec<f64>| into.extend(derive(given)));
-        recording.trace.derivations.push(Derivation { takes, derive });
-        recording.live_count += N;
-        recording.live_count - N
-    })
-}
-
-/// Runs `launch`, a Map whose `inputs` are the live operands from `first` on.
-pub fn with_live(
-    first: Option<usize>,
-    inputs: std::ops::Range<usize>,
-    launch: impl FnOnce() -> Result<()>,
-) -> Result<()> {
-    let Some(first) = first else { return launch() };
-    amending(launch, |step| {
-        step.inputs[inputs].iter_mut().zip(first..).for_each(|(input, live)| *input = Operand::Live(live));
-    })
-}
-
-/// Runs `launch`, whose failure in a replay is to be reported as `message`.
-pub fn failing_as(message: &str, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-    amending(launch, |step| step.origin.failure = Some(message.into()))
-}
-
-fn amending(launch: impl FnOnce() -> Result<()>, amend: impl FnOnce(&mut Step)) -> Result<()> {
-    let before = with(|recording| recording.trace.steps.len());
-    launch()?;
-    with(|recording| recording.trace.steps.get_mut(before?).map(amend));
-    Ok(())
+pub fn add_captured(tensor: &Tensor) {
+    with(|recording| recording.add_input(tensor, true));
 }
 
 /// Until it is called with `None`, elementwise writes over earlier values take effect only if `condition` holds.
@@ -184,8 +123,8 @@ impl Watcher for Recorder {
         let mut bytes = vec![0; array.size() * array.dtype().bytes()];
         array.read_bytes(&mut bytes)?;
         let recording = &mut *self.0.borrow_mut();
-        let slot = recording.view(array, Role::Local).slot;
-        (recording.trace.slots[slot].role, recording.filled[slot]) = (Role::Constant(bytes.into()), true);
+        let slot = recording.view(array, SlotKind::Local).slot;
+        (recording.trace.slots[slot].kind, recording.filled[slot]) = (SlotKind::Constant(bytes.into()), true);
         Ok(())
     }
 
@@ -199,13 +138,13 @@ impl Watcher for Recorder {
 }
 
 impl Recording {
-    /// `older` is the role of a storage from before the call, if this is the first sight of it.
-    fn view(&mut self, array: &Array, older: Role) -> View {
+    /// `older` is the kind of a storage from before the call, if this is the first sight of it.
+    fn view(&mut self, array: &Array, older: SlotKind) -> View {
         let serial = array.storage().serial();
         let slot = *self.slots.entry(serial).or_insert_with(|| {
-            let role = if serial < self.first_storage { older } else { Role::Local };
+            let kind = if serial < self.first_storage { older } else { SlotKind::Local };
             self.filled.push(serial < self.first_storage);
-            self.trace.slots.push(SlotInfo { role, dtype: array.dtype(), device: array.device().clone(), length: 0 });
+            self.trace.slots.push(SlotInfo { kind, dtype: array.dtype(), device: array.device().clone(), length: 0 });
             self.trace.slots.len() - 1
         });
         let length = &mut self.trace.slots[slot].length;
@@ -214,7 +153,7 @@ impl Recording {
     }
 
     fn operand(&mut self, array: &Array) -> View {
-        self.view(array, Role::Fixed(array.shared_storage().clone()))
+        self.view(array, SlotKind::Fixed(array.shared_storage().clone()))
     }
 
     fn read(&mut self, array: &Array) -> Result<View> {
@@ -225,17 +164,17 @@ impl Recording {
         Ok(view)
     }
 
-    fn visit(&mut self, tensor: &Tensor, is_outside: bool) {
-        let view = self.view(tensor, Role::Given);
+    fn add_input(&mut self, tensor: &Tensor, is_outside: bool) {
+        let view = self.view(tensor, SlotKind::Given);
         if is_outside {
-            self.trace.slots[view.slot].role = Role::Fixed(tensor.shared_storage().clone());
+            self.trace.slots[view.slot].kind = SlotKind::Fixed(tensor.shared_storage().clone());
         }
-        let grad = tensor.grad().map(|grad| self.view(&grad, Role::Given));
-        let before = TapeState { requires_grad: tensor.requires_grad(), grad };
-        let first = self.visitors.iter().position(|other| other.is(tensor)).unwrap_or(self.visitors.len());
-        self.visitors.push(tensor.clone());
+        let grad = tensor.grad().map(|grad| self.view(&grad, SlotKind::Given));
+        let before = TapeState::of(tensor, grad);
+        let first = self.inputs.iter().position(|other| other.is(tensor)).unwrap_or(self.inputs.len());
+        self.inputs.push(tensor.clone());
         let (is_leaf, tensor, after) = (tensor.is_leaf(), is_outside.then(|| tensor.clone()), before.clone());
-        self.trace.visitors.push(Visitor { tensor, view, first, is_leaf, before, after });
+        self.trace.inputs.push(TraceInput { tensor, view, first, is_leaf, before, after });
     }
 
     fn condition_for(&self, outputs: &[Output]) -> Option<Array> {
@@ -247,7 +186,7 @@ impl Recording {
     }
 
     fn streams_taken(&self) -> u64 {
-        random::generator().streams_since(self.generator)
+        Generator::current().streams_since(self.generator)
     }
 
     fn step(&mut self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<Step> {
@@ -264,10 +203,14 @@ impl Recording {
             Input::Scalar(scalar) => Ok(Operand::Scalar(scalar)),
             Input::Absent => Ok(Operand::Absent),
         };
-        let inputs = inputs.iter().map(operand).collect::<Result<_>>()?;
+        let mut inputs: Vec<_> = inputs.iter().map(operand).collect::<Result<_>>()?;
+        let Annotations { live, index_error } = recording::annotations();
+        if let Some((range, first)) = live {
+            inputs[range].iter_mut().zip(first..).for_each(|(input, live)| *input = Operand::Live(live));
+        }
         let outputs: Vec<_> = outputs.iter().map(|output| output.map(|array| self.operand(array))).collect();
         outputs.iter().flatten().for_each(|view| self.filled[view.slot] = true);
-        let origin = Origin { ops: vec![mode::get().op], call: self.call, streams_taken, failure: None };
+        let origin = Origin { ops: vec![mode::get().op], call: self.call, streams_taken, index_error };
         Ok(Step { kernel, inputs, outputs, origin })
     }
 
@@ -276,18 +219,18 @@ impl Recording {
             let view = self.read(result)?;
             self.trace.results.push(Returned { view, requires_grad: result.requires_grad() });
         }
-        for (index, tensor) in std::mem::take(&mut self.visitors).iter().enumerate() {
+        for (index, tensor) in std::mem::take(&mut self.inputs).iter().enumerate() {
             if tensor.storage().is_superseded() {
                 let what = "write in place, with a gradient, to an argument or a tensor from outside";
                 return Err(refusal(what, "Write to a clone() and return it, or use noGrad()"));
             }
             let grad = tensor.grad().map(|grad| self.read(&grad)).transpose()?;
-            self.trace.visitors[index].after = TapeState { requires_grad: tensor.requires_grad(), grad };
+            self.trace.inputs[index].after = TapeState::of(tensor, grad);
         }
         self.trace.streams = self.streams_taken();
         let mut trace = self.trace;
-        trace.switches[1] = Switches::current();
-        let is_fixed = |slot: Slot| matches!(trace.slots[slot].role, Role::Fixed(_));
+        trace.modes[1] = Modes::current();
+        let is_fixed = |slot: Slot| matches!(trace.slots[slot].kind, SlotKind::Fixed(_));
         trace.fixed = self.slots.iter().filter(|(_, slot)| is_fixed(**slot)).map(|(serial, _)| *serial).collect();
         trace.fixed.sort_unstable();
         count_from_given(&mut trace);
@@ -298,18 +241,17 @@ impl Recording {
 /// Makes offsets in given slots relative, so that one trace serves every batch that is sliced from a data set.
 fn count_from_given(trace: &mut Trace) {
     let mut starts = vec![None; trace.slots.len()];
-    for view in trace.visitors.iter().flat_map(|visitor| [Some(&visitor.view), visitor.before.grad.as_ref()]).flatten()
-    {
-        if matches!(trace.slots[view.slot].role, Role::Given) {
+    for view in trace.inputs.iter().flat_map(|input| [Some(&input.view), input.before.grad.as_ref()]).flatten() {
+        if matches!(trace.slots[view.slot].kind, SlotKind::Given) {
             let start = if view.layout.size() == 0 { view.layout.offset } else { view.layout.span().start };
             starts[view.slot] = Some(starts[view.slot].unwrap_or(start).min(start));
         }
     }
-    let of_visitors = trace.visitors.iter_mut().flat_map(|Visitor { view, before, after, .. }| {
+    let of_inputs = trace.inputs.iter_mut().flat_map(|TraceInput { view, before, after, .. }| {
         [Some(view), before.grad.as_mut(), after.grad.as_mut()].into_iter().flatten()
     });
     let of_results = trace.results.iter_mut().map(|result| &mut result.view);
-    for view in trace.steps.iter_mut().flat_map(Step::views_mut).chain(of_visitors).chain(of_results) {
+    for view in trace.steps.iter_mut().flat_map(Step::views_mut).chain(of_inputs).chain(of_results) {
         view.layout.offset -= starts[view.slot].unwrap_or(0).min(view.layout.offset);
     }
     for (slot, start) in trace.slots.iter_mut().zip(starts) {

@@ -1,16 +1,16 @@
 //! What a recording holds: kernels over numbered storages, and how those storages meet the world outside.
 
 use crate::autograd::Tensor;
-use crate::backend::{Device, Kernel};
-use crate::expr::{Binary, Node};
-use crate::tensor::{DType, Layout, Scalar, Storage};
+use crate::backend::recording::{Derivation, IndexError};
+use crate::backend::{Device, Kernel, Storage};
+use crate::tensor::{DType, Layout, Scalar};
 use std::rc::Rc;
 
 /// A storage of the recording, by number.
 pub type Slot = usize;
 
 #[derive(Clone)]
-pub enum Role {
+pub enum SlotKind {
     /// Made by the function.
     Local,
     /// Made by the function from values on the host.
@@ -23,7 +23,7 @@ pub enum Role {
 
 #[derive(Clone)]
 pub struct SlotInfo {
-    pub role: Role,
+    pub kind: SlotKind,
     pub dtype: DType,
     pub device: Device,
     /// How many elements its views span.
@@ -85,8 +85,8 @@ pub struct Origin {
     pub call: u32,
     /// How many random streams had been taken by then.
     pub streams_taken: u64,
-    /// What to say if it fails, in place of the kernel's own words.
-    pub failure: Option<Rc<str>>,
+    /// Replaces the kernel's own error for an index out of range.
+    pub index_error: Option<IndexError>,
 }
 
 impl Origin {
@@ -125,30 +125,14 @@ impl Step {
     pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
         self.inputs.iter_mut().filter_map(Operand::view_mut).chain(self.outputs.iter_mut().flatten())
     }
-
-    /// Whether its inputs' values can make it throw. Such a step runs even if nothing reads its result.
-    pub fn can_fail(&self) -> bool {
-        let divides = |node: &Node<usize>| {
-            matches!(node, Node::Binary(Binary::Div | Binary::FloorDiv | Binary::Remainder | Binary::Pow, ..))
-        };
-        match self.kernel {
-            Kernel::Map(map) | Kernel::Reduce { map, .. } => {
-                !map.compute.is_float() && map.program.nodes.iter().any(divides)
-            }
-            Kernel::Gather { .. } | Kernel::Scatter { .. } | Kernel::CrossEntropy { .. } | Kernel::Collective(_) => {
-                true
-            }
-            _ => false,
-        }
-    }
 }
 
 /// A tensor that was there before the call: an argument, or one that the function closes over.
-pub struct Visitor {
+pub struct TraceInput {
     /// Absent for an argument.
     pub tensor: Option<Tensor>,
     pub view: View,
-    /// The first visitor that is this same tensor.
+    /// The first input that is this same tensor.
     pub first: usize,
     pub is_leaf: bool,
     pub before: TapeState,
@@ -159,33 +143,30 @@ pub struct Visitor {
 pub struct TapeState {
     pub requires_grad: bool,
     pub grad: Option<View>,
+    /// See [`Tensor::hooks_fingerprint`].
+    pub hooks: u64,
 }
 
-/// The switches that a function's ops depend on.
-#[derive(Clone, PartialEq)]
-pub struct Switches {
-    pub grad_enabled: bool,
-    pub autocast: Option<DType>,
-    pub device: Device,
-    /// The models whose gradients backward averages over the ranks.
-    pub replicas: Vec<usize>,
-}
-
-impl Switches {
-    pub fn current() -> Switches {
-        let mode = crate::autograd::mode::get();
-        let replicas = crate::distributed::averaging::active_replicas();
-        Switches { grad_enabled: mode.grad_enabled, autocast: mode.autocast, device: Device::current(), replicas }
+impl TapeState {
+    pub fn of(tensor: &Tensor, grad: Option<View>) -> TapeState {
+        TapeState { requires_grad: tensor.requires_grad(), grad, hooks: tensor.hooks_fingerprint() }
     }
 }
 
-/// Turns some of the numbers that the host supplies for a replay into live operands.
-pub struct Derivation {
-    pub takes: usize,
-    pub derive: Box<Derive>,
+/// The modes that a function's ops depend on.
+#[derive(Clone, PartialEq)]
+pub struct Modes {
+    pub grad_enabled: bool,
+    pub autocast: Option<DType>,
+    pub device: Device,
 }
 
-pub type Derive = dyn Fn(&[f64], &mut Vec<f64>);
+impl Modes {
+    pub fn current() -> Modes {
+        let mode = crate::autograd::mode::get();
+        Modes { grad_enabled: mode.grad_enabled, autocast: mode.autocast, device: Device::current() }
+    }
+}
 
 #[derive(Clone, PartialEq)]
 pub struct Returned {
@@ -197,11 +178,11 @@ pub struct Trace {
     pub(super) slots: Vec<SlotInfo>,
     pub(super) steps: Vec<Step>,
     /// The arguments come first.
-    pub(super) visitors: Vec<Visitor>,
+    pub(super) inputs: Vec<TraceInput>,
     pub(super) results: Vec<Returned>,
     pub(super) derivations: Vec<Derivation>,
     pub(super) streams: u64,
-    pub(super) switches: [Switches; 2],
+    pub(super) modes: [Modes; 2],
     /// The serial numbers of the fixed storages, sorted.
     pub(super) fixed: Vec<u64>,
 }
@@ -209,12 +190,12 @@ pub struct Trace {
 impl Trace {
     /// The tensors that the function closes over, in the order that it met them.
     pub fn outside_tensors(&self) -> impl Iterator<Item = &Tensor> {
-        self.visitors.iter().filter_map(|visitor| visitor.tensor.as_ref())
+        self.inputs.iter().filter_map(|input| input.tensor.as_ref())
     }
 
     /// What the caller can see afterwards: the results, and the gradients.
     pub(super) fn escapes(&self) -> impl Iterator<Item = &View> {
-        let grads = self.visitors.iter().filter_map(|visitor| visitor.after.grad.as_ref());
+        let grads = self.inputs.iter().filter_map(|input| input.after.grad.as_ref());
         self.results.iter().map(|result| &result.view).chain(grads)
     }
 
@@ -228,13 +209,13 @@ impl Trace {
     /// The outside tensors whose gradients it adds to without training them. Something else must do that.
     pub fn accumulating(&self) -> Vec<Tensor> {
         let written = self.written();
-        let accumulates = |Visitor { before, after, .. }: &&Visitor| {
+        let accumulates = |TraceInput { before, after, .. }: &&TraceInput| {
             before.grad == after.grad && after.grad.as_ref().is_some_and(|grad| written[grad.slot])
         };
-        let trains = |visitor: &Visitor| visitor.before.requires_grad && written[visitor.view.slot];
-        if self.visitors.iter().any(trains) {
+        let trains = |input: &TraceInput| input.before.requires_grad && written[input.view.slot];
+        if self.inputs.iter().any(trains) {
             return Vec::new();
         }
-        self.visitors.iter().filter(accumulates).filter_map(|visitor| visitor.tensor.clone()).collect()
+        self.inputs.iter().filter(accumulates).filter_map(|input| input.tensor.clone()).collect()
     }
 }

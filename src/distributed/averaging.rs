@@ -1,13 +1,14 @@
-//! Averages a model's gradients over the ranks, during backward.
+//! Averages a model's gradients over the ranks, from hooks on its parameters.
 //!
 //! Gradients go into flat buckets, the last parameters first, as backward reaches them in about that order. A bucket
 //! leaves as soon as it and all before it are full, so every rank sends the same buckets in the same order.
 
+use crate::autograd::copy::to_vec;
+use crate::autograd::hooks::{self, Accumulation, Hook, PassState};
 use crate::autograd::{GradSlot, Tensor};
-use crate::backend::{Collective, Input, Kernel, Map, ReduceOp, dispatch, watch};
-use crate::compile::recorder;
+use crate::backend::{Array, Collective, Input, Kernel, Map, ReduceOp, collective, dispatch, recording, store, watch};
 use crate::error::Result;
-use crate::tensor::{Array, Layout, Scalar, Shape};
+use crate::tensor::{Layout, Scalar, Shape};
 use crate::{ops, program};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -20,39 +21,50 @@ const ALIGNMENT: usize = 16;
 
 /// A model whose parameters are kept the same on all ranks.
 struct Replica {
-    number: usize,
+    /// The key of its hooks.
+    number: u64,
     parameters: Vec<(Weak<GradSlot>, Shape)>,
     is_paused: Cell<bool>,
 }
 
 thread_local! {
     static REPLICAS: RefCell<Vec<Replica>> = const { RefCell::new(Vec::new()) };
-    static REPLICAS_MADE: Cell<usize> = const { Cell::new(0) };
+}
+
+impl Replica {
+    /// A paused replica has no hooks, which is also how `compile` tells the two states apart.
+    fn set_paused(&self, is_paused: bool) {
+        self.is_paused.set(is_paused);
+        for slot in self.parameters.iter().filter_map(|(slot, _)| slot.upgrade()) {
+            let address = Rc::as_ptr(&slot);
+            let hook = move |pass: &mut Accumulation, gradient: Option<&Tensor>| {
+                pass.state(|pass| Averaging::begin(&pass.leaves))?.take(address, gradient)
+            };
+            slot.hooks.set(self.number, (!is_paused).then(|| Hook::Accumulation(Rc::new(hook))));
+        }
+    }
 }
 
 /// Gives a number for [`pause`]. A parameter belongs to the latest replica that lists it.
-pub fn replicate(parameters: &[&Tensor]) -> usize {
-    let parameters: Vec<_> = parameters.iter().map(|x| (Rc::downgrade(x.slot()), x.shape().into())).collect();
-    let number = REPLICAS_MADE.replace(REPLICAS_MADE.get() + 1);
+pub fn replicate(tensors: &[&Tensor]) -> u64 {
+    let parameters: Vec<_> = tensors.iter().map(|x| (Rc::downgrade(x.slot()), x.shape().into())).collect();
+    let number = hooks::next_key();
     REPLICAS.with_borrow_mut(|replicas| {
-        let is_still_its_own =
-            |slot: &Weak<_>| slot.strong_count() > 0 && !parameters.iter().any(|(new, _)| slot.ptr_eq(new));
-        replicas.iter_mut().for_each(|older| older.parameters.retain(|(slot, _)| is_still_its_own(slot)));
+        let is_kept = |slot: &Weak<_>| slot.strong_count() > 0 && !parameters.iter().any(|(new, _)| slot.ptr_eq(new));
+        for older in replicas.iter_mut() {
+            older.parameters.retain(|(slot, _)| is_kept(slot));
+            tensors.iter().for_each(|x| x.slot().hooks.set(older.number, None));
+        }
         replicas.retain(|older| !older.parameters.is_empty());
         replicas.push(Replica { number, parameters, is_paused: Cell::new(false) });
     });
+    pause(number, false);
     number
 }
 
 /// While a replica is paused, its gradients add up on each rank by themselves.
-pub fn pause(number: usize, is_paused: bool) {
-    REPLICAS
-        .with_borrow(|all| all.iter().filter(|one| one.number == number).for_each(|one| one.is_paused.set(is_paused)));
-}
-
-/// The numbers of the replicas that are not paused.
-pub fn active_replicas() -> Vec<usize> {
-    REPLICAS.with_borrow(|all| all.iter().filter(|one| !one.is_paused.get()).map(|one| one.number).collect())
+pub fn pause(number: u64, is_paused: bool) {
+    REPLICAS.with_borrow(|all| all.iter().filter(|one| one.number == number).for_each(|one| one.set_paused(is_paused)));
 }
 
 struct Member {
@@ -72,7 +84,7 @@ struct Bucket {
 }
 
 /// The averaging that one backward pass does.
-pub struct Averaging {
+struct Averaging {
     members: Vec<Member>,
     by_slot: HashMap<*const GradSlot, usize>,
     buckets: Vec<Bucket>,
@@ -82,7 +94,7 @@ pub struct Averaging {
 
 impl Averaging {
     /// For the replicas of which backward will reach some parameter, in `reached`.
-    pub fn begin(reached: &[Rc<GradSlot>]) -> Result<Averaging> {
+    fn begin(reached: &[Rc<GradSlot>]) -> Result<Averaging> {
         let reached: std::collections::HashSet<_> = reached.iter().map(Rc::as_ptr).collect();
         let is_reached = |one: &&Replica| {
             !one.is_paused.get() && one.parameters.iter().any(|(slot, _)| reached.contains(&slot.as_ptr()))
@@ -93,15 +105,15 @@ impl Averaging {
         let parameters: Vec<_> = REPLICAS.with_borrow(|all| {
             all.iter().filter(is_reached).flat_map(|one| &one.parameters).filter_map(trained).rev().collect()
         });
-        let ranks = super::group()?.size as f64;
+        let ranks = collective::group()?.size as f64;
         let mut averaging =
             Averaging { members: Vec::new(), by_slot: HashMap::new(), buckets: Vec::new(), started: 0, ranks };
         let mut rest = parameters.into_iter().peekable();
-        while let Some((device, dtype)) = rest.peek().map(|(slot, _)| slot.home()) {
+        while let Some((device, dtype)) = rest.peek().map(|(slot, _)| slot.target()) {
             let (bucket, first, mut length) = (averaging.buckets.len(), averaging.members.len(), 0);
             let capacity = BUCKET_BYTES[bucket.min(1)] / dtype.compute().bytes();
             while let Some((slot, shape)) =
-                rest.next_if(|(slot, _)| length < capacity && slot.home() == (device.clone(), dtype))
+                rest.next_if(|(slot, _)| length < capacity && slot.target() == (device.clone(), dtype))
             {
                 let layout = Layout { offset: length, ..Layout::contiguous(&shape) };
                 length += layout.size().next_multiple_of(ALIGNMENT);
@@ -111,16 +123,16 @@ impl Averaging {
             let members = first..averaging.members.len();
             let values = Array::empty(&[length + members.len()], dtype.compute(), &device)?;
             averaging.buckets.push(Bucket { values, unfilled: members.len(), members });
-            ops::store(Input::Scalar(Scalar::Int(1)), &averaging.buckets[bucket].flags())?;
+            store(Input::Scalar(Scalar::Int(1)), &averaging.buckets[bucket].flags())?;
         }
         averaging.fill_where(|member| !reached.contains(&Rc::as_ptr(&member.slot)))?;
         Ok(averaging)
     }
 
     /// Takes a leaf's whole gradient, and says whether that leaf is one of its own.
-    pub fn take(&mut self, slot: &Rc<GradSlot>, gradient: &Tensor) -> Result<bool> {
-        let Some(&index) = self.by_slot.get(&Rc::as_ptr(slot)) else { return Ok(false) };
-        self.fill(index, Some(gradient)).map(|()| true)
+    fn take(&mut self, slot: *const GradSlot, gradient: Option<&Tensor>) -> Result<bool> {
+        let Some(&index) = self.by_slot.get(&slot) else { return Ok(false) };
+        self.fill(index, gradient.map(Tensor::array)).map(|()| true)
     }
 
     fn fill_where(&mut self, is_due: impl Fn(&Member) -> bool) -> Result<()> {
@@ -138,7 +150,7 @@ impl Averaging {
         dispatch(&Kernel::Map(map), &[new, old, share], &[Some(&bucket.values.view(member.layout.clone()))])?;
         member.is_used = Some(gradient.is_some() || earlier.is_some());
         if member.is_used == Some(false) {
-            ops::store(zero, &bucket.flag(index))?;
+            store(zero, &bucket.flag(index))?;
         }
         bucket.unfilled -= 1;
         while let Some(bucket) = self.buckets.get(self.started).filter(|bucket| bucket.unfilled == 0) {
@@ -147,9 +159,11 @@ impl Averaging {
         }
         Ok(())
     }
+}
 
+impl PassState for Averaging {
     /// Waits for the sums, and gives each parameter its average. One that no rank used keeps no gradient.
-    pub fn finish(mut self) -> Result<()> {
+    fn finish(mut self: Box<Self>) -> Result<()> {
         self.fill_where(|member| member.is_used.is_none())?;
         self.started = 0;
         self.buckets.iter().try_for_each(|bucket| bucket.run(Collective::FinishReduce))?;
@@ -175,8 +189,8 @@ impl Drop for Averaging {
 }
 
 fn is_used_elsewhere(flag: &Tensor) -> Result<bool> {
-    let is_used = watch::unwatched(|| ops::to_vec::<f64>(flag))?[0] != 0.0;
-    if recorder::is_recording() {
+    let is_used = watch::unwatched(|| to_vec::<f64>(flag))?[0] != 0.0;
+    if recording::is_on() {
         let message = "whether another rank uses a parameter that this one does not has changed, which a replay cannot \
              follow. Use every parameter on every rank, or leave the step uncompiled";
         ops::require(&if is_used { ops::ne(flag, 0.into()) } else { ops::eq(flag, 0.into()) }?, message)?;

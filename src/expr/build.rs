@@ -1,6 +1,6 @@
 //! Writing expressions as ordinary Rust arithmetic.
 
-use super::{Binary, Node, Unary};
+use super::{Binary, Node};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -24,17 +24,6 @@ pub fn select(condition: impl Into<Expr>, a: impl Into<Expr>, b: impl Into<Expr>
     Expr::new(Node::Select(condition.into(), a.into(), b.into()))
 }
 
-macro_rules! methods {
-    (unary: $($name:ident $op:ident),+; binary: $($binary_name:ident $binary_op:ident),+) => {
-        $(pub fn $name(&self) -> Expr {
-            Expr::new(Node::Unary(Unary::$op, self.clone()))
-        })+
-        $(pub fn $binary_name(&self, other: impl Into<Expr>) -> Expr {
-            Expr::new(Node::Binary(Binary::$binary_op, self.clone(), other.into()))
-        })+
-    };
-}
-
 impl Expr {
     pub fn new(node: Node<Expr>) -> Expr {
         Expr(Rc::new(node))
@@ -50,14 +39,6 @@ impl Expr {
 
     pub fn random(draw: u8) -> Expr {
         Expr::new(Node::Random(draw))
-    }
-
-    methods! {
-        unary: abs Abs, floor Floor, ceil Ceil, round Round, trunc Trunc, sqrt Sqrt, exp Exp, expm1 Expm1, log Log,
-            log1p Log1p, log2 Log2, log10 Log10, sin Sin, cos Cos, tan Tan, asin Asin, acos Acos, atan Atan,
-            sinh Sinh, cosh Cosh, tanh Tanh, sigmoid Sigmoid, erf Erf;
-        binary: floor_div FloorDiv, remainder Remainder, pow Pow, atan2 Atan2, max Max, min Min,
-            eq Eq, ne Ne, lt Lt, le Le
     }
 
     pub fn gt(&self, other: impl Into<Expr>) -> Expr {
@@ -117,7 +98,7 @@ operators!(Add add, Sub sub, Mul mul, Div div);
 impl std::ops::Neg for &Expr {
     type Output = Expr;
     fn neg(self) -> Expr {
-        Expr::new(Node::Unary(Unary::Neg, self.clone()))
+        self.negated()
     }
 }
 

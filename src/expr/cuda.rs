@@ -1,12 +1,13 @@
-//! Prints a program as CUDA C++. kernels/nodes.cuh has a function for each node, under the node's own name.
+//! Prints a program as CUDA C++. kernels/nodes.cuh has a function for each core node, under the node's own name.
 
 use super::{Node, Program};
 
 impl Program {
     /// The function `evaluate`, which computes one element in the type `C`.
     pub fn to_cuda(&self) -> String {
-        let nodes = self.nodes.iter().enumerate().map(|(i, node)| format!("  const C v{i} = {};\n", expression(node)));
-        let outputs = self.outputs.iter().enumerate().map(|(i, node)| format!("  out[{i}] = v{node};\n"));
+        let Program { nodes, outputs, .. } = self.with_core_nodes();
+        let nodes = nodes.iter().enumerate().map(|(i, node)| format!("  const C v{i} = {};\n", expression(node)));
+        let outputs = outputs.iter().enumerate().map(|(i, node)| format!("  out[{i}] = v{node};\n"));
         let body: String = nodes.chain(outputs).collect();
         format!("INLINE void evaluate(const C* in, C* out, i64 position, u64 key, Fault* fault) {{\n{body}}}\n")
     }

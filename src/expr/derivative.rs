@@ -1,7 +1,6 @@
 //! Symbolic derivatives, with PyTorch's choices at kinks and ties.
 
-use super::{Binary, Expr, Node, Program, Unary, select};
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
+use super::{Binary, Expr, Node, Program, select};
 
 impl Program {
     /// `seed` times the derivative of the only output by input `wrt`, or `None` if it does not depend on it.
@@ -17,7 +16,7 @@ impl Program {
             let result = match *node {
                 Node::Input(index) => (index == wrt).then(|| seed.clone()),
                 Node::Constant(_) | Node::Position | Node::Random(_) => None,
-                Node::Unary(op, x) => tangent(x).and_then(|t| unary(op, &values[x], y, t)),
+                Node::Unary(op, x) => tangent(x).and_then(|t| op.tangent(&values[x], y, t)),
                 Node::Binary(op, a, b) => {
                     let by_a = tangent(a).and_then(|t| by_left(op, &values[a], &values[b], t));
                     let by_b = tangent(b).and_then(|t| by_right(op, &values[a], &values[b], y, t));
@@ -31,33 +30,6 @@ impl Program {
         }
         tangents.swap_remove(self.outputs[0])
     }
-}
-
-/// The tangent of `y = op(x)`, given the tangent `t` of `x`.
-fn unary(op: Unary, x: &Expr, y: &Expr, t: &Expr) -> Option<Expr> {
-    Some(match op {
-        Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc => return None,
-        Unary::Neg => -t,
-        Unary::Abs => t * x.sign(),
-        Unary::Sqrt => t / (2.0 * y),
-        Unary::Exp => t * y,
-        Unary::Expm1 => t * (y + 1.0),
-        Unary::Log => t / x,
-        Unary::Log1p => t / (x + 1.0),
-        Unary::Log2 => t / (x * LN_2),
-        Unary::Log10 => t / (x * LN_10),
-        Unary::Sin => t * x.cos(),
-        Unary::Cos => -t * x.sin(),
-        Unary::Tan => t * (1.0 + y.square()),
-        Unary::Asin => t / (1.0 - x.square()).sqrt(),
-        Unary::Acos => -t / (1.0 - x.square()).sqrt(),
-        Unary::Atan => t / (1.0 + x.square()),
-        Unary::Sinh => t * x.cosh(),
-        Unary::Cosh => t * x.sinh(),
-        Unary::Tanh => t * (1.0 - y.square()),
-        Unary::Sigmoid => t * (y * (1.0 - y)),
-        Unary::Erf => t * FRAC_2_SQRT_PI * (-x.square()).exp(),
-    })
 }
 
 /// The part of the tangent of `op(a, b)` that comes from the tangent `t` of `a`.

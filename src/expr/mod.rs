@@ -4,9 +4,11 @@
 mod build;
 mod cuda;
 mod derivative;
+mod nodes;
 mod program;
 pub mod random;
 mod wgsl;
 
 pub use build::{Expr, select};
-pub use program::{Binary, Node, Program, Unary};
+pub use nodes::{Binary, Unary};
+pub use program::{Node, Program};

@@ -2,58 +2,9 @@
 //!
 //! A program has no types. A launch picks one compute type for all its nodes, and truth is 1 or 0 in that type.
 
-use super::Expr;
+use super::{Binary, Expr, Unary};
 use std::collections::{HashMap, HashSet};
 use std::sync::{LazyLock, Mutex, PoisonError};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Unary {
-    Neg,
-    Abs,
-    Floor,
-    Ceil,
-    /// Halves go to the even neighbour.
-    Round,
-    Trunc,
-    Sqrt,
-    Exp,
-    Expm1,
-    Log,
-    Log1p,
-    Log2,
-    Log10,
-    Sin,
-    Cos,
-    Tan,
-    Asin,
-    Acos,
-    Atan,
-    Sinh,
-    Cosh,
-    Tanh,
-    Sigmoid,
-    Erf,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    FloorDiv,
-    /// Has the sign of the divisor.
-    Remainder,
-    Pow,
-    Atan2,
-    /// NaN if either side is.
-    Max,
-    Min,
-    Eq,
-    Ne,
-    Lt,
-    Le,
-}
 
 /// One operation, whose operands are referred to by `R`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -142,6 +93,17 @@ impl Program {
             });
         }
         built
+    }
+
+    /// The same program in the nodes that every back end has.
+    pub fn with_core_nodes(&self) -> &'static Program {
+        let mut built: Vec<Expr> = Vec::new();
+        for node in &self.nodes {
+            let node = node.map(|&operand| built[operand].clone());
+            let expansion = if let Node::Unary(op, x) = &node { op.expansion(x) } else { None };
+            built.push(expansion.unwrap_or_else(|| Expr::new(node)));
+        }
+        Program::intern(&self.outputs.iter().map(|&node| built[node].clone()).collect::<Vec<_>>())
     }
 
     /// The inputs that it reads, in order of first use.

@@ -2,7 +2,9 @@
 //!
 //! An element's bits are a pure function of a key and its position, so the order of work cannot change them.
 
-use crate::backend::Stream;
+/// One op's random numbers: the generator's key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stream(pub [u32; 2]);
 
 #[inline(always)]
 pub fn threefry(Stream(key): Stream, counter: u64) -> [u32; 2] {

@@ -1,4 +1,4 @@
-//! Prints a program as WGSL. shaders/numbers/ has a function for each node, under the node's own name.
+//! Prints a program as WGSL. shaders/numbers/ has a function for each core node, under the node's own name.
 
 use super::{Node, Program};
 use crate::tensor::{DType, Scalar};
@@ -19,9 +19,10 @@ impl Program {
             Node::Binary(op, a, b) => format!("opaque({op:?}(v{a}, v{b}))"),
             Node::Select(condition, a, b) => format!("select(v{b}, v{a}, is_true(v{condition}))"),
         };
+        let Program { nodes, outputs, .. } = self.with_core_nodes();
         let nodes: String =
-            self.nodes.iter().enumerate().map(|(i, node)| format!("  let v{i} = {};\n", expression(node))).collect();
-        let results: String = self.outputs.iter().map(|node| format!("v{node}, ")).collect();
-        format!("{nodes}  return array<Number, {}>({results});\n", self.outputs.len())
+            nodes.iter().enumerate().map(|(i, node)| format!("  let v{i} = {};\n", expression(node))).collect();
+        let results: String = outputs.iter().map(|node| format!("v{node}, ")).collect();
+        format!("{nodes}  return array<Number, {}>({results});\n", outputs.len())
     }
 }

@@ -2,11 +2,11 @@
 
 use super::Target;
 use super::source::ChunkReader;
-use crate::backend::{Device, Input};
+use crate::autograd::copy::convert;
+use crate::backend::{Array, Device, Input, store};
 use crate::error::Result;
-use crate::ops::{convert, store};
 use crate::tensor::layout::checked_size;
-use crate::tensor::{Array, DType, Element, Layout};
+use crate::tensor::{DType, Element, Layout};
 use half::f16;
 use std::borrow::Cow;
 use std::io::Write;

@@ -4,9 +4,10 @@ use super::elements::{self, Encoding, FileDType};
 use super::identify::Format;
 use super::source::{ChunkReader, read_file};
 use super::{Target, atomic, with_context};
+use crate::backend::Array;
 use crate::error::{Error, Result};
+use crate::tensor::DType;
 use crate::tensor::layout::checked_size;
-use crate::tensor::{Array, DType};
 use serde_json::Value;
 use std::path::Path;
 

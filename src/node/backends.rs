@@ -122,7 +122,7 @@ impl Backend for Adapter {
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
         if let Kernel::Collective(collective) = *kernel {
-            return crate::distributed::by_way_of_host(collective, inputs, outputs);
+            return crate::backend::collective::through_host(collective, inputs, outputs);
         }
         let name = kernel_name(kernel);
         let is_written = self.kernels.contains(&name);

@@ -5,7 +5,7 @@
 
 use super::host::{Host, Request};
 use super::store::{self, Promoted};
-use crate::backend::{Allowances, Device, Pressure};
+use crate::backend::{Device, MemoryBudget, Pressure};
 use crate::error::Result;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -24,7 +24,7 @@ struct Marks {
     /// The most bytes that were live, or about to be, right after a collection.
     high_water: usize,
     high_water_at_major: usize,
-    allowances: Allowances,
+    budget: MemoryBudget,
 }
 
 #[derive(Clone, Copy)]
@@ -54,13 +54,13 @@ impl Marks {
         MARKS.with_borrow(|marks| marks.get(&device.number()).copied()).unwrap_or_else(|| Marks {
             high_water: 0,
             high_water_at_major: 0,
-            allowances: device.backend().allowances(),
+            budget: device.backend().budget(),
         })
     }
 
     /// How much garbage the device may hold.
     fn slack(&self) -> usize {
-        self.allowances.garbage_bytes.max(self.high_water / self.allowances.garbage_share)
+        self.budget.garbage_bytes.max(self.high_water / self.budget.garbage_share)
     }
 }
 

@@ -96,7 +96,7 @@ pub fn record_call(number: u32) {
 #[napi]
 pub fn record_outside_tensor(handle: u32) {
     if let Ok(tensor) = store::with(|store| store.get(handle).cloned()) {
-        recorder::meet(&tensor);
+        recorder::add_captured(&tensor);
         MET.with_borrow_mut(|met| met.push(handle));
     }
 }
@@ -178,7 +178,7 @@ pub fn enter_recording(number: u32, replays: bool) -> napi::Result<i32> {
         let Some(call) = trace.bind(&tensors) else { return Ok(DOES_NOT_FIT) };
         let mut plan = plan.borrow_mut();
         if !replays {
-            plan.iter_mut().for_each(Plan::rest);
+            plan.iter_mut().for_each(Plan::release_memory);
             return Ok(FITS);
         }
         let plan = match &mut *plan {

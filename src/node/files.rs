@@ -3,10 +3,11 @@
 use super::guarded;
 use super::mailbox::{self, Arguments};
 use crate::autograd::Tensor;
+use crate::backend::Array;
 use crate::error::Result;
 use crate::io::{Target, npy, npz, safetensors};
 use crate::ops::argument::parse;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 use napi_derive::napi;
 use std::path::Path;
 

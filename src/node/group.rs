@@ -1,22 +1,21 @@
 //! The exports that join and leave a process group. Its collectives are ops.
 
 use super::guarded;
-use crate::compile::recorder;
-use crate::distributed;
+use crate::backend::{collective, recording};
 use napi_derive::napi;
 use std::time::Duration;
 
 /// Gives this process's rank, and the number of ranks.
 #[napi]
 pub fn join_by_mpi(libraries: Vec<String>, seconds: f64) -> napi::Result<Vec<u32>> {
-    let group = guarded("initProcessGroup", || distributed::join_by_mpi(libraries, Duration::from_secs_f64(seconds)))?;
+    let group = guarded("initProcessGroup", || collective::join_by_mpi(libraries, Duration::from_secs_f64(seconds)))?;
     Ok(vec![group.rank as u32, group.size as u32])
 }
 
 #[napi]
 pub fn join_at(host: String, port: u16, rank: u32, size: u32, seconds: f64) -> napi::Result<()> {
     guarded("initProcessGroup", || {
-        distributed::join_at(&host, port, rank as usize, size as usize, Duration::from_secs_f64(seconds)).map(drop)
+        collective::join_at(&host, port, rank as usize, size as usize, Duration::from_secs_f64(seconds)).map(drop)
     })
 }
 
@@ -24,13 +23,13 @@ pub fn join_at(host: String, port: u16, rank: u32, size: u32, seconds: f64) -> n
 #[napi]
 pub fn exchange(purpose: String, text: String) -> napi::Result<Vec<String>> {
     guarded(&purpose, || {
-        recorder::refuse("wait for the other ranks", "Call it outside")?;
-        let all = distributed::group()?.exchange(&purpose, text.as_bytes())?;
+        recording::refuse("wait for the other ranks", "Call it outside")?;
+        let all = collective::group()?.exchange(&purpose, text.as_bytes())?;
         Ok(all.iter().map(|text| String::from_utf8_lossy(text).into()).collect())
     })
 }
 
 #[napi]
 pub fn leave_group(is_clean: bool) {
-    distributed::leave(is_clean);
+    collective::leave(is_clean);
 }

@@ -11,6 +11,7 @@ mod mailbox;
 mod runtime;
 mod store;
 mod tape;
+mod typescript;
 
 use crate::error::{Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};

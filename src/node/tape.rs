@@ -1,7 +1,7 @@
 //! The exports that describe the tape, for pictures of it.
 
 use super::{guarded, store};
-use crate::autograd::inspect::{NodeOutline, Place, ValueOutline};
+use crate::autograd::inspect::{NodeOutline, OutputId, ValueOutline};
 use napi_derive::napi;
 
 #[napi(object)]
@@ -30,7 +30,7 @@ pub struct TapeNode {
     pub outputs: Vec<TapeValue>,
 }
 
-fn place((node, output): Place) -> TapePlace {
+fn place((node, output): OutputId) -> TapePlace {
     TapePlace { node: node as f64, output: output as u32 }
 }
 

@@ -1,8 +1,8 @@
 //! The loosely typed values that ops are called with, and their checked conversion to what each op takes.
 
+use super::definition::camel_case;
 use super::formula::Operand;
-use super::registry::camel_case;
-use crate::autograd::Tensor;
+use crate::autograd::{Tensor, copy::to_vec};
 use crate::backend::{Device, builtin};
 use crate::error::Result;
 use crate::tensor::{DType, Scalar};
@@ -43,6 +43,8 @@ impl fmt::Display for Value {
 pub trait Argument<'a>: Sized {
     /// Completes "x must be ...".
     fn expected() -> String;
+    /// The TypeScript type of the values that it takes.
+    fn typescript() -> String;
     /// `None` if the value is of the wrong kind.
     fn from_value(value: &'a Value) -> Option<Self>;
 }
@@ -61,10 +63,13 @@ fn mismatch(name: &str, expected: fn() -> String, value: &Value) -> crate::error
 }
 
 macro_rules! argument {
-    ($($type:ty, $expected:expr, { $($pattern:pat $(if $guard:expr)? => $result:expr),+ })+) => {$(
+    ($($type:ty, $typescript:expr, $expected:expr, { $($pattern:pat $(if $guard:expr)? => $result:expr),+ })+) => {$(
         impl<'a> Argument<'a> for $type {
             fn expected() -> String {
                 $expected.into()
+            }
+            fn typescript() -> String {
+                $typescript.into()
             }
             #[inline]
             fn from_value(value: &'a Value) -> Option<Self> {
@@ -78,27 +83,27 @@ macro_rules! argument {
 }
 
 argument! {
-    &'a Tensor, "a tensor", { Value::Tensor(tensor) => Some(tensor) }
-    &'a str, "a string", { Value::Text(text) => Some(text) }
-    &'a Callback, "a function", { Value::Callback(callback) => Some(callback) }
-    bool, "true or false", { Value::Scalar(Scalar::Bool(flag)) => Some(*flag) }
-    Scalar, "a number", { Value::Scalar(scalar) => Some(*scalar) }
-    f64, "a number", { Value::Scalar(scalar) if scalar.dtype() != DType::Bool => Some(scalar.to()) }
-    Operand<'a>, "a tensor or a number", {
+    &'a Tensor, "Tensor", "a tensor", { Value::Tensor(tensor) => Some(tensor) }
+    &'a str, "string", "a string", { Value::Text(text) => Some(text) }
+    &'a Callback, "Callback<Tensor>", "a function", { Value::Callback(callback) => Some(callback) }
+    bool, "boolean", "true or false", { Value::Scalar(Scalar::Bool(flag)) => Some(*flag) }
+    Scalar, "Scalar", "a number", { Value::Scalar(scalar) => Some(*scalar) }
+    f64, "number | bigint", "a number", { Value::Scalar(scalar) if scalar.dtype() != DType::Bool => Some(scalar.to()) }
+    Operand<'a>, "Tensor | Scalar", "a tensor or a number", {
         Value::Tensor(tensor) => Some(Operand::Tensor(tensor)),
         Value::Scalar(scalar) => Some(Operand::Scalar(*scalar))
     }
-    i64, "a whole number", {
+    i64, "Whole<Tensor>", "a whole number", {
         Value::Scalar(scalar) if scalar.dtype() == DType::I64 => Some(scalar.to()),
-        Value::Tensor(tensor) if tensor.dims() == 0 && tensor.dtype().is_index() => super::to_vec(tensor).ok()?.pop()
+        Value::Tensor(tensor) if tensor.dims() == 0 && tensor.dtype().is_index() => to_vec(tensor).ok()?.pop()
     }
-    usize, "a whole number of 0 or more", {
+    usize, "Whole<Tensor>", "a whole number of 0 or more", {
         value @ (Value::Scalar(_) | Value::Tensor(_)) => i64::from_value(value)?.try_into().ok()
     }
-    DType, one_of(&DType::ALL.map(DType::name)), {
+    DType, "DType", one_of(&DType::ALL.map(DType::name)), {
         Value::Text(name) => DType::ALL.into_iter().find(|dtype| dtype.name() == name)
     }
-    Device, format!("{}, the devices that can be used", one_of(&Device::names())), {
+    Device, "string | Absent", format!("{}, the devices that can be used", one_of(&Device::names())), {
         Value::Absent => Some(Device::current()),
         Value::Text(name) => Device::named(name)
     }
@@ -114,6 +119,10 @@ impl<'a> Argument<'a> for &'a Value {
         "anything".into()
     }
 
+    fn typescript() -> String {
+        "unknown".into()
+    }
+
     fn from_value(value: &'a Value) -> Option<Self> {
         Some(value)
     }
@@ -122,6 +131,10 @@ impl<'a> Argument<'a> for &'a Value {
 impl<'a, T: Argument<'a>> Argument<'a> for Option<T> {
     fn expected() -> String {
         T::expected()
+    }
+
+    fn typescript() -> String {
+        format!("{} | Absent", T::typescript().trim_end_matches(" | Absent"))
     }
 
     #[inline]
@@ -134,6 +147,10 @@ impl<'a, T: Argument<'a>> Argument<'a> for Option<T> {
 impl<'a, T: Argument<'a>> Argument<'a> for Vec<T> {
     fn expected() -> String {
         format!("{}, or an array of them", T::expected())
+    }
+
+    fn typescript() -> String {
+        format!("Many<{}>", T::typescript())
     }
 
     fn from_value(value: &'a Value) -> Option<Self> {
@@ -155,6 +172,10 @@ macro_rules! choice {
                 $crate::ops::argument::one_of(&[$($text),+])
             }
 
+            fn typescript() -> String {
+                [$(concat!("'", $text, "'")),+].join(" | ")
+            }
+
             fn from_value(value: &'a $crate::ops::argument::Value) -> Option<Self> {
                 match <&str as $crate::ops::argument::Argument>::from_value(value)? {
                     $($text => Some(Self::$variant),)+
@@ -164,4 +185,4 @@ macro_rules! choice {
         }
     };
 }
-pub(super) use choice;
+pub(crate) use choice;

@@ -1,18 +1,16 @@
-//! Scaled dot-product attention, and rotary position embeddings.
+//! Scaled dot-product attention.
 
-use super::create::positions;
 use super::elementwise::{add, masked_fill, mul, r#where};
 use super::fused::{self, Fused, Inputs, given, input, statistic_array};
-use super::matmul::{matmul, mirrored};
+use super::matmul::{matmul, matrix_transpose};
 use super::prelude::*;
-use super::random::{drop_with, next_stream};
+use super::random::drop_with;
 use super::rearrange::{above_diagonal, repeat_each};
-use super::reduce::Over;
+use super::reduce::ReducedDims;
 use super::statistics::exp_shift;
-use super::transfer::widened;
-use super::view::{expanded, regrouped, reversed};
+use super::view::{expanded, regrouped};
 use crate::autograd::Backward;
-use crate::backend::Attention;
+use crate::backend::{Attention, next_stream};
 use crate::tensor::layout::{broadcast_shapes, broadcasts_to};
 
 /// An array of `shape` whose heads and positions lie in the order of `like`'s.
@@ -36,7 +34,7 @@ impl Fused for Attention {
             if x.shape()[1] == q.shape()[1] { Ok(x.clone()) } else { repeat_each(x, 1, q.shape()[1] / x.shape()[1]) }
         };
         let hidden = Operand::from(f64::NEG_INFINITY);
-        let mut scores = mul(&matmul(q, &mirrored(&for_each_head(k)?))?, self.scale)?;
+        let mut scores = mul(&matmul(q, &matrix_transpose(&for_each_head(k)?))?, self.scale)?;
         if self.causal {
             scores = masked_fill(&scores, &above_diagonal(q.shape()[2], k.shape()[2], 0, q.device())?, hidden)?;
         }
@@ -48,7 +46,7 @@ impl Fused for Attention {
             };
         }
         // A softmax in which a row that is all hidden gives zeros.
-        let row = Over::new(&scores, Some(vec![-1]), true)?;
+        let row = ReducedDims::new(&scores, Some(vec![-1]), true)?;
         let powers =
             compute!(Typing::FloatOnly, [&scores, &exp_shift(&scores, row)?], |score, shift| (score - shift).exp())?;
         let weights = compute!(Typing::FloatOnly, [&powers, &row.sum(&powers)?], |power, total| power
@@ -153,36 +151,7 @@ fn scaled_dot_product_attention(
     reshaped(&y, &resized(&scores, split + 2, value[split + 2])[split + 3 - dims..])
 }
 
-/// Turns pairs of features by an angle that grows with the position. `x` is `[..., time, features]`.
-fn rotary_embedding(x: &Tensor, offset: usize, base: f64, interleaved: bool) -> Result<Tensor> {
-    needs_float(x)?;
-    at_least_dims(x, 2)?;
-    let last = x.dims() - 1;
-    let (time, pairs) = (x.shape()[last - 1], x.shape()[last] / 2);
-    ensure!(2 * pairs == x.shape()[last], "needs an even last size, got shape {:?}", x.shape());
-    ensure!(base > 0.0, "base must be above 0, got {base}");
-    let (split, pair_dim) = if interleaved { ([pairs, 2], 1) } else { ([2, pairs], 0) };
-    widened(x, |x| {
-        let count = |shape: &[usize]| positions(shape, x.device());
-        let (pair, side) = (count(&resized(&split, pair_dim, 1))?, count(&resized(&split, 1 - pair_dim, 1))?);
-        let typing = Typing::Exactly(x.dtype());
-        let rates = compute!(typing, [&pair, &side, base, pairs as f64], |pair, side, base, pairs| (2.0 * side - 1.0)
-            / base.pow(pair / pairs))?;
-        // The first of a pair gets a negative angle, which gives its sine the sign that a rotation needs.
-        let angles = compute!(typing, [&count(&[time, 1, 1])?, offset as f64, &rates], |step, offset, rate| (step
-            + offset)
-            * rate)?;
-        let (cos, sin) = (super::elementwise::cos(&angles)?, super::elementwise::sin(&angles)?);
-        let halves = reshaped(x, &regrouped(x.shape(), last..last + 1, &split))?;
-        let turned =
-            compute!(typing, [&halves, &cos, &reversed(&halves, last + pair_dim), &sin], |x, cos, partner, sin| x
-                * cos
-                + partner * sin)?;
-        reshaped(&turned, x.shape())
-    })
-}
-
 pub const OPS: &[Op] = ops![
+    #[autocast(Lower)]
     scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa),
-    rotary_embedding(input, offset, base, interleaved),
 ];

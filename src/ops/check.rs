@@ -1,7 +1,8 @@
 //! Checks that many ops share.
 
+use crate::backend::Array;
 use crate::error::Result;
-use crate::tensor::{Array, DType, Scalar, Shape};
+use crate::tensor::{DType, Scalar, Shape};
 
 /// A dim from 0, where a negative one counts from the end. A 0-d tensor accepts 0 and -1, as in PyTorch.
 pub fn axis(dim: i64, dims: usize) -> Result<usize> {

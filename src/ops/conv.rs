@@ -5,10 +5,10 @@ use super::create::zeros;
 use super::elementwise::add;
 use super::fused::{self, Fused, Inputs, empty_like, given, gradient_array, input};
 use super::indexing::index_add;
-use super::matmul::{matmul, mirrored};
+use super::matmul::{matmul, matrix_transpose};
 use super::prelude::*;
 use super::view::{flatten, narrowed, permuted, regrouped};
-use super::window::{as_images, setting};
+use super::window::{as_images, per_dim};
 use crate::autograd::Backward;
 use crate::backend::Window;
 
@@ -39,7 +39,7 @@ impl Fused for Conv {
         let windows = reshaped(&self.window.unfold(x, self.size)?, &[n, oh, kh, ow, kw, groups, depth])?;
         let rows = reshaped(&permuted(&windows, &[5, 0, 1, 3, 6, 2, 4]), &[groups, n * oh * ow, depth * kh * kw])?;
         let y = reshaped(
-            &transposed(&matmul(&rows, &mirrored(&by_group(weight, groups)?))?, 0, 1),
+            &transposed(&matmul(&rows, &matrix_transpose(&by_group(weight, groups)?))?, 0, 1),
             &[n, oh, ow, weight.shape()[0]],
         )?;
         inputs[2].iter().try_fold(y, |y, bias| add(&y, bias))
@@ -116,6 +116,10 @@ impl<'a> Argument<'a> for Padding {
         format!("'valid', 'same', or {}", Vec::<usize>::expected())
     }
 
+    fn typescript() -> String {
+        format!("'valid' | 'same' | {}", Vec::<usize>::typescript())
+    }
+
     fn from_value(value: &'a Value) -> Option<Self> {
         match <&str>::from_value(value) {
             Some("same") => Some(Padding::Same),
@@ -126,7 +130,7 @@ impl<'a> Argument<'a> for Padding {
 }
 
 /// What the user passes to any of these ops, beside the input and the padding.
-struct Settings<'a> {
+struct ConvArguments<'a> {
     rank: usize,
     weight: &'a Tensor,
     bias: Option<&'a Tensor>,
@@ -135,10 +139,10 @@ struct Settings<'a> {
     groups: usize,
 }
 
-impl Settings<'_> {
+impl ConvArguments<'_> {
     /// The weight with four dims, and the window without its padding.
     fn check(&self, x: &Tensor, transposed: bool) -> Result<(Tensor, Window)> {
-        let Settings { rank, weight, groups, .. } = *self;
+        let ConvArguments { rank, weight, groups, .. } = *self;
         let shape = weight.shape();
         needs_number(x.dtype())?;
         self.bias.into_iter().chain([weight]).try_for_each(|other| same_dtype(x, other))?;
@@ -158,9 +162,9 @@ impl Settings<'_> {
         }
         self.bias.map_or(Ok(()), |bias| has_shape("bias", bias, &[outputs]))?;
         let window = Window {
-            size: setting("the kernel's size", &shape[2..], rank, 1)?,
-            stride: setting("stride", self.stride, rank, 1)?,
-            dilation: setting("dilation", self.dilation, rank, 1)?,
+            size: per_dim("the kernel's size", &shape[2..], rank, 1)?,
+            stride: per_dim("stride", self.stride, rank, 1)?,
+            dilation: per_dim("dilation", self.dilation, rank, 1)?,
             padding: [0; 2],
         };
         Ok((reshaped(weight, &regrouped(shape, 2..shape.len(), &window.size))?, window))
@@ -169,7 +173,7 @@ impl Settings<'_> {
     fn convolve(&self, x: &Tensor, padding: Padding) -> Result<Tensor> {
         let (weight, mut window) = self.check(x, false)?;
         let total = match padding {
-            Padding::Sizes(sizes) => setting("padding", &sizes, self.rank, 0)?.map(|size| 2 * size),
+            Padding::Sizes(sizes) => per_dim("padding", &sizes, self.rank, 0)?.map(|size| 2 * size),
             Padding::Same => {
                 ensure!(window.stride == [1, 1], "padding 'same' needs a stride of 1, got {:?}", self.stride);
                 [0, 1].map(|dim| window.span(dim) - 1)
@@ -192,7 +196,7 @@ fn conv1d(
     dilation: &[usize],
     groups: usize,
 ) -> Result<Tensor> {
-    Settings { rank: 1, weight, bias, stride, dilation, groups }.convolve(x, padding)
+    ConvArguments { rank: 1, weight, bias, stride, dilation, groups }.convolve(x, padding)
 }
 
 fn conv2d(
@@ -204,7 +208,7 @@ fn conv2d(
     dilation: &[usize],
     groups: usize,
 ) -> Result<Tensor> {
-    Settings { rank: 2, weight, bias, stride, dilation, groups }.convolve(x, padding)
+    ConvArguments { rank: 2, weight, bias, stride, dilation, groups }.convolve(x, padding)
 }
 
 #[expect(clippy::too_many_arguments, reason = "PyTorch's signature")]
@@ -218,10 +222,10 @@ fn conv_transpose2d(
     groups: usize,
     dilation: &[usize],
 ) -> Result<Tensor> {
-    let (weight, window) = Settings { rank: 2, weight, bias, stride, dilation, groups }.check(x, true)?;
+    let (weight, window) = ConvArguments { rank: 2, weight, bias, stride, dilation, groups }.check(x, true)?;
     let (window, extra) = (
-        Window { padding: setting("padding", padding, 2, 0)?, ..window },
-        setting("outputPadding", output_padding, 2, 0)?,
+        Window { padding: per_dim("padding", padding, 2, 0)?, ..window },
+        per_dim("outputPadding", output_padding, 2, 0)?,
     );
     as_images(x, 2, |images| {
         let mut size = [0; 2];
@@ -245,7 +249,10 @@ fn conv_transpose2d(
 }
 
 pub const OPS: &[Op] = ops![
+    #[autocast(Lower)]
     conv1d(input, weight, bias, &stride, padding, &dilation, groups),
+    #[autocast(Lower)]
     conv2d(input, weight, bias, &stride, padding, &dilation, groups),
+    #[autocast(Lower)]
     conv_transpose2d(input, weight, bias, &stride, &padding, &output_padding, groups, &dilation),
 ];

@@ -1,7 +1,6 @@
 //! Tensors made from nothing.
 
 use super::prelude::*;
-use super::transfer::{dense_like, store};
 use crate::backend::Map;
 use crate::expr::Program;
 use crate::program;

@@ -1,9 +1,10 @@
 //! The user's side of the tape: starting a backward pass, reading gradients, modes, and ops with rules of their own.
 
 use super::argument::{Callback, Value, parse};
-use super::create::full;
+use super::create::{full, zeros};
 use super::prelude::*;
-use crate::autograd::{self, Walk, mode};
+use super::view::expanded;
+use crate::autograd::{self, BackwardOptions, Gradients, mode};
 
 fn root(output: &Tensor, gradient: Option<&Tensor>, option: &str) -> Result<(Tensor, Tensor)> {
     ensure!(
@@ -48,14 +49,40 @@ fn grad(
     }
     let roots =
         outputs.iter().zip(given).map(|(output, given)| root(output, given, "gradOutput")).collect::<Result<_>>()?;
-    let found = autograd::gradients(roots, inputs, Walk { create_graph, retain_graph })?;
+    let found = autograd::gradients(roots, inputs, BackwardOptions { create_graph, retain_graph })?;
     if let Some(number) = found.iter().position(Option::is_none).filter(|_| !allow_unused) {
         bail!("the output does not depend on input {number}. Pass {{ allowUnused: true }} to get null for it");
     }
     // The user may write to a gradient, so each must have memory of its own.
-    let own = |gradient: Tensor| if gradient.is_unshared() { Ok(gradient) } else { super::clone(&gradient) };
-    let owned = || found.into_iter().map(|gradient| gradient.map(own).transpose()).collect();
-    mode::with(|mode| mode.grad_enabled = create_graph, owned)
+    let own = |gradient: Tensor| if gradient.is_unshared() { Ok(gradient) } else { clone(&gradient) };
+    let finish = || {
+        let owned = found.into_iter().map(|gradient| gradient.map(own).transpose()).collect::<Result<_>>()?;
+        if create_graph { depending_on(inputs, owned) } else { Ok(owned) }
+    };
+    mode::with(|mode| mode.grad_enabled = create_graph, finish)
+}
+
+/// Links each gradient to all the inputs with a derivative of zero, so that one that is constant in an input can still
+/// be differentiated by it. `backward` adds those zeros to `grad` only for a gradient that is constant in everything:
+/// a `grad` of zeros in place of none would make an optimizer step that parameter.
+fn depending_on(inputs: &[&Tensor], gradients: Vec<Option<Tensor>>) -> Result<Vec<Option<Tensor>>> {
+    let all: Vec<_> = inputs.iter().copied().map(Some).collect();
+    let Some(first) = inputs.first() else { return Ok(gradients) };
+    let zero_for = |pass: &autograd::Backward, input| expanded(&zeros(&[], pass.grad())?, pass.input_shape(input));
+    // One node stands for all the inputs, which spares an edge from every gradient to every input.
+    let hub = Record::new(&all).rule(Array::empty(&[], first.dtype(), first.device())?, zero_for);
+    let link = |gradient: Tensor, input: &Tensor| {
+        let is_constant = !gradient.requires_grad();
+        Record::new(&[Some(&gradient), Some(&hub), is_constant.then_some(input)]).joint_rule(
+            gradient.array().clone(),
+            move |pass| {
+                let is_due = |input: usize| pass.needed()[input] && pass.accumulates == (input == 2);
+                let zeros = [1, 2].map(|input| is_due(input).then(|| zero_for(pass, input)).transpose());
+                [Ok(Some(pass.grad().clone()))].into_iter().chain(zeros).collect::<Result<Gradients>>()
+            },
+        )
+    };
+    Ok(gradients.into_iter().zip(inputs).map(|(gradient, input)| gradient.map(|x| link(x, input))).collect())
 }
 
 fn set_requires_grad(x: &Tensor, required: bool) -> Result<()> {
@@ -74,16 +101,10 @@ fn set_grad(x: &Tensor, grad: Option<&Tensor>) -> Result<()> {
     let checked = |grad: &Tensor| {
         has_shape("the gradient", grad, x.shape())?;
         same_dtype(x, grad)?;
-        let grad = super::convert(&grad.detach(), x.device(), x.dtype())?;
-        Ok(if grad.layout().overlaps_itself() { super::clone(&grad)? } else { grad }.array().clone())
+        let grad = convert(&grad.detach(), x.device(), x.dtype())?;
+        Ok(if grad.layout().overlaps_itself() { clone(&grad)? } else { grad }.array().clone())
     };
     grad.map(checked).transpose().map(|grad| x.set_grad(grad))
-}
-
-fn observe_grad(x: &Tensor, key: usize, observer: &Callback) -> Result<()> {
-    let observer = observer.clone();
-    x.observe_grad(key, std::rc::Rc::new(move |gradient| observer(vec![gradient.detach()]).map(drop)));
-    Ok(())
 }
 
 fn set_grad_enabled(on: bool) -> Result<()> {
@@ -127,7 +148,6 @@ pub const OPS: &[Op] = ops![
     retain_grad(input),
     get_grad(input),
     set_grad(input, grad),
-    observe_grad(input, key, observer),
     set_grad_enabled(on),
     checkpoint(r#fn, &inputs),
     custom_op(output, &inputs, backward),

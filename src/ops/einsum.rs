@@ -134,4 +134,7 @@ fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
     result.keeping(|label| output.contains(label))?.grouped(&output.chunks(1).collect::<Vec<_>>())
 }
 
-pub const OPS: &[Op] = ops![einsum(equation, &operands)];
+pub const OPS: &[Op] = ops![
+    #[autocast(Lower)]
+    einsum(equation, &operands)
+];

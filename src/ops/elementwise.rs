@@ -25,15 +25,16 @@ elementwise! {
     abs(x) -> Numeric = x.abs();
     neg(x) -> Numeric = -x;
     sign(x) -> Promoted = x.sign();
-    reciprocal(x) -> Float = 1.0 / x, gradient(y, g) = [-g * y.square()];
+    #[autocast(Float32)] reciprocal(x) -> Float = 1.0 / x, gradient(y, g) = [-g * y.square()];
     sqrt(x) -> Float = x.sqrt();
-    rsqrt(x) -> Float = 1.0 / x.sqrt(), gradient(y, g) = [-0.5 * g * (y.square() * y)];
-    exp(x) -> Float = x.exp();
-    expm1(x) -> Float = x.expm1();
-    log(x) -> Float = x.log();
-    log1p(x) -> Float = x.log1p();
-    log2(x) -> Float = x.log2();
-    log10(x) -> Float = x.log10();
+    #[autocast(Float32)] rsqrt(x) -> Float = 1.0 / x.sqrt(), gradient(y, g) = [-0.5 * g * (y.square() * y)];
+    #[autocast(Float32)] exp(x) -> Float = x.exp();
+    exp2(x) -> Float = x.exp2();
+    #[autocast(Float32)] expm1(x) -> Float = x.expm1();
+    #[autocast(Float32)] log(x) -> Float = x.log();
+    #[autocast(Float32)] log1p(x) -> Float = x.log1p();
+    #[autocast(Float32)] log2(x) -> Float = x.log2();
+    #[autocast(Float32)] log10(x) -> Float = x.log10();
     sin(x) -> Float = x.sin();
     cos(x) -> Float = x.cos();
     tan(x) -> Float = x.tan();
@@ -62,7 +63,12 @@ elementwise! {
     elu(x, alpha) -> FloatOnly = select(x.le(0.0), alpha * x.expm1(), x),
         gradient(_, g) = [select(x.le(0.0), g * alpha * x.exp(), g)];
     silu(x) -> FloatOnly = x * x.sigmoid();
-    softplus(x, beta, threshold) -> FloatOnly = select((x * beta).gt(threshold), x, (x * beta).exp().log1p() / beta),
+    mish(x) -> FloatOnly = x * x.exp().log1p().tanh(), gradient(_, g) = {
+        // This form of softplus has a finite derivative where exp(x) overflows.
+        let gate = &select(x.gt(30.0), x, x.min(30.0).exp().log1p()).tanh();
+        [g * (gate + x * x.sigmoid() * (1.0 - gate.square()))]
+    };
+    #[autocast(Float32)] softplus(x, beta, threshold) -> FloatOnly = select((x * beta).gt(threshold), x, (x * beta).exp().log1p() / beta),
         gradient(_, g) = [select((x * beta).gt(threshold), g, g * (x * beta).sigmoid())];
 }
 
@@ -190,7 +196,7 @@ pub fn masked_fill<'a>(x: &'a Tensor, mask: &'a Tensor, value: Operand<'a>) -> R
 
 fn nan_to_num(x: &Tensor, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Result<Tensor> {
     if !x.dtype().is_float() {
-        return super::clone(x);
+        return clone(x);
     }
     let (lowest, highest) = x.dtype().range();
     compute!(Typing::FloatOnly, [x, nan, posinf.unwrap_or(highest), neginf.unwrap_or(lowest)], |x, nan, high, low| {
@@ -201,6 +207,7 @@ fn nan_to_num(x: &Tensor, nan: f64, posinf: Option<f64>, neginf: Option<f64>) ->
 pub const OPS: &[Op] = ops![
     gelu(input, approximate),
     square(input),
+    #[autocast(Float32)]
     pow(input, exponent),
     clamp(input, min, max),
     eq(input, other),

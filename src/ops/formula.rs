@@ -1,12 +1,13 @@
 //! Runs an elementwise expression as an op. Its gradient is another formula, so it differentiates to any order.
 
 use super::check::{fits, needs_float, needs_number};
+use crate::autograd::copy::convert;
 use crate::autograd::{Backward, Gradients, Record, Tensor};
-use crate::backend::{Device, Input, Kernel, Map, Stream, dispatch};
+use crate::backend::{Array, Device, Input, Kernel, Map, Stream, dispatch};
 use crate::error::Result;
 use crate::expr::{Expr, Node, Program};
 use crate::tensor::layout::{broadcast_shapes, broadcasts_to};
-use crate::tensor::{Array, DType, Layout, Scalar, Shape};
+use crate::tensor::{DType, Layout, Scalar, Shape};
 use smallvec::SmallVec;
 use std::sync::OnceLock;
 
@@ -178,7 +179,7 @@ impl Formula {
 
     /// With a stream for the formula's random nodes. Its gradient draws the same numbers again.
     pub fn apply_with(&'static self, stream: Option<Stream>, typing: Typing, operands: &[Operand]) -> Result<Tensor> {
-        if let Some(moved) = beside_the_others(operands)? {
+        if let Some(moved) = move_cpu_scalars(operands)? {
             let operand = |(moved, given): (_, &_)| Option::as_ref(moved).map_or(*given, Operand::Tensor);
             return self.apply_with(stream, typing, &moved.iter().zip(operands).map(operand).collect::<Vec<_>>());
         }
@@ -256,7 +257,7 @@ impl Partial {
 
 /// As in PyTorch, a 0-d tensor on the CPU may meet tensors on another device. Gives a copy there of each such operand.
 #[inline]
-pub fn beside_the_others(operands: &[Operand]) -> Result<Option<Vec<Option<Tensor>>>> {
+pub fn move_cpu_scalars(operands: &[Operand]) -> Result<Option<Vec<Option<Tensor>>>> {
     let devices = || operands.iter().filter_map(Operand::tensor).map(|x| x.device());
     if devices().zip(devices().skip(1)).all(|(one, next)| one == next) {
         return Ok(None);
@@ -264,7 +265,7 @@ pub fn beside_the_others(operands: &[Operand]) -> Result<Option<Vec<Option<Tenso
     let cpu = Device::cpu();
     let Some(device) = devices().find(|device| **device != cpu) else { return Ok(None) };
     let strays = operands.iter().map(|operand| operand.tensor().filter(|x| x.dims() == 0 && *x.device() == cpu));
-    let moved = strays.map(|x| x.map(|x| super::convert(x, device, x.dtype())).transpose());
+    let moved = strays.map(|x| x.map(|x| convert(x, device, x.dtype())).transpose());
     Ok(Some(moved.collect::<Result<Vec<_>>>()?).filter(|moved| moved.iter().any(Option::is_some)))
 }
 
@@ -288,17 +289,12 @@ fn allocate_result(operands: &[Operand], dtype: DType) -> Result<Array> {
 
 /// Defines an op for each line, and `TABLE` to list them.
 macro_rules! elementwise {
-    ($($name:ident($($operand:ident),+) -> $typing:ident = $value:expr $(, gradient($y:tt, $g:ident) = $gradients:expr)?;)+) => {
+    ($($(#[autocast($rule:ident)])? $name:ident($($operand:ident),+) -> $typing:ident = $value:expr
+        $(, gradient($y:tt, $g:ident) = $gradients:expr)?;)+) => {
         $(pub fn $name<'a>($($operand: impl Into<Operand<'a>>),+) -> Result<Tensor> {
             compute!(Typing::$typing, [$($operand.into()),+], |$($operand),+| $value $(, gradient: |$y, $g| $gradients)?)
         })+
 
-        pub const TABLE: &[Op] = &[$(Op {
-            name: stringify!($name),
-            run: |values| {
-                let mut values = values.iter();
-                $name($($crate::ops::argument::parse::<Operand>(values.next(), stringify!($operand))?),+).map(Into::into)
-            },
-        }),+];
+        pub const TABLE: &[Op] = &[$(ops!(@op $name, [$($rule)?], $($operand: Operand),+)),+];
     };
 }

@@ -4,8 +4,7 @@
 //! so differentiating its backward would be silently wrong.
 
 use super::prelude::*;
-use super::transfer::passing_gradient;
-use crate::autograd::{self, Backward, Gradients, Walk, mode};
+use crate::autograd::{self, Backward, BackwardOptions, Gradients, mode};
 
 /// An op's inputs; `None` is an optional one that is absent.
 pub type Inputs = [Option<Tensor>];
@@ -137,6 +136,7 @@ fn differentiate_decomposition(op: &impl Fused, pass: &Backward) -> Result<Gradi
     let wanted = (0..inputs.len()).filter(|&index| pass.needed()[index]);
     let targets: Vec<_> = wanted.map(|index| given(&inputs, index)).collect();
     let roots = vec![(cast(&decompose_widened(op, &inputs)?, pass.grad().dtype())?, pass.grad().clone())];
-    let mut found = autograd::gradients(roots, &targets, Walk { create_graph: true, retain_graph: true })?.into_iter();
+    let mut found =
+        autograd::gradients(roots, &targets, BackwardOptions { create_graph: true, retain_graph: true })?.into_iter();
     Ok(pass.needed().iter().map(|&needed| if needed { found.next().flatten() } else { None }).collect())
 }

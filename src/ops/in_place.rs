@@ -4,30 +4,16 @@
 //! computes a new tensor to take the old one's place, so nothing that the tape has saved changes.
 
 use super::argument::Value;
+use super::definition::Written;
 use super::elementwise;
-use super::formula::{Formula, beside_the_others};
+use super::formula::{Formula, move_cpu_scalars};
 use super::prelude::*;
-use super::registry::Written;
-use super::transfer::{convert, dense_like, store};
 use super::view::{Region, region, splice};
+use crate::autograd::apart_from;
 use crate::backend::Map;
-use crate::program;
 use crate::tensor::layout::broadcasts_to;
 use smallvec::SmallVec;
 use std::rc::Rc;
-
-pub fn add_into(total: &Array, term: &Tensor) -> Result<()> {
-    let map = Map::new(program!(|total, term| [total + term]), total.dtype().compute());
-    let term = apart_from(total, term)?;
-    total.storage().bump_version();
-    dispatch(&Kernel::Map(map), &[Input::Array(total), Input::Array(&term)], &[Some(total)])
-}
-
-/// `source`, or a copy of it if writing `target` could change an element before it is read.
-pub fn apart_from(target: &Array, source: &Tensor) -> Result<Tensor> {
-    let may_overlap = source.shares_storage(target) && source.layout() != target.layout();
-    if may_overlap { super::clone(&source.detach()) } else { Ok(source.clone()) }
-}
 
 pub fn needs_distinct_elements(target: &Array) -> Result<()> {
     ensure!(
@@ -128,7 +114,7 @@ fn can_hold(x: &Tensor, result: DType) -> Result<()> {
 
 /// `x = formula(x, other)`.
 fn update(x: &Tensor, other: Operand, typing: Typing, formula: &'static Formula) -> Result<Written> {
-    let moved = beside_the_others(&[x.into(), other])?.and_then(|mut moved| moved.pop().flatten());
+    let moved = move_cpu_scalars(&[x.into(), other])?.and_then(|mut moved| moved.pop().flatten());
     let other = keeping_integers(x, moved.as_ref().map_or(other, Operand::Tensor));
     let (compute, dtype) = typing.resolve(&[x.into(), other])?;
     can_hold(x, dtype)?;

@@ -6,8 +6,10 @@ use super::join::stack;
 use super::ordering::cumsum;
 use super::prelude::*;
 use super::reduce::{max, min, sum};
-use super::transfer::{item, store, widened};
+use super::transfer::{item, widened};
 use super::view::{expanded, flatten, narrowed, regrouped, unsqueeze};
+use crate::autograd::add_into;
+use crate::backend::recording;
 use crate::error::Error;
 use crate::tensor::layout::broadcast_shapes;
 
@@ -60,7 +62,7 @@ fn add_in_bands(dim: usize, index: &Array, source: &Array, output: &Array) -> Re
             [index, source].map(|x| x.view(x.layout().slice(dim, start, band.min(length - start), 1)));
         store(Input::Scalar(Scalar::Int(0)), &sums)?;
         dispatch(&Kernel::Scatter { dim, add: true }, &[(&index).into(), (&source).into()], &[Some(&sums)])?;
-        super::add_into(&totals, &sums.clone().into())?;
+        add_into(&totals, &sums.clone().into())?;
     }
     store((&totals).into(), output)
 }
@@ -107,7 +109,7 @@ fn scatter_any(x: &Tensor, dim: i64, index: &Tensor, source: Operand, add: bool)
     };
     same_dtype(x, &source)?;
     if index.size() == 0 {
-        return super::clone(x);
+        return clone(x);
     }
     lies_within(&index, "input", &base, Some(dim))?;
     lies_within(&index, "src", &source, None)?;
@@ -161,14 +163,8 @@ fn embedding(ids: &Tensor, weight: &Tensor, padding_idx: Option<i64>) -> Result<
         .rule(rows.array().clone(), move |pass, _| masked_fill(pass.grad(), &is_padding, 0.into())))
 }
 
-/// Words an index out of range as a label.
-pub fn as_label_error(error: Error) -> Error {
-    match error {
-        Error::OutOfRange { index, size } => {
-            invalid!("label {index} is out of range: with {size} classes, labels must be at least 0 and below {size}")
-        }
-        other => other,
-    }
+pub fn label_error(label: i64, classes: usize) -> Error {
+    invalid!("label {label} is out of range: with {classes} classes, labels must be at least 0 and below {classes}")
 }
 
 fn one_hot(labels: &Tensor, classes: i64) -> Result<Tensor> {
@@ -176,15 +172,15 @@ fn one_hot(labels: &Tensor, classes: i64) -> Result<Tensor> {
     ensure!(classes >= -1, "numClasses must be 0 or more, or -1 to infer it, got {classes}");
     ensure!(classes > 0 || labels.size() > 0, "needs numClasses, since it cannot be inferred from no labels");
     let mut classes = classes;
-    if classes > 0 && crate::compile::recorder::is_recording() {
+    if classes > 0 && recording::is_on() {
         // A replay reads nothing back, so it has a lookup check the labels.
         let all = positions(&[classes as usize], labels.device())?;
-        gathered(&all, 0, &reshaped(labels, &[labels.size()])?).map_err(as_label_error)?;
+        recording::with_index_error(label_error, || gathered(&all, 0, &reshaped(labels, &[labels.size()])?))?;
     } else if labels.size() > 0 {
         let [lowest, highest] = [item(&min(labels, None, false)?)? as i64, item(&max(labels, None, false)?)? as i64];
         classes = if classes == -1 { highest.saturating_add(1).max(1) } else { classes };
         if let Some(index) = [lowest, highest].into_iter().find(|label| !(0..classes).contains(label)) {
-            return Err(as_label_error(Error::OutOfRange { index, size: classes as usize }));
+            return Err(label_error(index, classes as usize));
         }
     }
     let all = positions(&[classes as usize], labels.device())?;

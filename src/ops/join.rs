@@ -2,7 +2,6 @@
 
 use super::create::zeros;
 use super::prelude::*;
-use super::transfer::store;
 use super::view::{regrouped, unsqueeze};
 use crate::autograd::Gradients;
 
@@ -106,7 +105,7 @@ fn unbind(x: &Tensor, dim: i64) -> Result<Vec<Tensor>> {
 pub const OPS: &[Op] = ops![
     cat(&tensors, dim),
     stack(&tensors, dim),
-    split(input, split_size, split_size, dim),
+    split(input, split_size, split_sizes, dim),
     chunk(input, chunks, dim),
     unbind(input, dim),
 ];

@@ -6,7 +6,7 @@ use super::view::{expanded, regrouped, unsqueeze};
 use crate::tensor::layout::broadcast_shapes;
 
 /// Swaps the last two dims.
-pub fn mirrored(x: &Tensor) -> Tensor {
+pub fn matrix_transpose(x: &Tensor) -> Tensor {
     transposed(x, x.dims() - 2, x.dims() - 1)
 }
 
@@ -26,10 +26,10 @@ fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         move |pass, input| {
             let g = pass.grad();
             match (input, by_columns.get(input)) {
-                (0, Some(false)) => product(g, &mirrored(&pass.input(1)?), None),
-                (1, Some(false)) => product(&mirrored(&pass.input(0)?), g, None),
-                (0, _) => Ok(mirrored(&product(&pass.input(1)?, &mirrored(g), None)?)),
-                (1, _) => Ok(mirrored(&product(&mirrored(g), &pass.input(0)?, None)?)),
+                (0, Some(false)) => product(g, &matrix_transpose(&pass.input(1)?), None),
+                (1, Some(false)) => product(&matrix_transpose(&pass.input(0)?), g, None),
+                (0, _) => Ok(matrix_transpose(&product(&pass.input(1)?, &matrix_transpose(g), None)?)),
+                (1, _) => Ok(matrix_transpose(&product(&matrix_transpose(g), &pass.input(0)?, None)?)),
                 _ => Ok(g.clone()),
             }
         },
@@ -81,7 +81,7 @@ pub fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tens
     bias.into_iter().chain([weight]).try_for_each(|other| same_dtype(x, other))?;
     needs_number(x.dtype())?;
     if weight.dims() == 2 && bias.is_none_or(|bias| bias.shape() == &weight.shape()[..1]) {
-        return times_matrix(x, &mirrored(weight), bias);
+        return times_matrix(x, &matrix_transpose(weight), bias);
     }
     let y = matmul(x, &transposed(weight, 0, weight.dims() - 1))?;
     let Some(bias) = bias else { return Ok(y) };
@@ -95,4 +95,10 @@ fn outer(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     mul(&unsqueeze(a, 1)?, b)
 }
 
-pub const OPS: &[Op] = ops![matmul(input, other), linear(input, weight, bias), outer(input, vec2)];
+pub const OPS: &[Op] = ops![
+    #[autocast(Lower)]
+    matmul(input, other),
+    #[autocast(Lower)]
+    linear(input, weight, bias),
+    outer(input, vec2)
+];

@@ -2,21 +2,21 @@
 //! and each file ends with the list of what it offers to TypeScript.
 
 #[macro_use]
-pub mod registry;
+pub mod definition;
 #[macro_use]
 mod formula;
 
 pub mod argument;
 mod attention;
-mod autocast;
 mod check;
-mod collective;
+mod classification;
 mod conv;
 mod create;
 mod differentiate;
 mod einsum;
 mod elementwise;
 mod fused;
+mod hooks;
 mod in_place;
 mod indexing;
 mod join;
@@ -29,29 +29,27 @@ mod pool;
 pub mod random;
 mod rearrange;
 mod reduce;
-mod replayed;
 mod resample;
+mod rotary;
 mod softmax;
 mod statistics;
 mod transfer;
 mod view;
 mod window;
 
-pub use elementwise::{add, eq, ne};
-pub use in_place::add_into;
-pub use indexing::as_label_error;
-pub use reduce::{has_nan, require, sum_to_shape};
-pub use transfer::{clone, contiguous, convert, host_vec, store, to_vec};
+pub use elementwise::{div, eq, ne};
+pub use reduce::require;
 
-const FAMILIES: &[&[registry::Op]] = &[
+pub const FAMILIES: &[&[definition::Op]] = &[
     attention::OPS,
-    collective::OPS,
+    classification::OPS,
     conv::OPS,
     create::OPS,
     differentiate::OPS,
     einsum::OPS,
     elementwise::OPS,
     elementwise::TABLE,
+    hooks::OPS,
     in_place::OPS,
     indexing::OPS,
     join::OPS,
@@ -64,8 +62,8 @@ const FAMILIES: &[&[registry::Op]] = &[
     random::OPS,
     rearrange::OPS,
     reduce::OPS,
-    replayed::OPS,
     resample::OPS,
+    rotary::OPS,
     softmax::OPS,
     statistics::OPS,
     transfer::OPS,
@@ -73,15 +71,16 @@ const FAMILIES: &[&[registry::Op]] = &[
 ];
 
 /// What nearly every family uses.
-mod prelude {
-    pub(super) use super::check::*;
-    pub(super) use super::formula::{Operand, Typing};
-    pub(super) use super::registry::Op;
-    pub(super) use super::transfer::{cast, contiguous};
-    pub(super) use super::view::{reshaped, transposed};
-    pub(super) use crate::autograd::{Record, Tensor};
-    pub(super) use crate::backend::{Device, Input, Kernel, dispatch};
-    pub(super) use crate::error::Result;
-    pub(super) use crate::expr::{Expr, select};
-    pub(super) use crate::tensor::{Array, DType, Layout, Scalar, Shape};
+pub(crate) mod prelude {
+    pub(crate) use super::check::*;
+    pub(crate) use super::definition::Op;
+    pub(crate) use super::formula::{Operand, Typing};
+    pub(crate) use super::view::{reshaped, transposed};
+    pub(crate) use crate::autograd::copy::*;
+    pub(crate) use crate::autograd::{Record, Tensor};
+    pub(crate) use crate::backend::Array;
+    pub(crate) use crate::backend::{Device, Input, Kernel, dispatch, store};
+    pub(crate) use crate::error::Result;
+    pub(crate) use crate::expr::{Expr, select};
+    pub(crate) use crate::tensor::{DType, Layout, Scalar, Shape};
 }

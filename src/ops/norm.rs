@@ -4,17 +4,17 @@ use super::elementwise::{add, mul, square, sub};
 use super::fused::{self, Fused, Inputs, empty_like, given, input, statistic_array};
 use super::in_place::copy_;
 use super::prelude::*;
-use super::reduce::Over;
+use super::reduce::ReducedDims;
 use super::view::{permuted, regrouped};
 use crate::autograd::{Backward, mode};
 use crate::backend::Norm;
 
-struct Normalise {
+struct Normalization {
     norm: Norm,
     eps: f64,
 }
 
-impl Normalise {
+impl Normalization {
     /// The mean and the biased variance of `x` as the kernel sees it, and `x` less that mean.
     fn moments(&self, x: &Tensor) -> Result<[Tensor; 3]> {
         let (x, dims) = match (self.norm, x.shape()) {
@@ -24,7 +24,7 @@ impl Normalise {
             (Norm::Batch, _) => (x.clone(), vec![0]),
             _ => (x.clone(), vec![1]),
         };
-        let over = Over::new(&x, Some(dims), true)?;
+        let over = ReducedDims::new(&x, Some(dims), true)?;
         if self.norm == Norm::Rms {
             return Ok([super::create::zeros(&[], &x)?, over.mean(&square(&x)?)?, x]);
         }
@@ -37,7 +37,7 @@ impl Normalise {
     }
 }
 
-impl Fused for Normalise {
+impl Fused for Normalization {
     const WIDE_PARAMETERS: bool = true;
 
     fn kernel(&self) -> Kernel {
@@ -90,7 +90,7 @@ fn affine(name: &str, tensor: Option<&Tensor>, shape: &[usize]) -> Result<Option
     tensor.map(flat).transpose()
 }
 
-fn over_trailing_dims(op: Normalise, x: &Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
+fn over_trailing_dims(op: Normalization, x: &Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
     needs_float(x)?;
     at_least_dims(x, 1)?;
     let count = weight.or(bias).map_or(1, |given| given.dims()).clamp(1, x.dims());
@@ -101,12 +101,12 @@ fn over_trailing_dims(op: Normalise, x: &Tensor, weight: Option<&Tensor>, bias: 
 }
 
 fn layer_norm(x: &Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f64) -> Result<Tensor> {
-    over_trailing_dims(Normalise { norm: Norm::Layer, eps }, x, weight, bias)
+    over_trailing_dims(Normalization { norm: Norm::Layer, eps }, x, weight, bias)
 }
 
 fn rms_norm(x: &Tensor, weight: Option<&Tensor>, eps: Option<f64>) -> Result<Tensor> {
     let eps = eps.unwrap_or(if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() });
-    over_trailing_dims(Normalise { norm: Norm::Rms, eps }, x, weight, None)
+    over_trailing_dims(Normalization { norm: Norm::Rms, eps }, x, weight, None)
 }
 
 /// Runs `work` on `[n, c, ...]` seen as `[n, positions, c]`. After a convolution that is how it lies in memory.
@@ -128,7 +128,7 @@ fn group_norm(x: &Tensor, groups: usize, weight: Option<&Tensor>, bias: Option<&
     );
     let (weight, bias) = (affine("weight", weight, &[channels])?, affine("bias", bias, &[channels])?);
     channels_last(x, |x| {
-        fused::run(Normalise { norm: Norm::Group { groups }, eps }, &[Some(x), weight.as_ref(), bias.as_ref()])
+        fused::run(Normalization { norm: Norm::Group { groups }, eps }, &[Some(x), weight.as_ref(), bias.as_ref()])
     })
 }
 
@@ -145,7 +145,7 @@ fn batch_norm(
 ) -> Result<Tensor> {
     needs_float(x)?;
     if x.size() == 0 && x.dims() < 2 {
-        return super::clone(x);
+        return clone(x);
     }
     at_least_dims(x, 2)?;
     let channels = &x.shape()[1..2];
@@ -161,7 +161,7 @@ fn batch_norm(
     let count = x.size() / channels[0].max(1);
     ensure!(count != 1, "training needs more than 1 value for each channel, got shape {:?}", x.shape());
     channels_last(x, |x| {
-        let (op, rows) = (|| Normalise { norm: Norm::Batch, eps }, reshaped(x, &[count, channels[0]])?);
+        let (op, rows) = (|| Normalization { norm: Norm::Batch, eps }, reshaped(x, &[count, channels[0]])?);
         let (y, statistics) = fused::run_with_statistics(op(), &[Some(&rows), weight.as_ref(), bias.as_ref()])?;
         let Some(running) = running.filter(|_| count > 0) else { return Ok(y) };
         mode::no_grad(|| {
@@ -202,8 +202,11 @@ fn with_fixed_statistics(
 }
 
 pub const OPS: &[Op] = ops![
+    #[autocast(Float32)]
     layer_norm(input, weight, bias, eps),
+    #[autocast(Float32)]
     rms_norm(input, weight, eps),
+    #[autocast(Float32)]
     group_norm(input, num_groups, weight, bias, eps),
     batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps),
 ];

@@ -1,14 +1,13 @@
 //! Optimizer steps and gradient clipping. Each update is one Map: one pass over a parameter and its state.
 #![expect(clippy::too_many_arguments, reason = "each step takes its optimizer's settings")]
 
-use super::in_place::{apart_from, mul_, needs_distinct_elements};
+use super::in_place::{mul_, needs_distinct_elements};
 use super::join::stack;
 use super::prelude::*;
-use super::reduce::Over;
+use super::reduce::ReducedDims;
 use super::statistics::norm;
-use crate::autograd::mode;
-use crate::backend::{Map, ReduceOp, watch};
-use crate::compile::recorder;
+use crate::autograd::{apart_from, mode};
+use crate::backend::{Map, ReduceOp, recording, watch};
 use crate::expr::Program;
 use crate::program;
 use smallvec::SmallVec;
@@ -45,7 +44,7 @@ fn step<const STATES: usize, const GIVEN: usize, const SETTINGS: usize>(
         Program::intern(&used.chain([update.param]).collect::<Vec<_>>())
     };
     let settings = derive(given);
-    let live = recorder::live_numbers(GIVEN, move |given| derive(std::array::from_fn(|i| given[i])));
+    let live = recording::live_numbers(GIVEN, move |given| derive(std::array::from_fn(|i| given[i])));
     if params.is_empty() {
         return Ok(());
     }
@@ -73,7 +72,7 @@ fn step<const STATES: usize, const GIVEN: usize, const SETTINGS: usize>(
         inputs.extend(settings.map(|value| Input::Scalar(Scalar::Number(value))));
         // The moments of a weight that gets no gradient decay through the denormal range.
         let map = Map { flush_denormals: true, ..Map::new(program, param.dtype().compute()) };
-        recorder::with_live(live, 3 + STATES..inputs.len(), || dispatch(&Kernel::Map(map), &inputs, &outputs))
+        recording::with_live(live, 3 + STATES..inputs.len(), || dispatch(&Kernel::Map(map), &inputs, &outputs))
     };
     batched(params, || params.iter().enumerate().try_for_each(update))
 }
@@ -253,7 +252,7 @@ fn grad_norm(params: &[&Tensor], ord: f64) -> Result<Tensor> {
     let own_norm = |grad: Tensor| match ord {
         // Squares as it sums, with no temporary.
         2.0 => {
-            let total = Over::new(&grad, None, false)?.run(
+            let total = ReducedDims::new(&grad, None, false)?.run(
                 ReduceOp::Sum,
                 program!(|x| [x.square()]),
                 &grad,
@@ -280,8 +279,8 @@ fn clip_grad_norm(params: &[&Tensor], max: f64, ord: f64) -> Result<Tensor> {
 
 pub const OPS: &[Op] = ops![
     sgd_step(&params, &steps, &state, lr, momentum, dampening, weight_decay, nesterov, maximize),
-    adam_step(&params, &steps, &state, &state, &state, lr, beta1, beta2, eps, weight_decay, decoupled, maximize),
-    rmsprop_step(&params, &steps, &state, &state, &state, lr, alpha, eps, weight_decay, momentum, maximize),
+    adam_step(&params, &steps, &means, &squares, &largest, lr, beta1, beta2, eps, weight_decay, decoupled, maximize),
+    rmsprop_step(&params, &steps, &squares, &means, &velocities, lr, alpha, eps, weight_decay, momentum, maximize),
     adagrad_step(&params, &steps, &state, lr, lr_decay, eps, weight_decay, maximize),
     zero_grad(&params),
     scale_grads(&params, factor),

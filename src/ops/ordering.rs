@@ -95,7 +95,9 @@ fn topk(x: &Tensor, k: usize, dim: i64, largest: bool) -> Result<Vec<Tensor>> {
 }
 
 pub const OPS: &[Op] = ops![
+    #[autocast(Float32)]
     cumsum(input, dim),
+    #[autocast(Float32)]
     cumprod(input, dim),
     argsort(input, dim, descending),
     sort(input, dim, descending),

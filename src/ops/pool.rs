@@ -7,7 +7,7 @@ use super::indexing::{gather, select_along};
 use super::prelude::*;
 use super::reduce::{argmax, sum};
 use super::view::permuted;
-use super::window::{as_images, setting};
+use super::window::{as_images, per_dim};
 use crate::autograd::Backward;
 use crate::backend::Window;
 
@@ -119,10 +119,10 @@ fn pooling_window(
     dilation: &[usize],
 ) -> Result<Window> {
     let window = Window {
-        size: setting("kernelSize", size, rank, 1)?,
-        stride: setting("stride", stride, rank, 1)?,
-        padding: setting("padding", padding, rank, 0)?,
-        dilation: setting("dilation", dilation, rank, 1)?,
+        size: per_dim("kernelSize", size, rank, 1)?,
+        stride: per_dim("stride", stride, rank, 1)?,
+        padding: per_dim("padding", padding, rank, 0)?,
+        dilation: per_dim("dilation", dilation, rank, 1)?,
     };
     let fits = (0..2).all(|dim| window.padding[dim] <= window.size[dim] / 2);
     ensure!(fits, "padding must be at most half of kernelSize {size:?}, got {padding:?}");

@@ -6,68 +6,25 @@ use super::indexing::gather;
 use super::ordering::{cumsum, sorted_positions};
 use super::prelude::*;
 use super::reduce::{require, sum};
-use super::transfer::to_vec;
 use super::view::narrowed;
-use crate::backend::{Map, Stream};
-use crate::compile::recorder;
-use crate::expr::{Program, random::threefry};
+use crate::backend::{Generator, Map, Stream, next_stream, recording};
+use crate::expr::Program;
 use crate::program;
-use std::cell::Cell;
 use std::f64::consts::TAU;
-use std::hash::{BuildHasher, RandomState};
-
-#[derive(Clone, Copy)]
-pub struct Generator {
-    seed: u64,
-    streams_taken: u64,
-}
-
-thread_local! {
-    static GENERATOR: Cell<Generator> = Cell::new(Generator { seed: RandomState::new().hash_one(0), streams_taken: 0 });
-}
-
-pub fn generator() -> Generator {
-    GENERATOR.get()
-}
-
-pub fn replace_generator(generator: Generator) -> Generator {
-    GENERATOR.replace(generator)
-}
-
-impl Generator {
-    /// The stream that it gives after `skipped` others.
-    pub fn stream(self, skipped: u64) -> Stream {
-        Stream(threefry(Stream([self.seed as u32, (self.seed >> 32) as u32]), self.after(skipped).streams_taken))
-    }
-
-    pub fn after(self, streams: u64) -> Generator {
-        Generator { streams_taken: self.streams_taken.wrapping_add(streams), ..self }
-    }
-
-    /// 0 if it has not come from `earlier` by taking streams.
-    pub fn streams_since(self, earlier: Generator) -> u64 {
-        let count = self.streams_taken.wrapping_sub(earlier.streams_taken);
-        if self.seed == earlier.seed && count <= u32::MAX.into() { count } else { 0 }
-    }
-}
-
-pub fn next_stream() -> Stream {
-    GENERATOR.replace(generator().after(1)).stream(0)
-}
 
 fn refuse_in_compile() -> Result<()> {
-    recorder::refuse("read or set the random state", "Do that before the call")
+    recording::refuse("read or set the random state", "Do that before the call")
 }
 
 fn manual_seed(seed: i64) -> Result<()> {
     refuse_in_compile()?;
-    GENERATOR.set(Generator { seed: seed as u64, streams_taken: 0 });
+    Generator { seed: seed as u64, streams_taken: 0 }.make_current();
     Ok(())
 }
 
 fn get_rng_state() -> Result<Tensor> {
     refuse_in_compile()?;
-    let Generator { seed, streams_taken } = generator();
+    let Generator { seed, streams_taken } = Generator::current();
     Ok(Array::from_slice(&[seed as i64, streams_taken as i64], &[2], &Device::cpu())?.into())
 }
 
@@ -79,7 +36,7 @@ fn set_rng_state(state: &Tensor) -> Result<()> {
         "needs the int64 [2] tensor from getRngState(), got {dtype} {shape:?}"
     );
     let words = to_vec::<i64>(state)?;
-    GENERATOR.set(Generator { seed: words[0] as u64, streams_taken: words[1] as u64 });
+    Generator { seed: words[0] as u64, streams_taken: words[1] as u64 }.make_current();
     Ok(())
 }
 

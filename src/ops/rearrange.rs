@@ -8,7 +8,7 @@ use super::join::cat;
 use super::ordering::cumsum;
 use super::prelude::*;
 use super::reduce::{require, sum};
-use super::transfer::{contiguous_copy, item};
+use super::transfer::item;
 use super::view::{expanded, flatten, narrowed, regrouped, reversed, splice};
 use std::rc::Rc;
 

@@ -1,32 +1,31 @@
 //! Sums, products, extremes and their positions, over any set of dims.
 
-use super::elementwise::{div, eq, is_nan, mul};
+use super::elementwise::{div, eq, mul};
 use super::ordering::products_before;
 use super::prelude::*;
 use super::transfer::{item, widened};
 use super::view::{expanded, flatten, permuted, regrouped, reversed};
-use crate::backend::{Map, ReduceOp, watch};
-use crate::compile::recorder;
+use crate::backend::{Map, ReduceOp, recording, watch};
 use crate::expr::Program;
 use crate::program;
 
 /// The dims that a reduction takes, as a bit mask, and whether they stay in the result with size 1.
 #[derive(Clone, Copy)]
-pub struct Over {
+pub struct ReducedDims {
     mask: u64,
     keepdim: bool,
 }
 
-impl Over {
+impl ReducedDims {
     /// No list, or an empty one, means every dim.
-    pub fn new(x: &Array, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Over> {
+    pub fn new(x: &Array, dims: Option<Vec<i64>>, keepdim: bool) -> Result<ReducedDims> {
         let axes = distinct_axes(&dims.unwrap_or_default(), x.dims())?;
         let mask = if axes.is_empty() { u64::MAX } else { axes.iter().map(|dim| 1 << dim).sum() };
-        Ok(Over { mask, keepdim })
+        Ok(ReducedDims { mask, keepdim })
     }
 
-    pub fn keeping(self) -> Over {
-        Over { keepdim: true, ..self }
+    pub fn keeping(self) -> ReducedDims {
+        ReducedDims { keepdim: true, ..self }
     }
 
     fn takes(self, dim: usize) -> bool {
@@ -99,40 +98,36 @@ pub fn accumulated(dtype: DType) -> DType {
 }
 
 pub fn sum(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
-    Over::new(x, dims, keepdim)?.sum(x)
+    ReducedDims::new(x, dims, keepdim)?.sum(x)
 }
 
 pub fn mean(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
-    Over::new(x, dims, keepdim)?.mean(x)
+    ReducedDims::new(x, dims, keepdim)?.mean(x)
 }
 
 pub fn max(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
-    Over::new(x, dims, keepdim)?.extreme(ReduceOp::Max, x)
+    ReducedDims::new(x, dims, keepdim)?.extreme(ReduceOp::Max, x)
 }
 
 pub fn min(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
-    Over::new(x, dims, keepdim)?.extreme(ReduceOp::Min, x)
-}
-
-/// Undoes a broadcast from `shape`.
-pub fn sum_to_shape(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    let added = x.dims().saturating_sub(shape.len());
-    let was_broadcast = |dim: &usize| x.shape()[*dim] != 1 && (*dim < added || shape[dim - added] == 1);
-    let mask = (0..x.dims()).filter(was_broadcast).map(|dim| 1 << dim).sum();
-    reshaped(&if mask == 0 { x.clone() } else { Over { mask, keepdim: false }.sum(x)? }, shape)
+    ReducedDims::new(x, dims, keepdim)?.extreme(ReduceOp::Min, x)
 }
 
 fn prod(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
-    let over = Over::new(x, dims, keepdim)?;
+    let over = ReducedDims::new(x, dims, keepdim)?;
     // With the reduced dims joined as the last, each element's gradient is the product of those before it
     // and those after. Dividing the whole product by it would fail at zeros.
     let mut order: Shape = (0..x.dims()).collect();
     order.sort_by_key(|&dim| over.takes(dim));
-    let kept = Over { keepdim: false, ..over }.result_shape(x.shape());
+    let kept = ReducedDims { keepdim: false, ..over }.result_shape(x.shape());
     let last = kept.len();
     let rows = reshaped(&permuted(x, &order), &regrouped(&kept, last..last, &[over.count(x.shape())]))?;
-    let output =
-        Over { mask: 1 << last, keepdim: true }.run(ReduceOp::Product, identity(), &rows, accumulated(x.dtype()))?;
+    let output = ReducedDims { mask: 1 << last, keepdim: true }.run(
+        ReduceOp::Product,
+        identity(),
+        &rows,
+        accumulated(x.dtype()),
+    )?;
     let product = Record::new(&[Some(&rows)]).save_inputs([0]).rule(output, move |pass, _| {
         let rows = pass.input(0)?;
         let after = reversed(&products_before(&reversed(&rows, last))?, last);
@@ -143,7 +138,7 @@ fn prod(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
 
 fn arg_extreme(op: ReduceOp, x: &Tensor, dim: Option<i64>, keepdim: bool) -> Result<Tensor> {
     needs_number(x.dtype())?;
-    let over = Over::new(x, dim.map(|dim| vec![dim]), keepdim)?;
+    let over = ReducedDims::new(x, dim.map(|dim| vec![dim]), keepdim)?;
     over.needs_elements(x)?;
     let source = if dim.is_none() { flatten(&x.detach(), 0, -1)? } else { x.clone() };
     reshaped(&over.run(op, identity(), &source, DType::I64)?.into(), &over.result_shape(x.shape()))
@@ -159,8 +154,11 @@ fn argmin(x: &Tensor, dim: Option<i64>, keepdim: bool) -> Result<Tensor> {
 
 /// `op` is Sum for "any" and Product for "all". Unlike Max and Min, they have the right value for no elements.
 fn logical(op: ReduceOp, x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
-    let over =
-        if dims.as_ref().is_some_and(Vec::is_empty) { Over { mask: 0, keepdim } } else { Over::new(x, dims, keepdim)? };
+    let over = if dims.as_ref().is_some_and(Vec::is_empty) {
+        ReducedDims { mask: 0, keepdim }
+    } else {
+        ReducedDims::new(x, dims, keepdim)?
+    };
     let truth = over.run(op, program!(|x| [x.ne(0.0)]), x, DType::Bool)?.into();
     if x.dtype() == DType::U8 { cast(&truth, DType::U8) } else { Ok(truth) }
 }
@@ -173,26 +171,26 @@ fn all(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
     logical(ReduceOp::Product, x, dims, keepdim)
 }
 
-/// Reads the answer back from the device.
-/// Throws `message` unless `condition` holds everywhere.
+/// Throws `message` unless `condition` holds everywhere. It reads the answer back from the device.
 pub fn require(condition: &Tensor, message: &str) -> Result<()> {
     let holds = all(condition, None, false)?;
     ensure!(watch::unwatched(|| item(&holds))? != 0.0, "{message}");
-    if !recorder::is_recording() {
+    if !recording::is_on() {
         return Ok(());
     }
     // A replay reads nothing back. It checks by indexing a table of one, out of range where the condition fails.
-    let index = compute!(Typing::Exactly(DType::I64), [&holds], |holds| 1.0 - holds)?;
-    recorder::failing_as(message, || super::indexing::gather(&index, 0, &index).map(drop))
-}
-
-pub fn has_nan(x: &Tensor) -> Result<bool> {
-    Ok(x.dtype().is_float() && item(&any(&is_nan(x)?, None, false)?)? != 0.0)
+    let (index, message) = (compute!(Typing::Exactly(DType::I64), [&holds], |holds| 1.0 - holds)?, message.to_owned());
+    recording::with_index_error(
+        move |_, _| invalid!("{message}"),
+        || super::indexing::gather(&index, 0, &index).map(drop),
+    )
 }
 
 pub const OPS: &[Op] = ops![
+    #[autocast(Float32)]
     sum(input, dim, keepdim),
     mean(input, dim, keepdim),
+    #[autocast(Float32)]
     prod(input, dim, keepdim),
     max(input, dim, keepdim),
     min(input, dim, keepdim),

@@ -41,13 +41,20 @@ fn adaptive_avg_pool2d(x: &Tensor, sizes: &[Option<usize>]) -> Result<Tensor> {
     })
 }
 
-choice!(Mode { Nearest = "nearest", Linear = "linear", Bilinear = "bilinear", Trilinear = "trilinear" });
+choice!(Interpolation { Nearest = "nearest", Linear = "linear", Bilinear = "bilinear", Trilinear = "trilinear" });
 
 /// `step` is the distance between two outputs, in inputs.
-fn resample(x: &Tensor, dim: usize, size: usize, step: f64, mode: Mode, align_corners: bool) -> Result<Tensor> {
+fn resample(
+    x: &Tensor,
+    dim: usize,
+    size: usize,
+    step: f64,
+    mode: Interpolation,
+    align_corners: bool,
+) -> Result<Tensor> {
     let (i, last) = (&positions(&[size], x.device())?, x.shape()[dim] as i64 - 1);
     let pick = |places: &Tensor| select_along(x, dim, &minimum(&cast(places, DType::I64)?, last)?);
-    if mode == Mode::Nearest {
+    if mode == Interpolation::Nearest {
         return pick(&compute!(Typing::Exactly(DType::F32), [i, step], |i, step| i * step)?);
     }
     let (step, centre) = match (size == x.shape()[dim], align_corners) {
@@ -68,17 +75,17 @@ fn interpolate(
     x: &Tensor,
     sizes: Option<Vec<usize>>,
     factors: Option<Vec<f64>>,
-    mode: Mode,
+    mode: Interpolation,
     align_corners: Option<bool>,
 ) -> Result<Tensor> {
     let rank = x.dims().saturating_sub(2);
-    let is_suited = if mode == Mode::Nearest { (1..=3).contains(&rank) } else { rank == mode as usize };
+    let is_suited = if mode == Interpolation::Nearest { (1..=3).contains(&rank) } else { rank == mode as usize };
     ensure!(
         is_suited && !x.shape()[2..].contains(&0),
         "input must be [batch, channels] and 1, 2 or 3 spatial dims, as 'linear', 'bilinear' or 'trilinear' says, got shape {:?}",
         x.shape()
     );
-    if mode == Mode::Nearest {
+    if mode == Interpolation::Nearest {
         ensure!(align_corners.is_none(), "alignCorners is only for the linear modes, got it with 'nearest'");
     } else {
         needs_float(x)?;

@@ -4,7 +4,7 @@ use super::elementwise::{mul, sub};
 use super::fused::{empty_like, working_dtype};
 use super::ordering::along;
 use super::prelude::*;
-use super::reduce::Over;
+use super::reduce::ReducedDims;
 use super::statistics::exp_shift;
 use crate::autograd::mode;
 
@@ -25,8 +25,8 @@ fn normalise(x: &Tensor, dim: i64, log: bool) -> Result<Tensor> {
     cast(&along(&cast(x, dtype)?, axis(dim, x.dims())?, run)?, x.dtype())
 }
 
-fn last_dim(x: &Array) -> Result<Over> {
-    Over::new(x, Some(vec![-1]), true)
+fn last_dim(x: &Array) -> Result<ReducedDims> {
+    ReducedDims::new(x, Some(vec![-1]), true)
 }
 
 fn decomposed(x: &Tensor, log: bool) -> Result<Tensor> {
@@ -67,4 +67,9 @@ fn fused(x: &Tensor, log: bool) -> Result<Tensor> {
     }))
 }
 
-pub const OPS: &[Op] = ops![softmax(input, dim), log_softmax(input, dim)];
+pub const OPS: &[Op] = ops![
+    #[autocast(Float32)]
+    softmax(input, dim),
+    #[autocast(Float32)]
+    log_softmax(input, dim)
+];

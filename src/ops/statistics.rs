@@ -2,20 +2,20 @@
 
 use super::elementwise::{abs, clamp, div, mul};
 use super::prelude::*;
-use super::reduce::Over;
+use super::reduce::ReducedDims;
 use super::transfer::widened;
 use super::view::expanded;
 use crate::backend::ReduceOp;
 use crate::tensor::layout::broadcast_shapes;
 
 /// Subtracts the mean first: the mean of squares less the squared mean would cancel.
-fn variance(x: &Tensor, over: Over, correction: f64) -> Result<Tensor> {
+fn variance(x: &Tensor, over: ReducedDims, correction: f64) -> Result<Tensor> {
     let squares = compute!(Typing::FloatOnly, [x, &over.keeping().mean(x)?], |x, mean| (x - mean).square())?;
     div(&over.sum(&squares)?, (over.count(x.shape()) as f64 - correction).max(0.0))
 }
 
 fn var(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool, correction: f64) -> Result<Tensor> {
-    widened(x, |x| variance(x, Over::new(x, dims, keepdim)?, correction))
+    widened(x, |x| variance(x, ReducedDims::new(x, dims, keepdim)?, correction))
 }
 
 /// A square root whose gradient at 0 is 0, as PyTorch's is for a deviation or a norm.
@@ -28,13 +28,13 @@ fn std(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool, correction: f64) -> Re
 }
 
 /// The largest of each group, or 0 where that is infinite or missing: subtracting it keeps `exp` from overflowing.
-pub fn exp_shift(x: &Tensor, over: Over) -> Result<Tensor> {
+pub fn exp_shift(x: &Tensor, over: ReducedDims) -> Result<Tensor> {
     let largest = over.keeping().run(ReduceOp::Max, crate::program!(|x| [x.into()]), x, x.dtype())?.into();
     compute!(Typing::FloatOnly, [&largest], |largest| select(largest.abs().eq(f64::INFINITY), 0.0, largest))
 }
 
 fn logsumexp(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
-    let over = Over::new(x, dims, keepdim)?;
+    let over = ReducedDims::new(x, dims, keepdim)?;
     widened(&cast(x, x.dtype().or_float())?, |x| {
         let shift = exp_shift(x, over)?;
         let total = over.sum(&compute!(Typing::FloatOnly, [x, &shift], |x, shift| (x - shift).exp())?)?;
@@ -45,7 +45,7 @@ fn logsumexp(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor
 pub fn norm(x: &Tensor, ord: f64, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
     needs_float(x)?;
     ensure!(!ord.is_nan(), "ord must be a number or an infinity, got NaN");
-    let (over, float) = (Over::new(x, dims, keepdim)?, Typing::FloatOnly);
+    let (over, float) = (ReducedDims::new(x, dims, keepdim)?, Typing::FloatOnly);
     ensure!(
         ord >= 0.0 || over.count(x.shape()) > 0,
         "a negative ord needs at least one element, got shape {:?}",
@@ -86,8 +86,12 @@ fn cosine_similarity(a: &Tensor, b: &Tensor, dim: i64, eps: f64) -> Result<Tenso
 pub const OPS: &[Op] = ops![
     var(input, dim, keepdim, correction),
     std(input, dim, keepdim, correction),
+    #[autocast(Float32)]
     logsumexp(input, dim, keepdim),
+    #[autocast(Float32)]
     norm(input, ord, dim, keepdim),
+    #[autocast(Float32)]
     normalize(input, p, dim, eps),
+    #[autocast(Float32)]
     cosine_similarity(x1, x2, dim, eps),
 ];

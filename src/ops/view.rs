@@ -2,7 +2,6 @@
 
 use super::argument::{Value, parse};
 use super::prelude::*;
-use super::transfer::{contiguous_copy, passing_gradient, store};
 use crate::tensor::layout::{broadcasts_to, checked_size};
 use std::rc::Rc;
 

@@ -13,7 +13,7 @@ use crate::backend::Window;
 const LARGEST_SETTING: usize = i32::MAX as usize;
 
 /// One value for each of an op's `rank` spatial dims, or one for all, as `[height, width]`.
-pub fn setting(name: &str, values: &[usize], rank: usize, least: usize) -> Result<[usize; 2]> {
+pub fn per_dim(name: &str, values: &[usize], rank: usize, least: usize) -> Result<[usize; 2]> {
     ensure!(
         values.len() == 1 || values.len() == rank,
         "{name} must be one number or one for each of {rank} dims, got {values:?}"

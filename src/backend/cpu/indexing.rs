@@ -3,9 +3,10 @@
 use super::memory::address;
 use super::simd::vectorized;
 use super::threads;
-use super::walk::{Walk, place};
+use super::walk::{StridedLoop, place};
+use crate::backend::Array;
 use crate::error::{Error, Result};
-use crate::tensor::{Array, Element, Shape};
+use crate::tensor::{Element, Shape};
 use crate::with_element;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -46,7 +47,7 @@ fn sum<T: Element>(a: T, b: T) -> T {
 /// Pairs each element of an array shaped like the index with the element of a table that the index names.
 struct Pairing {
     /// Tracks the table with the indexed dim held at 0, the index, and the other array.
-    walk: Walk,
+    walk: StridedLoop,
     size: usize,
     stride: isize,
     out_of_range: OnceLock<i64>,
@@ -57,7 +58,7 @@ impl Pairing {
         let mut start = table.layout().clone();
         start.strides[dim] = 0;
         let places = [(address(table), table.dtype(), &start), place(index), place(other)];
-        let walk = Walk::new(index.shape(), &(0..index.dims()).collect::<Shape>(), &places);
+        let walk = StridedLoop::new(index.shape(), &(0..index.dims()).collect::<Shape>(), &places);
         Pairing { walk, size: table.shape()[dim], stride: table.strides()[dim], out_of_range: OnceLock::new() }
     }
 

@@ -98,7 +98,7 @@ fn common_binary<T: Lane>(op: Binary, a: Side<T>, b: Side<T>, out: &mut [T]) {
 }
 
 macro_rules! float_lane {
-    ($T:ident, $random:path, $own_unary:path) => {
+    ($T:ident, $random:path, $after:expr, { $($name:ident => $function:expr,)+ }) => {
         impl Lane for $T {
             type Wide = f64;
             const ZERO: Self = 0.0;
@@ -125,8 +125,10 @@ macro_rules! float_lane {
                     Neg => |x| -x, Abs => $T::abs, Sqrt => $T::sqrt,
                     Floor => $T::floor, Ceil => $T::ceil, Round => $T::round_ties_even, Trunc => $T::trunc,
                     Log2 => $T::log2, Log10 => $T::log10, Sinh => $T::sinh, Cosh => $T::cosh,
-                    Tan => $T::tan, Asin => $T::asin, Acos => $T::acos, Atan => $T::atan,
-                } else $own_unary(op, x, out))
+                    Tan => $T::tan, Asin => $T::asin, Acos => $T::acos, Atan => $T::atan, Exp2 => $T::exp2,
+                    $($name => $function,)+
+                });
+                $after(op, x, out)
             }
 
             fn binary(op: Binary, a: Side<Self>, b: Side<Self>, out: &mut [Self]) -> bool {
@@ -150,28 +152,23 @@ macro_rules! float_lane {
     };
 }
 
-float_lane!(f32, random::uniform_f32, unary_f32);
-float_lane!(f64, random::uniform_f64, unary_f64);
+// The functions that networks lean on have vector forms in float32.
+float_lane!(f32, random::uniform_f32, mend_huge_angles, {
+    Exp => math::exp, Expm1 => math::expm1, Log => math::log, Log1p => math::log1p,
+    Sin => math::sin, Cos => math::cos, Tanh => math::tanh, Sigmoid => math::sigmoid, Erf => math::erf,
+});
+float_lane!(f64, random::uniform_f64, |_, _, _| (), {
+    Exp => f64::exp, Expm1 => f64::exp_m1, Log => f64::ln, Log1p => f64::ln_1p,
+    Sin => f64::sin, Cos => f64::cos, Tanh => f64::tanh, Sigmoid => |x| 1.0 / (1.0 + (-x).exp()), Erf => libm::erf,
+});
 
-/// The functions that networks lean on have vector forms in float32.
-fn unary_f32(op: Unary, x: &[f32], out: &mut [f32]) {
-    loops!(op, Unary, each(x, out) {
-        Exp => math::exp, Expm1 => math::expm1, Log => math::log, Log1p => math::log1p,
-        Sin => math::sin, Cos => math::cos, Tanh => math::tanh, Sigmoid => math::sigmoid, Erf => math::erf,
-    } else unreachable!("{op:?} is the same for every float"));
+fn mend_huge_angles(op: Unary, x: &[f32], out: &mut [f32]) {
     let is_huge = |x: &f32| x.abs() > math::LARGEST_ANGLE;
     if matches!(op, Unary::Sin | Unary::Cos) && x.iter().fold(false, |found, x| found | is_huge(x)) {
         for (out, x) in out.iter_mut().zip(x).filter(|(_, x)| is_huge(x)) {
             *out = if op == Unary::Sin { x.sin() } else { x.cos() };
         }
     }
-}
-
-fn unary_f64(op: Unary, x: &[f64], out: &mut [f64]) {
-    loops!(op, Unary, each(x, out) {
-        Exp => f64::exp, Expm1 => f64::exp_m1, Log => f64::ln, Log1p => f64::ln_1p,
-        Sin => f64::sin, Cos => f64::cos, Tanh => f64::tanh, Sigmoid => |x| 1.0 / (1.0 + (-x).exp()), Erf => libm::erf,
-    } else unreachable!("{op:?} is the same for every float"));
 }
 
 impl Lane for i64 {

@@ -4,10 +4,9 @@ use super::lane::{Lane, Side, with_lane};
 use super::memory::Pointer;
 use super::threads;
 use super::tiles::{Evaluator, Launch};
-use crate::backend::{Input, Map, Output};
+use crate::backend::{Array, Input, Map, Output};
 use crate::error::Result;
 use crate::expr::{Node, Program};
-use crate::tensor::Array;
 use smallvec::SmallVec;
 
 /// Elements times nodes that are worth a task of their own.

@@ -1,7 +1,7 @@
 //! Host memory: allocating it, and reaching an array's elements from several threads.
 
-use crate::backend::Buffer;
-use crate::tensor::{Array, Element};
+use crate::backend::{Array, Buffer};
+use crate::tensor::Element;
 use std::alloc;
 
 /// A cache line, and the widest vector.

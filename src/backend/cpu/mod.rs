@@ -68,8 +68,11 @@ impl Backend for Cpu {
         true
     }
 
-    fn supports(&self, _kernel: &Kernel, dtype: DType) -> bool {
-        dtype == DType::F32
+    fn supports(&self, kernel: &Kernel, dtype: DType) -> bool {
+        use Kernel::*;
+        let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Norm { .. } | Attention(_))
+            || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
+        is_listed && dtype == DType::F32
     }
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
@@ -84,7 +87,7 @@ impl Backend for Cpu {
             Kernel::Scan { op } => order::scan(op, input(0), output()),
             Kernel::Sort { descending } => order::sort(descending, input(0), output()),
             Kernel::Matmul { accumulate } => matmul::run(accumulate, inputs, outputs),
-            Kernel::Collective(collective) => crate::distributed::by_way_of_host(collective, inputs, outputs),
+            Kernel::Collective(collective) => crate::backend::collective::through_host(collective, inputs, outputs),
             Kernel::Softmax { log } => softmax::forward(log, inputs, outputs),
             Kernel::SoftmaxBackward { log } => softmax::backward(log, inputs, outputs),
             Kernel::CrossEntropy { ignore_index } => softmax::cross_entropy(ignore_index, inputs, outputs),
@@ -93,7 +96,6 @@ impl Backend for Cpu {
             }
             Kernel::Norm { norm, eps } => norm::forward(norm, eps, inputs, outputs),
             Kernel::NormBackward { norm } => norm::backward(norm, inputs, outputs),
-            Kernel::AddNorm { .. } | Kernel::AddNormBackward { .. } => unreachable!("it does not fold residuals"),
             Kernel::Conv { window, groups } => conv::forward(&window, groups, inputs, outputs),
             Kernel::ConvBackwardInput { window, groups } => conv::backward_input(&window, groups, inputs, outputs),
             Kernel::ConvBackwardWeight { window, groups } => conv::backward_weight(&window, groups, inputs, outputs),
@@ -105,6 +107,7 @@ impl Backend for Cpu {
             Kernel::AvgPoolBackward { window, count_padding } => {
                 pooling::average_backward(&window, count_padding, inputs, outputs)
             }
+            _ => super::unsupported(kernel),
         }
     }
 }

@@ -3,9 +3,9 @@
 use super::lane::{Lane, with_lane};
 use super::memory::{Pointer, elements};
 use super::threads;
-use crate::backend::ReduceOp;
+use crate::backend::{Array, ReduceOp};
 use crate::error::Result;
-use crate::tensor::{Array, DType, Element};
+use crate::tensor::{DType, Element};
 use std::cmp::Ordering;
 
 const TASK_ELEMENTS: usize = 8 << 10;

@@ -5,9 +5,8 @@
 
 use super::memory::elements;
 use super::rows::{for_tiles, row};
-use crate::backend::{Input, Output, Window};
+use crate::backend::{Array, Input, Output, Window};
 use crate::error::Result;
-use crate::tensor::Array;
 use std::array::from_fn;
 
 /// Runs `$body` over all channels in blocks `$first..$first + $lanes`, whose constant lengths compile to vectors.

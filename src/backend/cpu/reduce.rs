@@ -7,11 +7,11 @@ use super::memory::Pointer;
 use super::simd::vectorized;
 use super::threads;
 use super::tiles::{Evaluator, Launch, TILE};
-use super::walk::{Walk, place};
-use crate::backend::{Input, Map, ReduceOp};
+use super::walk::{StridedLoop, place};
+use crate::backend::{Array, Input, Map, ReduceOp};
 use crate::error::Result;
 use crate::tensor::layout::broadcast_shapes;
-use crate::tensor::{Array, Element, Shape};
+use crate::tensor::{Element, Shape};
 use smallvec::{SmallVec, smallvec};
 
 /// Elements that are worth a task of their own.
@@ -108,7 +108,7 @@ pub fn run(map: Map, op: ReduceOp, dims: u64, inputs: &[Input], output: &Array) 
 struct Plan<T> {
     launch: Launch<T>,
     /// The output, in `[outer, inner]` order.
-    results: Walk,
+    results: StridedLoop,
     outer: usize,
     rows: usize,
     inner: usize,
@@ -127,7 +127,7 @@ impl<T: Lane> Plan<T> {
         let inner: usize = order[inner_from..].iter().map(|&dim| shape[dim]).product();
         Ok(Plan {
             launch: Launch::new(map, &shape, &order, inputs, &[]),
-            results: Walk::new(output.shape(), &kept, &[place(output)]),
+            results: StridedLoop::new(output.shape(), &kept, &[place(output)]),
             outer: output.size() / inner,
             rows: (0..shape.len()).filter(is_reduced).map(|dim| shape[dim]).product(),
             inner,

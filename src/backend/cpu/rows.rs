@@ -5,9 +5,9 @@
 use super::memory::{Pointer, address};
 use super::simd::vectorized;
 use super::threads;
-use crate::backend::{Device, Output};
+use crate::backend::{Array, Device, Output};
 use crate::error::Result;
-use crate::tensor::{Array, Element};
+use crate::tensor::Element;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 

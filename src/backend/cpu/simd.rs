@@ -86,8 +86,13 @@ const FLUSH_BITS: u32 = 0x8040;
 
 impl FlushDenormals {
     pub fn begin() -> Self {
+        Self::set(true)
+    }
+
+    /// Turns it on or off. A new thread inherits the mode of the one that starts it, so off is never a given.
+    pub fn set(flushes: bool) -> Self {
         let previous = float_control();
-        set_float_control(previous | FLUSH_BITS);
+        set_float_control(if flushes { previous | FLUSH_BITS } else { previous & !FLUSH_BITS });
         FlushDenormals { previous }
     }
 

@@ -4,9 +4,8 @@ use super::math::{exp_flushed, log};
 use super::memory::elements;
 use super::rows::{TILE_ROWS, TILE_SIZE, for_tiles, maximum, part, row, sum, sums};
 use super::simd::FlushDenormals;
-use crate::backend::{Input, Output};
+use crate::backend::{Array, Input, Output};
 use crate::error::Result;
-use crate::tensor::Array;
 
 /// Shorter rows would leave much of a vector idle, so their tile goes through `exp` as one long row.
 const WIDE: usize = 128;

@@ -2,9 +2,9 @@
 
 use super::memory::Pointer;
 use super::{simd, threads};
-use crate::backend::{Device, Stream};
+use crate::backend::{Array, Device, Stream};
 use crate::expr::random::uniform_f64;
-use crate::tensor::{Array, DType, Element, Layout};
+use crate::tensor::{DType, Element, Layout};
 use crate::with_element;
 use std::sync::{Mutex, PoisonError};
 

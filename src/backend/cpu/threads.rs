@@ -45,7 +45,7 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn work(&self, end: usize) {
-        let _flush = self.flush_denormals.then(FlushDenormals::begin);
+        let _flush = FlushDenormals::set(self.flush_denormals);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             while self.claimed.fetch_add(1, SeqCst) < self.tasks {
                 let nth = self.taken[end].fetch_add(1, SeqCst);

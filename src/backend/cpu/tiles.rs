@@ -5,11 +5,11 @@
 
 use super::lane::{Lane, Side, each};
 use super::simd::{FlushDenormals, vectorized};
-use super::walk::{Place, Track, Walk, place};
-use crate::backend::{Input, Map};
+use super::walk::{Placement, Strided, StridedLoop, place};
+use crate::backend::{Array, Input, Map};
 use crate::error::Result;
 use crate::expr::Node;
-use crate::tensor::{Array, DType, Layout};
+use crate::tensor::{DType, Layout};
 use smallvec::SmallVec;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,17 +26,17 @@ thread_local! {
 }
 
 #[derive(Clone, Copy)]
-enum Source<T> {
+enum TileInput<T> {
     Uniform(T),
-    Track(usize),
+    Strided(usize),
 }
 
 /// A program bound to its operands: what the threads of one launch share.
 pub struct Launch<T> {
     map: Map,
     /// Its tracks are the outputs, then the array inputs, then the positions if the program reads them.
-    pub walk: Walk,
-    sources: SmallVec<[Source<T>; 8]>,
+    pub walk: StridedLoop,
+    sources: SmallVec<[TileInput<T>; 8]>,
     divided_by_zero: AtomicBool,
 }
 
@@ -44,28 +44,28 @@ impl<T: Lane> Launch<T> {
     #[inline]
     pub fn new(map: Map, shape: &[usize], order: &[usize], inputs: &[Input], outputs: &[&Array]) -> Self {
         let positions = map.program.reads_position.then(|| Layout::contiguous(shape));
-        let mut places: SmallVec<[Place; 8]> = outputs.iter().map(|output| place(output)).collect();
-        let mut sources = SmallVec::<[Source<T>; 8]>::new();
+        let mut places: SmallVec<[Placement; 8]> = outputs.iter().map(|output| place(output)).collect();
+        let mut sources = SmallVec::<[TileInput<T>; 8]>::new();
         for input in inputs {
             sources.push(match input {
                 Input::Array(array) => {
                     places.push(place(array));
-                    Source::Track(places.len() - 1)
+                    TileInput::Strided(places.len() - 1)
                 }
-                Input::Scalar(scalar) => Source::Uniform(scalar.to()),
-                Input::Absent => Source::Uniform(T::ZERO),
+                Input::Scalar(scalar) => TileInput::Uniform(scalar.to()),
+                Input::Absent => TileInput::Uniform(T::ZERO),
             });
         }
         places.extend(positions.iter().map(|layout| (0, DType::I64, layout)));
-        let walk = Walk::new(shape, order, &places);
+        let walk = StridedLoop::new(shape, order, &places);
         for source in &mut sources {
-            if let Source::Track(track) = *source
+            if let TileInput::Strided(track) = *source
                 && walk.tracks[track].is_uniform()
                 && walk.size() > 0
             {
                 let mut value = [T::ZERO];
                 walk.load(&walk.tracks[track], 0, &mut value);
-                *source = Source::Uniform(value[0]);
+                *source = TileInput::Uniform(value[0]);
             }
         }
         Launch { map, walk, sources, divided_by_zero: AtomicBool::new(false) }
@@ -151,8 +151,8 @@ impl<'a, T: Lane> Evaluator<'a, T> {
         match *node {
             Node::Constant(bits) => return Value::Uniform(T::from_f64(f64::from_bits(bits))),
             Node::Input(index) => match sources[index] {
-                Source::Uniform(value) => return Value::Uniform(value),
-                Source::Track(track) => match walk.in_place(&walk.tracks[track], start, out.len()) {
+                TileInput::Uniform(value) => return Value::Uniform(value),
+                TileInput::Strided(track) => match walk.in_place(&walk.tracks[track], start, out.len()) {
                     Some(pointer) => return Value::Tile(pointer),
                     None => walk.load(&walk.tracks[track], start, out),
                 },
@@ -235,7 +235,7 @@ impl<'a, T: Lane> Evaluator<'a, T> {
     /// The row-major position of each step in the tile: its offset in a contiguous layout.
     fn positions(&mut self, start: usize) -> &'a [i64] {
         let (walk, positions) = (&self.launch.walk, self.spare::<i64>(2));
-        let track: &Track = &walk.tracks[walk.tracks.len() - 1];
+        let track: &Strided = &walk.tracks[walk.tracks.len() - 1];
         let stride = track.inner_stride() as i64;
         walk.for_runs([track], start, positions.len(), |[offset], done, run| {
             for (i, position) in positions[done..done + run].iter_mut().enumerate() {

@@ -2,12 +2,13 @@
 
 use super::memory::address;
 use super::simd::vectorized;
-use crate::tensor::{Array, DType, Element, Layout, Shape, Strides};
+use crate::backend::Array;
+use crate::tensor::{DType, Element, Layout, Shape, Strides};
 use crate::with_element;
 use smallvec::SmallVec;
 
-/// One array's part in a [`Walk`].
-pub struct Track {
+/// One array's part in a [`StridedLoop`].
+pub struct Strided {
     pub address: usize,
     pub dtype: DType,
     strides: Strides,
@@ -16,20 +17,20 @@ pub struct Track {
 }
 
 /// A shape whose dims are in the order of the visit, with neighbours merged where every track allows.
-pub struct Walk {
+pub struct StridedLoop {
     shape: Shape,
-    pub tracks: SmallVec<[Track; 4]>,
+    pub tracks: SmallVec<[Strided; 4]>,
 }
 
 /// Where a track starts, what it holds, and a layout that broadcasts to the walk's shape.
-pub type Place<'a> = (usize, DType, &'a Layout);
+pub type Placement<'a> = (usize, DType, &'a Layout);
 
 #[inline]
-pub fn place(array: &Array) -> Place<'_> {
+pub fn place(array: &Array) -> Placement<'_> {
     (address(array), array.dtype(), array.layout())
 }
 
-impl Track {
+impl Strided {
     pub fn strides(&self) -> &[isize] {
         &self.strides
     }
@@ -50,14 +51,14 @@ impl Track {
     }
 }
 
-impl Walk {
+impl StridedLoop {
     /// Visits the dims of `shape` that `order` lists, outermost first.
-    pub fn new(shape: &[usize], order: &[usize], places: &[Place]) -> Walk {
-        let track = |&(address, dtype, _): &Place| Track { address, dtype, strides: Strides::new(), dense: true };
-        let mut walk = Walk { shape: Shape::new(), tracks: places.iter().map(track).collect() };
+    pub fn new(shape: &[usize], order: &[usize], places: &[Placement]) -> StridedLoop {
+        let track = |&(address, dtype, _): &Placement| Strided { address, dtype, strides: Strides::new(), dense: true };
+        let mut walk = StridedLoop { shape: Shape::new(), tracks: places.iter().map(track).collect() };
         for &dim in order.iter().filter(|&&dim| shape[dim] != 1) {
             let strides = places.iter().map(|(_, _, layout)| layout.broadcast_stride(dim, shape.len()));
-            let continues = |(track, stride): (&Track, isize)| track.inner_stride() == stride * shape[dim] as isize;
+            let continues = |(track, stride): (&Strided, isize)| track.inner_stride() == stride * shape[dim] as isize;
             let merges = !walk.shape.is_empty() && walk.tracks.iter().zip(strides.clone()).all(continues);
             let outer = if merges { walk.shape.pop() } else { None };
             walk.shape.push(outer.unwrap_or(1) * shape[dim]);
@@ -92,7 +93,7 @@ impl Walk {
     #[inline(always)]
     pub fn for_runs<const N: usize>(
         &self,
-        tracks: [&Track; N],
+        tracks: [&Strided; N],
         start: usize,
         length: usize,
         mut visit: impl FnMut([isize; N], usize, usize),
@@ -126,7 +127,7 @@ impl Walk {
 
     /// Where steps `start..start + length` of a track lie, if they are values of type `T` side by side.
     #[inline(always)]
-    pub fn in_place<T: Element>(&self, track: &Track, start: usize, length: usize) -> Option<*mut T> {
+    pub fn in_place<T: Element>(&self, track: &Strided, start: usize, length: usize) -> Option<*mut T> {
         if track.dtype != T::DTYPE || track.inner_stride() != 1 {
             return None;
         }
@@ -141,7 +142,7 @@ impl Walk {
     }
 
     /// Fills `values` from a track, converting, from step `start` on.
-    pub fn load<T: Element>(&self, track: &Track, start: usize, values: &mut [T]) {
+    pub fn load<T: Element>(&self, track: &Strided, start: usize, values: &mut [T]) {
         assert!(start + values.len() <= self.size());
         with_element!(track.dtype, Stored => self.transfer(track, start, values.len(), #[inline(always)] |at: *mut Stored, i| {
             // SAFETY: `transfer` only yields the track's own elements, and indices below the length it was given.
@@ -153,7 +154,7 @@ impl Walk {
     ///
     /// # Safety
     /// No other thread may touch these elements meanwhile.
-    pub unsafe fn store<T: Element>(&self, track: &Track, start: usize, values: &[T]) {
+    pub unsafe fn store<T: Element>(&self, track: &Strided, start: usize, values: &[T]) {
         assert!(start + values.len() <= self.size());
         with_element!(track.dtype, Stored => self.transfer(track, start, values.len(), #[inline(always)] |at: *mut Stored, i| {
             // SAFETY: as in `load`, and the caller has these elements to itself.
@@ -163,7 +164,7 @@ impl Walk {
 
     /// Calls `element` with each element's address and its index. Strides 0 and 1 get loops that vectorise.
     #[inline(always)]
-    fn transfer<S>(&self, track: &Track, start: usize, length: usize, mut element: impl FnMut(*mut S, usize)) {
+    fn transfer<S>(&self, track: &Strided, start: usize, length: usize, mut element: impl FnMut(*mut S, usize)) {
         let stride = track.inner_stride();
         vectorized(
             #[inline(always)]

@@ -3,9 +3,8 @@
 
 use super::Gpu;
 use super::map::{Job, launch, shared_kernel};
-use crate::backend::{Input, Map, Output};
+use crate::backend::{Array, Input, Map, Output};
 use crate::error::Result;
-use crate::tensor::Array;
 use rustc_hash::FxHashMap;
 
 /// For a buffer, how many of the groups must have run before it may be read, and before it may be written.

@@ -4,9 +4,9 @@
 
 use super::driver::Allocation;
 use super::{Gpu, address};
-use crate::backend::Settings;
+use crate::backend::{Array, Settings};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 use cudarc::cublaslt::sys::{
     self, cublasComputeType_t as Compute, cublasLtMatmulDescAttributes_t as OperationAttribute,
     cublasLtMatmulPreferenceAttributes_t as Preference, cublasLtMatrixLayoutAttribute_t as LayoutAttribute,

@@ -13,15 +13,15 @@ pub(super) const PRELUDE: &str = include_str!("../../../kernels/prelude.cuh");
 const OPTIONS: [&CStr; 2] = [c"--std=c++17", c"--device-as-default-execution-space"];
 
 /// Files of kernels/, joined in order. Make one with [`source!`].
-pub struct Source {
+pub struct KernelSource {
     pub name: &'static str,
     pub text: &'static str,
 }
 
-/// `static SOFTMAX: Source = source!("rows.cuh", "softmax.cu");`. The prelude goes first without being named.
+/// `static SOFTMAX: KernelSource = source!("rows.cuh", "softmax.cu");`. The prelude goes first without being named.
 macro_rules! source {
     ($($file:literal),+) => {
-        $crate::backend::cuda::Source {
+        $crate::backend::cuda::KernelSource {
             name: concat!($($file, " "),+).trim_ascii_end(),
             text: concat!($(
                 "#line 1 \"", $file, "\"\n", include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/", $file))
@@ -74,7 +74,7 @@ pub fn type_name(dtype: DType) -> &'static str {
     ["boolean", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"][dtype as usize]
 }
 
-impl Source {
+impl KernelSource {
     /// The whole text to compile. The macros come after the prelude, so they cannot disturb it.
     pub fn with(&self, defines: &Defines) -> String {
         let mut text = PRELUDE.to_string();

@@ -1,6 +1,6 @@
 //! One thread's hold on one GPU: a stream that all its work runs on in order, and the kernels loaded so far.
 
-use super::compiler::{self, Define, Defines, Source, c_string};
+use super::compiler::{self, Define, Defines, KernelSource, c_string};
 use super::driver::{Properties, check, output};
 use super::launch::Function;
 use crate::backend::{Fault, Stream};
@@ -115,7 +115,7 @@ impl Gpu {
     }
 
     /// A kernel of `source`, compiled with `defines` on first use.
-    pub fn function(&self, source: &Source, entry: &'static str, defines: &Defines) -> Result<Function> {
+    pub fn function(&self, source: &KernelSource, entry: &'static str, defines: &Defines) -> Result<Function> {
         let key = ((source.name, defines.into()), entry);
         if let Some(&function) = self.functions.borrow().get(&key) {
             return Ok(function);

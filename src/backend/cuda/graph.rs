@@ -2,9 +2,8 @@
 
 use super::driver::{check, output};
 use super::{Cuda, Gpu, address};
-use crate::backend::{Backend, Buffer, Captured, Device};
+use crate::backend::{Array, Backend, Buffer, Captured, Device};
 use crate::error::Result;
-use crate::tensor::Array;
 use cudarc::driver::sys::{self, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED};
 use std::ptr;
 use std::rc::Rc;

@@ -1,14 +1,14 @@
 //! The Gather and Scatter kernels. Where one index serves a whole row, as in an embedding, the row moves in packs.
 
-use super::compiler::{Define, Source, source};
+use super::compiler::{Define, KernelSource, source};
 use super::map::contiguous;
-use super::walk::{Walk, index_type, is_packed, pack_width, place};
+use super::walk::{StridedLoop, index_type, is_packed, pack_width, place};
 use super::{Argument, Gpu, Grid, address, order};
-use crate::backend::Settings;
+use crate::backend::{Array, Settings};
 use crate::error::Result;
-use crate::tensor::{Array, DType, Shape};
+use crate::tensor::{DType, Shape};
 
-pub static INDEXING: Source = source!("nodes.cuh", "walk.cuh", "indexing.cu");
+pub static INDEXING: KernelSource = source!("nodes.cuh", "walk.cuh", "indexing.cu");
 
 pub fn gather(gpu: &Gpu, dim: usize, source: &Array, index: &Array, output: &Array) -> Result<()> {
     launch(gpu, "gather", dim, [source, index, output], 0, &[])
@@ -56,7 +56,7 @@ fn launch(
     let mut start = table.layout().clone();
     let (size, stride) = (start.shape[dim], std::mem::take(&mut start.strides[dim]));
     let places = [(address(table) as usize, table.dtype(), &start), place(index), place(other)];
-    let walk = Walk::new(index.shape(), &(0..index.dims()).collect::<Shape>(), &places);
+    let walk = StridedLoop::new(index.shape(), &(0..index.dims()).collect::<Shape>(), &places);
 
     let [in_table, in_index, in_other] = [0, 1, 2].map(|track| &walk.tracks[track]);
     let widest = pack_width([in_table]);

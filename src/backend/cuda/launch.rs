@@ -2,8 +2,8 @@
 
 use super::Gpu;
 use super::driver::check;
+use crate::backend::Array;
 use crate::error::Result;
-use crate::tensor::Array;
 use cudarc::driver::sys;
 use smallvec::SmallVec;
 use std::ffi::c_void;

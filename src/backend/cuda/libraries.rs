@@ -186,13 +186,13 @@ fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
 mod tests {
     use super::*;
 
-    fn stand_in(is_present: fn() -> bool, version: fn() -> Version) -> Library {
+    fn placeholder(is_present: fn() -> bool, version: fn() -> Version) -> Library {
         Library { stem: "absent", is_present, version, found: OnceLock::new(), ..NVRTC }
     }
 
     #[test]
     fn a_missing_library_is_named_with_the_remedy() {
-        let error = stand_in(|| false, || unreachable!()).load().unwrap_err().to_string();
+        let error = placeholder(|| false, || unreachable!()).load().unwrap_err().to_string();
         assert!(
             error.starts_with("NVRTC (libabsent) is missing. Run `pip install") && error.contains(SETTING),
             "{error}"
@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_library_of_another_major_version_is_refused() {
-        let error = stand_in(|| true, || (11, 8)).load().unwrap_err().to_string();
+        let error = placeholder(|| true, || (11, 8)).load().unwrap_err().to_string();
         assert!(error.starts_with("NVRTC 11.8 was found, but"), "{error}");
     }
 

@@ -1,23 +1,23 @@
 //! The Map kernel. See kernels/map.cu.
 
-use super::compiler::{Define, Source, source};
+use super::compiler::{Define, KernelSource, source};
 use super::program::{Access, Uniforms, Variant, accesses, places, push_addresses, uniforms};
-use super::walk::{Walk, index_type, pack_width};
+use super::walk::{StridedLoop, index_type, pack_width};
 use super::{Arguments, Function, Gpu, Grid};
-use crate::backend::{Input, Map, Output};
+use crate::backend::{Array, Input, Map, Output};
 use crate::error::Result;
 use crate::program;
-use crate::tensor::{Array, Layout};
+use crate::tensor::Layout;
 use smallvec::SmallVec;
 
-pub static MAP: Source = source!("walk.cuh", "operands.cuh", "map.cu");
+pub static MAP: KernelSource = source!("walk.cuh", "operands.cuh", "map.cu");
 
 /// Each thread looks through all the jobs of a launch for its own.
 const MOST_JOBS: usize = 32;
 
 /// A kernel's operands, visited in the order that the first output lies in memory.
 pub struct Plan {
-    walk: Walk,
+    walk: StridedLoop,
     width: usize,
     variant: Variant,
 }
@@ -28,7 +28,7 @@ impl Plan {
         let (shape, order) = (outputs[0].shape(), outputs[0].layout().memory_order());
         let positions = map.program.reads_position.then(|| Layout::contiguous(shape));
         let places = places(&outputs, inputs, positions.as_ref());
-        let walk = Walk::new(shape, &order, &places);
+        let walk = StridedLoop::new(shape, &order, &places);
 
         let dims = walk.shape().len();
         let widest = pack_width(&walk.tracks[..places.len() - positions.iter().count()]);

@@ -1,15 +1,14 @@
 //! The Matmul kernel: puts operands in a form that cuBLASLt takes, and has a plain kernel for what it does not.
 
 use super::blas::{Blas, Matrices, Product};
-use super::compiler::{Source, source};
+use super::compiler::{KernelSource, source};
 use super::map::{self, contiguous};
 use super::{Argument, Gpu, Grid};
-use crate::backend::{Input, Map, Settings};
+use crate::backend::{Array, Input, Map, Settings};
 use crate::error::Result;
 use crate::program;
-use crate::tensor::Array;
 
-pub static MATMUL: Source = source!("nodes.cuh", "matmul.cu");
+pub static MATMUL: KernelSource = source!("nodes.cuh", "matmul.cu");
 
 /// A batch is one dim of a grid in some of cuBLASLt's kernels, which limits it to 65,535.
 const MOST_BATCHES: usize = 1 << 15;

@@ -23,21 +23,23 @@ mod reduce;
 mod staging;
 mod steps;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod walk;
 
 pub(crate) use compiler::source;
-pub use compiler::{Define, Source};
+pub use compiler::{Define, KernelSource};
 pub use gpu::Gpu;
 pub use launch::{Argument, Arguments, Function, Grid, address};
 
-use super::{Allowances, Backend, Buffer, Captured, Input, Kernel, Output};
+use super::{Backend, Buffer, Captured, Input, Kernel, MemoryBudget, Output};
+use crate::backend::Array;
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 use batch::Batch;
 use cudarc::driver::sys;
 use driver::{Properties, check, output};
-use std::cell::{Cell, OnceCell, RefCell};
+use once_cell::unsync::OnceCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 /// Memory that tensors leave free, for loading kernels and for the libraries' own needs.
@@ -60,10 +62,7 @@ impl Cuda {
     /// The GPU, bound to this thread.
     fn bound(&self) -> Result<&Rc<Gpu>> {
         self.is_used.set(true);
-        let gpu = match self.gpu.get() {
-            Some(gpu) => gpu,
-            None => Gpu::open(&self.properties).map(|gpu| self.gpu.get_or_init(|| Rc::new(gpu)))?,
-        };
+        let gpu = self.gpu.get_or_try_init(|| Gpu::open(&self.properties).map(Rc::new))?;
         gpu.bind().map(|()| gpu)
     }
 
@@ -130,17 +129,13 @@ impl Backend for Cuda {
     }
 
     /// A GPU fills memory far faster than a collection runs, and freeing any makes the host wait.
-    fn allowances(&self) -> Allowances {
+    fn budget(&self) -> MemoryBudget {
         let memory = self.properties.memory_bytes;
-        Allowances { garbage_bytes: (memory / 64).min(128 << 20), garbage_share: 64, cached_bytes: memory }
+        MemoryBudget { garbage_bytes: (memory / 64).min(128 << 20), garbage_share: 64, cached_bytes: memory }
     }
 
     fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         if self.batch.borrow().is_some() { work() } else { self.hold_back(Batch::default(), work) }
-    }
-
-    fn folds_residuals(&self) -> bool {
-        true
     }
 
     fn overwrites_logits(&self) -> bool {
@@ -155,8 +150,8 @@ impl Backend for Cuda {
         graph::capture(self, keys, work)
     }
 
-    fn supports(&self, _kernel: &Kernel, dtype: DType) -> bool {
-        fused::supports(dtype)
+    fn supports(&self, kernel: &Kernel, dtype: DType) -> bool {
+        fused::supports(kernel, dtype)
     }
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {

@@ -6,24 +6,22 @@
 use super::driver::{check, output};
 use super::libraries::{NCCL, Version};
 use super::{Gpu, address};
-use crate::backend::{Collective, Input, ReduceOp};
-use crate::distributed;
+use crate::backend::{Array, Collective, Input, ReduceOp, collective};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t as DataType, ncclRedOp_t as Operation, ncclUniqueId};
 use libloading::Library;
+use once_cell::sync::OnceCell;
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 fn library() -> Option<&'static Library> {
-    static LIBRARY: OnceLock<Library> = OnceLock::new();
+    static LIBRARY: OnceCell<Library> = OnceCell::new();
     // SAFETY: opening runs the library's initialisers, and these are NVIDIA's.
-    LIBRARY
-        .get()
-        .or_else(|| unsafe { Library::new("libnccl.so.2") }.ok().map(|library| LIBRARY.get_or_init(|| library)))
+    LIBRARY.get_or_try_init(|| unsafe { Library::new("libnccl.so.2") }).ok()
 }
 
 /// Calls an NCCL function, whose arguments must have the types that nccl.h gives.
@@ -75,7 +73,7 @@ fn new_event() -> Result<CUevent> {
 impl Nccl {
     fn open() -> Result<Nccl> {
         NCCL.load()?;
-        let (group, mut id) = (distributed::group()?, ncclUniqueId { internal: [0; 128] });
+        let (group, mut id) = (collective::group()?, ncclUniqueId { internal: [0; 128] });
         if group.rank == 0 {
             // SAFETY: the type is nccl.h's, and it writes one id.
             unsafe { call!(ncclGetUniqueId(&mut id => *mut ncclUniqueId))? };
@@ -196,7 +194,7 @@ impl Watchdog {
             // SAFETY: the event is live, and only this thread has it now.
             while unsafe { sys::cuEventQuery(event) } == CUresult::CUDA_ERROR_NOT_READY {
                 if Instant::now() > deadline {
-                    _ = self.failure.set(distributed::timed_out(self.timeout).to_string());
+                    _ = self.failure.set(collective::timed_out(self.timeout).to_string());
                     // SAFETY: the type is nccl.h's. With the failure set, no further call uses the communicator.
                     _ = unsafe { call!(ncclCommAbort(self.communicator => usize)) };
                     return;

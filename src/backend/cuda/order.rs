@@ -1,13 +1,13 @@
 //! The Scan and Sort kernels, which take each row of the last dim in order.
 
-use super::compiler::{Define, Source, source};
+use super::compiler::{Define, KernelSource, source};
 use super::{Gpu, Grid};
-use crate::backend::ReduceOp;
+use crate::backend::{Array, ReduceOp};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
-pub static SCAN: Source = source!("nodes.cuh", "scan.cu");
-pub static SORT: Source = source!("sort.cu");
+pub static SCAN: KernelSource = source!("nodes.cuh", "scan.cu");
+pub static SORT: KernelSource = source!("sort.cu");
 
 const WARP: usize = 32;
 /// The elements that one warp scans.

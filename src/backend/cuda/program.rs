@@ -1,18 +1,18 @@
 //! What Map and Reduce share: a program bound to its operands, and the kernel that is generated for it.
 
-use super::compiler::{Define, Source, source, type_name};
-use super::walk::{Place, Walk, is_packed, place};
+use super::compiler::{Define, KernelSource, source, type_name};
+use super::walk::{Place, StridedLoop, is_packed, place};
 use super::{Arguments, Function, Gpu};
-use crate::backend::{Input, Map};
+use crate::backend::{Array, Input, Map};
 use crate::error::Result;
 use crate::expr::Program;
-use crate::tensor::{Array, DType, Layout, Scalar};
+use crate::tensor::{DType, Layout, Scalar};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
 
-static NODES: Source = source!("nodes.cuh");
+static NODES: KernelSource = source!("nodes.cuh");
 
 /// How an array's neighbours lie along the innermost dim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +33,7 @@ pub fn places<'a>(
 }
 
 /// The access to each track, for runs of `width` along `walk` that may start anywhere along `outer`.
-pub fn accesses(walk: &Walk, width: usize, outer: Option<&Walk>) -> SmallVec<[(DType, Access); 8]> {
+pub fn accesses(walk: &StridedLoop, width: usize, outer: Option<&StridedLoop>) -> SmallVec<[(DType, Access); 8]> {
     let access = |index: usize| match &walk.tracks[index] {
         _ if width == 1 => Access::Strided,
         track if track.inner_stride() == 0 => Access::Same,
@@ -58,7 +58,7 @@ pub fn uniforms(gpu: &Gpu, map: &Map, inputs: &[Input]) -> Uniforms {
 }
 
 /// kernels/operands.cuh's `Addresses`.
-pub fn push_addresses(arguments: &mut Arguments, walk: &Walk) {
+pub fn push_addresses(arguments: &mut Arguments, walk: &StridedLoop) {
     walk.tracks.iter().for_each(|track| arguments.push(track.address as u64));
 }
 
@@ -102,7 +102,7 @@ impl Variant {
         Variant { program: Interned(map.program), compute: map.compute, is_array, tracks, defines: defines.into() }
     }
 
-    pub fn function(&self, gpu: &Gpu, kernel: &Source, entry: &'static str) -> Result<Function> {
+    pub fn function(&self, gpu: &Gpu, kernel: &KernelSource, entry: &'static str) -> Result<Function> {
         let compiled = gpu.state(|| Ok(Compiled::default()))?;
         if let Some(&function) = compiled.0.borrow().get(entry).and_then(|variants| variants.get(self)) {
             return Ok(function);
@@ -113,7 +113,7 @@ impl Variant {
     }
 
     /// The whole source: the nodes' functions, what kernels/operands.cuh needs defined, then `kernel`.
-    pub fn text(&self, kernel: &Source) -> String {
+    pub fn text(&self, kernel: &KernelSource) -> String {
         let program = self.program.0;
         let array_inputs = self.is_array.iter().filter(|&&is_array| is_array).count();
         let arrays = self.tracks.len() - usize::from(program.reads_position);

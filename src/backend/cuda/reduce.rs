@@ -1,15 +1,15 @@
 //! The Reduce kernel: how its work is shared between threads and blocks. See kernels/reduce.cu.
 
-use super::compiler::{Define, Source, source};
+use super::compiler::{Define, KernelSource, source};
 use super::program::{Access, Variant, accesses, places, push_addresses, uniforms};
-use super::walk::{Walk, index_type, pack_width};
+use super::walk::{StridedLoop, index_type, pack_width};
 use super::{Arguments, Gpu, Grid};
-use crate::backend::{Input, Map, ReduceOp};
+use crate::backend::{Array, Input, Map, ReduceOp};
 use crate::error::Result;
 use crate::tensor::layout::broadcast_shapes;
-use crate::tensor::{Array, DType, Layout, Shape};
+use crate::tensor::{DType, Layout, Shape};
 
-pub static REDUCE: Source = source!("walk.cuh", "operands.cuh", "reduce.cu");
+pub static REDUCE: KernelSource = source!("walk.cuh", "operands.cuh", "reduce.cu");
 
 const WARP: usize = 32;
 /// Enough to fill any GPU. It does not depend on the GPU, so that results do not.
@@ -18,8 +18,8 @@ const WANTED_BLOCKS: usize = 1024;
 const LEAST_READS: usize = 16;
 
 pub struct Plan {
-    kept: Walk,
-    reduced: Walk,
+    kept: StridedLoop,
+    reduced: StridedLoop,
     /// The threads of a block that share an output: a power of two.
     lanes: usize,
     blocks: usize,
@@ -41,7 +41,7 @@ impl Plan {
         let places = places(&[output], inputs, positions.as_ref());
         let walk = |reduced: bool| {
             let dims: Shape = order.iter().copied().filter(|dim| is_reduced(dim) == reduced).collect();
-            Walk::new(&shape, &dims, &places)
+            StridedLoop::new(&shape, &dims, &places)
         };
         let (kept, reduced) = (walk(false), walk(true));
         let (inner, outer) = if along_rows { (&reduced, &kept) } else { (&kept, &reduced) };

@@ -1,9 +1,9 @@
 //! Required kernels, run as steps of a fused one. They avoid `dispatch`, whose observers have already seen the whole.
 
-use crate::backend::{Input, Kernel, Map, ReduceOp};
+use crate::backend::{Array, Input, Kernel, Map, ReduceOp};
 use crate::error::Result;
 use crate::program;
-use crate::tensor::{Array, DType, Layout};
+use crate::tensor::{DType, Layout};
 
 /// Stores `source`, broadcast and converted, in `target`.
 pub fn store(source: Input, target: &Array) -> Result<()> {

@@ -2,13 +2,10 @@
 
 use super::compiler::{PRELUDE, assert_compiles};
 use super::{indexing, map, matmul, order, reduce};
-use crate::autograd::Tensor;
-use crate::backend::{Device, Input, Map, ReduceOp};
+use crate::backend::{Array, Device, Input, Map, ReduceOp};
 use crate::expr::{Binary, Node, Program, Unary};
-use crate::ops::argument::Value;
-use crate::ops::registry::{self, Returned};
 use crate::program;
-use crate::tensor::{Array, DType, Scalar};
+use crate::tensor::{DType, Scalar};
 use rayon::prelude::*;
 
 const COMPUTE_DTYPES: [DType; 3] = [DType::I64, DType::F32, DType::F64];
@@ -41,33 +38,6 @@ fn map_text(map: &Map, inputs: &[Input], output: &Array, jobs: usize) -> String 
     map::Plan::new(map, inputs, &vec![Some(output); map.program.outputs.len()]).variant_for(jobs).text(&map::MAP)
 }
 
-/// Calls every op with each short list of likely arguments, and differentiates what it gives, to build its programs.
-fn run_every_op() {
-    let argument = |kind: usize| {
-        let tensor = Tensor::from(Array::from_slice(&[0.25f32; 4], &[2, 2], &Device::cpu()).unwrap());
-        match kind {
-            0 => Value::Tensor(tensor.set_requires_grad(true).map(|()| tensor.clone()).unwrap()),
-            1 => Value::Scalar(Scalar::Number(1.0)),
-            2 => Value::Scalar(Scalar::Bool(false)),
-            3 => Value::Text("mean".into()),
-            _ => Value::Absent,
-        }
-    };
-    let call = |name: &str, mut arguments: Vec<Value>| {
-        registry::all().iter().find(|op| op.name == name).unwrap().call(&mut arguments)
-    };
-    for op in registry::all() {
-        for choice in 0..5usize.pow(4) {
-            let rest = (0..4).map(|place| argument(choice / 5usize.pow(place) % 5));
-            let Ok(Returned::Tensor(result)) = op.call(&mut [argument(0)].into_iter().chain(rest).collect::<Vec<_>>())
-            else {
-                continue;
-            };
-            let _ = call("backward", vec![Value::Tensor(result.clone()), Value::Tensor(result.detach()), argument(2)]);
-        }
-    }
-}
-
 fn takes_integers(program: &Program) -> bool {
     use Unary::{Abs, Ceil, Floor, Neg, Round, Trunc};
     program.nodes.iter().all(|node| match node {
@@ -77,11 +47,7 @@ fn takes_integers(program: &Program) -> bool {
     })
 }
 
-#[test]
-fn the_programs_of_the_ops_compile_for_every_dtype() {
-    run_every_op();
-    let programs = Program::all();
-    assert!(programs.len() > 120, "only {} programs were built", programs.len());
+pub fn assert_programs_compile(programs: &[&'static Program]) {
     let texts = programs.iter().flat_map(|&program| {
         DType::ALL.into_iter().filter(move |dtype| dtype.is_float() || takes_integers(program)).map(move |dtype| {
             // Strided, so that the program is compiled once, and not for each element of a pack.

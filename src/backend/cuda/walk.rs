@@ -1,14 +1,14 @@
-//! Hands a [`Walk`] to a kernel (kernels/walk.cuh), and decides which arrays can be read 16 bytes at a time.
+//! Hands a [`StridedLoop`] to a kernel (kernels/walk.cuh), and decides which arrays can be read 16 bytes at a time.
 
 use super::{Argument, Arguments};
 use crate::backend::cpu::walk::Track;
-pub use crate::backend::cpu::walk::{Place, Walk, place};
+pub use crate::backend::cpu::walk::{Place, StridedLoop, place};
 
 const PACK_BYTES: usize = 16;
 /// More elements than this in a thread would only cost registers.
 const WIDEST_PACK: usize = 8;
 
-impl Argument for Walk {
+impl Argument for StridedLoop {
     fn append_to(&self, arguments: &mut Arguments) {
         arguments.push(self.shape());
         self.tracks.iter().for_each(|track| arguments.push(track.strides()));

@@ -2,13 +2,10 @@
 //!
 //! What JSON cannot hold is a string `kind:text`, which lib/backend/description.ts turns back.
 
-// A kernel or node that is newer than the protocol meets a catch-all arm, and goes through the CPU.
-#![allow(unreachable_patterns)]
-
-use crate::backend::{Attention, Input, Kernel, Map, Norm, Output, ReduceOp, Window};
+use crate::backend::{Array, Attention, Input, Kernel, Map, Norm, Output, ReduceOp, Window};
 use crate::expr::Node;
 use crate::tensor::layout::broadcast_shapes;
-use crate::tensor::{Array, DType, Layout, Scalar, Shape};
+use crate::tensor::{DType, Layout, Scalar, Shape};
 use serde_json::{Value, json};
 use std::fmt::Debug;
 
@@ -25,14 +22,12 @@ pub fn kernel_name(kernel: &Kernel) -> String {
 
 /// `None` for a launch that the protocol cannot express.
 pub fn describe(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Option<Value> {
-    let named = |mut settings: Value, input_names: &str, output_names: &str| {
-        let arrays: Vec<_> = inputs.iter().map(Input::as_array).collect();
-        for (names, operands) in [(input_names, &arrays[..]), (output_names, outputs)] {
-            let mut operands = operands.iter().copied();
-            for name in names.split(' ') {
-                settings[name] = operands.next().flatten().map(whole).into();
+    let named = |mut settings: Value| {
+        let (contract, arrays): (_, Vec<_>) = (kernel.contract(), inputs.iter().map(Input::as_array).collect());
+        for (operands, given) in [(contract.inputs, &arrays[..]), (contract.outputs, outputs)] {
+            for (index, operand) in operands.iter().enumerate() {
+                settings[operand.name] = given.get(index).copied().flatten().map(whole).into();
             }
-            operands.all(|unnamed| unnamed.is_none()).then_some(())?;
         }
         Some(settings)
     };
@@ -48,40 +43,25 @@ pub fn describe(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Option
             let dims: Vec<_> = (0..shape.len()).filter(|dim| dims >> dim & 1 == 1).collect();
             elementwise(json!({ "op": reduction(op), "dims": dims, "out": outputs[0].map(whole) }), map, &shape, inputs)
         }
-        Kernel::Matmul { accumulate } => named(json!({ "accumulate": accumulate }), "a b bias", "out"),
-        Kernel::Gather { dim } => named(json!({ "dim": dim }), "source index", "out"),
-        Kernel::Scatter { dim, add } => named(json!({ "dim": dim, "add": add }), "index source", "out"),
-        Kernel::Scan { op } => named(json!({ "op": reduction(op) }), "x", "out"),
-        Kernel::Sort { descending } => named(json!({ "descending": descending }), "x", "out"),
-        Kernel::Softmax { log } => named(json!({ "log": log }), "x", "y"),
-        Kernel::SoftmaxBackward { log } => named(json!({ "log": log }), "dy y", "dx"),
-        Kernel::CrossEntropy { ignore_index } => {
-            named(json!({ "ignoreIndex": ignore_index }), "logits labels", "loss logSumExp")
+        Kernel::Matmul { accumulate } => named(json!({ "accumulate": accumulate })),
+        Kernel::Gather { dim } => named(json!({ "dim": dim })),
+        Kernel::Scatter { dim, add } => named(json!({ "dim": dim, "add": add })),
+        Kernel::Scan { op } => named(json!({ "op": reduction(op) })),
+        Kernel::Sort { descending } => named(json!({ "descending": descending })),
+        Kernel::Softmax { log } | Kernel::SoftmaxBackward { log } => named(json!({ "log": log })),
+        Kernel::CrossEntropy { ignore_index } | Kernel::CrossEntropyBackward { ignore_index } => {
+            named(json!({ "ignoreIndex": ignore_index }))
         }
-        Kernel::CrossEntropyBackward { ignore_index } => {
-            named(json!({ "ignoreIndex": ignore_index }), "dloss logits labels logSumExp", "dlogits")
+        Kernel::Norm { norm, eps } => named(with(norm_kind(norm), "eps", number(eps))),
+        Kernel::NormBackward { norm } => named(norm_kind(norm)),
+        Kernel::Conv { window, groups }
+        | Kernel::ConvBackwardInput { window, groups }
+        | Kernel::ConvBackwardWeight { window, groups } => named(with(sliding(window), "groups", groups)),
+        Kernel::MaxPool { window } | Kernel::MaxPoolBackward { window } => named(sliding(window)),
+        Kernel::AvgPool { window, count_padding } | Kernel::AvgPoolBackward { window, count_padding } => {
+            named(with(sliding(window), "countPadding", count_padding))
         }
-        Kernel::Norm { norm, eps } => {
-            named(with(norm_kind(norm)?, "eps", number(eps)), "x weight bias", "y mean inverseStd variance")
-        }
-        Kernel::NormBackward { norm } => named(norm_kind(norm)?, "dy x weight mean inverseStd", "dx dweight dbias"),
-        Kernel::Conv { window, groups } => named(with(sliding(window), "groups", groups), "x weight bias", "y"),
-        Kernel::ConvBackwardInput { window, groups } => {
-            named(with(sliding(window), "groups", groups), "dy weight", "dx")
-        }
-        Kernel::ConvBackwardWeight { window, groups } => {
-            named(with(sliding(window), "groups", groups), "dy x", "dweight dbias")
-        }
-        Kernel::MaxPool { window } => named(sliding(window), "x", "y places"),
-        Kernel::MaxPoolBackward { window } => named(sliding(window), "dy places", "dx"),
-        Kernel::AvgPool { window, count_padding } => {
-            named(with(sliding(window), "countPadding", count_padding), "x", "y")
-        }
-        Kernel::AvgPoolBackward { window, count_padding } => {
-            named(with(sliding(window), "countPadding", count_padding), "dy", "dx")
-        }
-        Kernel::Attention(options) => named(attending(options), "q k v mask", "y logSumExp"),
-        Kernel::AttentionBackward(options) => named(attending(options), "dy q k v mask y logSumExp", "dq dk dv"),
+        Kernel::Attention(options) | Kernel::AttentionBackward(options) => named(attending(options)),
         _ => None,
     }
 }
@@ -135,10 +115,10 @@ fn elementwise(mut settings: Value, map: Map, shape: &[usize], inputs: &[Input])
         Node::Unary(op, a) => Some(json!({ "op": name_of(&op), "args": [a] })),
         Node::Binary(op, a, b) => Some(json!({ "op": name_of(&op), "args": [a, b] })),
         Node::Select(condition, a, b) => Some(json!({ "op": "select", "args": [condition, a, b] })),
-        _ => None,
     };
-    let nodes: Vec<_> = map.program.nodes.iter().map(node).collect::<Option<_>>()?;
-    let program = json!({ "compute": map.compute.name(), "nodes": nodes, "outputs": map.program.outputs });
+    let program = map.program.with_core_nodes();
+    let nodes: Vec<_> = program.nodes.iter().map(node).collect::<Option<_>>()?;
+    let program = json!({ "compute": map.compute.name(), "nodes": nodes, "outputs": program.outputs });
     settings["program"] = format!("program:{program}").into();
     settings["shape"] = shape.into();
     settings["inputs"] = inputs.iter().map(input).collect();
@@ -150,11 +130,10 @@ fn reduction(op: ReduceOp) -> String {
     name_of(&op).to_lowercase()
 }
 
-fn norm_kind(norm: Norm) -> Option<Value> {
+fn norm_kind(norm: Norm) -> Value {
     match norm {
-        Norm::Layer | Norm::Rms | Norm::Batch => Some(json!({ "kind": name_of(&norm), "groups": null })),
-        Norm::Group { groups } => Some(json!({ "kind": "group", "groups": groups })),
-        _ => None,
+        Norm::Layer | Norm::Rms | Norm::Batch => json!({ "kind": name_of(&norm), "groups": null }),
+        Norm::Group { groups } => json!({ "kind": "group", "groups": groups }),
     }
 }
 

@@ -1,8 +1,8 @@
 //! Runs a kernel that a device lacks: its operands go to the CPU, and its results come back.
 
-use crate::backend::{Buffer, Device, Input, Kernel, Output};
+use crate::backend::{Array, Buffer, Device, Input, Kernel, Output, Storage};
 use crate::error::Result;
-use crate::tensor::{Array, Layout, Storage};
+use crate::tensor::Layout;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -15,12 +15,12 @@ pub trait Memory {
 
 /// The CPU's copy of the part of a buffer that a launch touches. Operands that share a buffer share this too,
 /// so outputs that interleave do not overwrite each other on the way back.
-struct Mirror {
+struct HostCopy {
     storage: Rc<Storage>,
     start: usize,
 }
 
-impl Mirror {
+impl HostCopy {
     /// `range` counts from the start of the device's buffer.
     fn with_bytes<R>(&self, range: Range<usize>, work: impl FnOnce(&mut [u8]) -> R) -> R {
         let Buffer { address, bytes } = self.storage.buffer();
@@ -50,19 +50,19 @@ pub fn run_on_cpu(memory: &impl Memory, kernel: &Kernel, inputs: &[Input], outpu
         let span = spans.entry(buffer_of(array).address).or_insert(start..end);
         *span = span.start.min(start)..span.end.max(end);
     }
-    let mut mirrors = HashMap::new();
+    let mut copies = HashMap::new();
     for (address, span) in spans {
         // Elements of every dtype stay aligned.
         let start = span.start - span.start % 8;
-        mirrors.insert(address, Mirror { storage: Rc::new(Storage::new(&cpu, span.end - start)?), start });
+        copies.insert(address, HostCopy { storage: Rc::new(Storage::new(&cpu, span.end - start)?), start });
     }
-    let mirror_of = |array: &Array| &mirrors[&buffer_of(array).address];
+    let copy_of = |array: &Array| &copies[&buffer_of(array).address];
 
     // An output comes back as one range, so what lies in its gaps must make the round trip.
     let kept = written().filter(|output| kernel.updates_outputs() || !output.layout().is_dense());
     for array in read().chain(kept) {
         let span = byte_span(array);
-        mirror_of(array).with_bytes(span.clone(), |into| memory.read(buffer_of(array), span.start, into))?;
+        copy_of(array).with_bytes(span.clone(), |into| memory.read(buffer_of(array), span.start, into))?;
     }
 
     let twin = |array: Option<&Array>| {
@@ -70,7 +70,7 @@ pub fn run_on_cpu(memory: &impl Memory, kernel: &Kernel, inputs: &[Input], outpu
             if array.size() == 0 {
                 return Array::empty(array.shape(), array.dtype(), &cpu);
             }
-            let Mirror { storage, start } = mirror_of(array);
+            let HostCopy { storage, start } = copy_of(array);
             let offset = array.layout().offset - start / array.dtype().bytes();
             Ok(Array::over(storage.clone(), Layout { offset, ..array.layout().clone() }, array.dtype()))
         };
@@ -84,6 +84,6 @@ pub fn run_on_cpu(memory: &impl Memory, kernel: &Kernel, inputs: &[Input], outpu
 
     written().try_for_each(|array| {
         let span = byte_span(array);
-        mirror_of(array).with_bytes(span.clone(), |bytes| memory.write(buffer_of(array), span.start, bytes))
+        copy_of(array).with_bytes(span.clone(), |bytes| memory.write(buffer_of(array), span.start, bytes))
     })
 }

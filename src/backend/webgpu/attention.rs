@@ -3,9 +3,9 @@
 use super::launch::{Access, Launch, source};
 use super::product::SIDE;
 use super::{Gpu, last_size, wanted};
-use crate::backend::{Attention, Input, Output};
+use crate::backend::{Array, Attention, Input, Output};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
 /// The arrays that one launch may have besides q, k, v and the mask.
 #[derive(Default)]

@@ -1,15 +1,15 @@
 //! The Map and Reduce kernels, whose shaders are generated from their programs. See shaders/elementwise.wgsl.
 
-use super::launch::{Access, Launch, Part, Source, THREADS, source, walk_of};
+use super::launch::{Access, Launch, Part, ShaderSource, THREADS, source, walk_of};
 use super::{Gpu, indexing, reshaped};
-use crate::backend::{Input, Map, Output, ReduceOp};
+use crate::backend::{Array, Input, Map, Output, ReduceOp};
 use crate::error::Result;
 use crate::program;
 use crate::tensor::layout::broadcast_shapes;
-use crate::tensor::{Array, DType, Layout, Scalar, Shape};
+use crate::tensor::{DType, Layout, Scalar, Shape};
 use smallvec::SmallVec;
 
-const SOURCE: Source = source!("elementwise.wgsl");
+const SOURCE: ShaderSource = source!("elementwise.wgsl");
 
 /// Enough to fill any GPU. It does not depend on the GPU, so that results do not.
 const WANTED_GROUPS: usize = 512;

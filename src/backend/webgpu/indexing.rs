@@ -3,9 +3,9 @@
 use super::elementwise::contiguous;
 use super::launch::{Access, Launch, source, walk_of};
 use super::{Gpu, order};
-use crate::backend::Settings;
+use crate::backend::{Array, Settings};
 use crate::error::Result;
-use crate::tensor::{Array, DType, Shape};
+use crate::tensor::{DType, Shape};
 
 fn pairing<'a>(
     gpu: &'a Gpu,

@@ -2,11 +2,11 @@
 
 use super::gpu::{Bound, Gpu, WINDOW_BYTES};
 use super::memory::FAULT;
-use crate::backend::Stream;
-use crate::backend::cpu::walk::Walk;
+use crate::backend::cpu::walk::StridedLoop;
+use crate::backend::{Array, Stream};
 use crate::error::Result;
 use crate::expr::Program;
-use crate::tensor::{Array, DType, Layout};
+use crate::tensor::{DType, Layout};
 use smallvec::SmallVec;
 use std::fmt;
 
@@ -16,14 +16,14 @@ pub const TABLE_ROWS: usize = WINDOW_BYTES * 3 / 4 / 16;
 
 /// Files in shaders/, known by their names.
 #[derive(Clone, Copy, Eq)]
-pub struct Source {
+pub struct ShaderSource {
     pub name: &'static str,
     pub text: &'static str,
 }
 
 macro_rules! source {
     ($($file:literal),+) => {
-        $crate::backend::webgpu::launch::Source {
+        $crate::backend::webgpu::launch::ShaderSource {
             name: concat!($($file),+),
             text: concat!($(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $file))),+),
         }
@@ -31,13 +31,13 @@ macro_rules! source {
 }
 pub(super) use source;
 
-impl PartialEq for Source {
-    fn eq(&self, other: &Source) -> bool {
+impl PartialEq for ShaderSource {
+    fn eq(&self, other: &ShaderSource) -> bool {
         self.name == other.name
     }
 }
 
-impl std::hash::Hash for Source {
+impl std::hash::Hash for ShaderSource {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         self.name.hash(state);
     }
@@ -86,7 +86,7 @@ pub enum Part {
         holds_indices: bool,
     },
     /// A function from a step to each track's place.
-    Walk {
+    StridedLoop {
         name: &'static str,
         tracks: usize,
     },
@@ -102,7 +102,7 @@ pub enum Part {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Recipe {
-    pub source: Source,
+    pub source: ShaderSource,
     pub entry: &'static str,
     /// What `Number` stands for.
     pub number: DType,
@@ -125,7 +125,7 @@ pub struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
-    pub fn new(gpu: &'a Gpu, source: Source, entry: &'static str, number: DType) -> Self {
+    pub fn new(gpu: &'a Gpu, source: ShaderSource, entry: &'static str, number: DType) -> Self {
         let (parts, bindings) = (Vec::with_capacity(48), SmallVec::new());
         let recipe = Recipe { source, entry, number, is_cooperative: false, parts, bindings, fault_binding: None };
         Launch { gpu, recipe, buffers: Bound::new(), words: Vec::with_capacity(96), table: Vec::new(), largest: 0 }
@@ -228,7 +228,7 @@ impl<'a> Launch<'a> {
     }
 
     /// The outermost dim's strides are parameters, and each other dim has rows of the table: its size, then strides.
-    pub fn walk(&mut self, name: &'static str, walk: &Walk) -> &mut Self {
+    pub fn walk(&mut self, name: &'static str, walk: &StridedLoop) -> &mut Self {
         let first = self.table.len() / 4;
         for (dim, &size) in walk.shape().iter().enumerate().skip(1).rev() {
             // Nothing is read along a walk with no steps, but its places are still worked out.
@@ -241,7 +241,7 @@ impl<'a> Launch<'a> {
         for (index, track) in walk.tracks.iter().enumerate() {
             self.parameter((name, index).into(), "_stride", "u32", &[track.strides()[0] as u32]);
         }
-        self.part(Part::Walk { name, tracks: walk.tracks.len() })
+        self.part(Part::StridedLoop { name, tracks: walk.tracks.len() })
     }
 
     /// Calls the entry with each number below `items`.
@@ -279,7 +279,7 @@ impl<'a> Launch<'a> {
 }
 
 /// A walk of `shape`, in `order`, whose places count from each array's own offset.
-pub fn walk_of<'a>(shape: &[usize], order: &[usize], layouts: impl IntoIterator<Item = &'a Layout>) -> Walk {
+pub fn walk_of<'a>(shape: &[usize], order: &[usize], layouts: impl IntoIterator<Item = &'a Layout>) -> StridedLoop {
     let places: SmallVec<[_; 8]> = layouts.into_iter().map(|layout| (0, DType::U8, layout)).collect();
-    Walk::new(shape, order, &places)
+    StridedLoop::new(shape, order, &places)
 }

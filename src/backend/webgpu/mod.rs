@@ -17,9 +17,10 @@ mod spatial;
 mod tests;
 mod text;
 
-use super::{Allowances, Backend, Buffer, Input, Kernel, Norm, Output};
+use super::{Backend, Buffer, Input, Kernel, MemoryBudget, Norm, Output};
+use crate::backend::Array;
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 use discovery::Choice;
 use gpu::Gpu;
 use spatial::Unknown;
@@ -71,10 +72,10 @@ impl Backend for WebGpu {
         self.gpu.get().map_or(Ok(()), |_| self.gpu()?.synchronize())
     }
 
-    fn allowances(&self) -> Allowances {
+    fn budget(&self) -> MemoryBudget {
         match self.is_software() {
-            true => Allowances::default(),
-            false => Allowances { garbage_bytes: 64 << 20, cached_bytes: 512 << 20, ..Allowances::default() },
+            true => MemoryBudget::default(),
+            false => MemoryBudget { garbage_bytes: 64 << 20, cached_bytes: 512 << 20, ..MemoryBudget::default() },
         }
     }
 
@@ -100,7 +101,11 @@ impl Backend for WebGpu {
 
     /// Group and batch norm do as well decomposed, since Reduce already sums down columns.
     fn supports(&self, kernel: &Kernel, dtype: DType) -> bool {
-        dtype == DType::F32 && !matches!(kernel, Kernel::Norm { norm: Norm::Group { .. } | Norm::Batch, .. })
+        use Kernel::{Attention, AvgPool, Conv, ConvBackwardInput, CrossEntropy, MaxPool, Softmax};
+        let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Attention(_))
+            || matches!(kernel, Kernel::Norm { norm: Norm::Layer | Norm::Rms, .. })
+            || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
+        is_listed && dtype == DType::F32
     }
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
@@ -114,7 +119,7 @@ impl Backend for WebGpu {
             Kernel::Scatter { dim, add } => indexing::scatter(gpu, dim, add, input(0), input(1), output()),
             Kernel::Scan { op } => order::scan(gpu, op, input(0), output()),
             Kernel::Sort { descending } => order::sort(gpu, descending, input(0), output()),
-            Kernel::Collective(collective) => crate::distributed::by_way_of_host(collective, inputs, outputs),
+            Kernel::Collective(collective) => crate::backend::collective::through_host(collective, inputs, outputs),
             Kernel::Softmax { log } => rows::softmax(gpu, log, input(0), output()),
             Kernel::SoftmaxBackward { log } => rows::softmax_backward(gpu, log, input(0), input(1), output()),
             Kernel::CrossEntropy { ignore_index } => rows::cross_entropy(gpu, ignore_index, inputs, outputs),
@@ -123,7 +128,6 @@ impl Backend for WebGpu {
             }
             Kernel::Norm { norm, eps } => rows::norm(gpu, norm, eps, inputs, outputs),
             Kernel::NormBackward { norm } => rows::norm_backward(gpu, norm, inputs, outputs),
-            Kernel::AddNorm { .. } | Kernel::AddNormBackward { .. } => unreachable!("it does not fold residuals"),
             Kernel::Conv { window, groups } => {
                 spatial::conv(gpu, &window, groups, Unknown::Y, [input(0), input(1), output()], inputs[2].as_array())
             }
@@ -143,6 +147,7 @@ impl Backend for WebGpu {
             }
             Kernel::Attention(options) => attention::forward(gpu, &options, inputs, outputs),
             Kernel::AttentionBackward(options) => attention::backward(gpu, &options, inputs, outputs),
+            _ => super::unsupported(kernel),
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use super::launch::{Access, Launch, source};
 use super::{Gpu, last_size};
-use crate::backend::ReduceOp;
+use crate::backend::{Array, ReduceOp};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
 /// How many elements one thread scans, and how long the runs are that are sorted by counting.
 const RUN: usize = 64;

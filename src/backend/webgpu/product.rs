@@ -1,11 +1,11 @@
 //! How a product is shared between workgroups, and the Matmul kernel. See shaders/tile.wgsl.
 
 use super::elementwise::contiguous;
-use super::launch::{Launch, Source, source};
+use super::launch::{Launch, ShaderSource, source};
 use super::{Gpu, reshaped};
-use crate::backend::Input;
+use crate::backend::{Array, Input};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
 pub const SIDE: usize = 64;
 /// With fewer tiles than this, the inner dim is cut into bands to fill the GPU, of a length between these two.
@@ -13,7 +13,7 @@ const WANTED_GROUPS: usize = 128;
 const BAND_LENGTHS: [usize; 2] = [128, 8192];
 
 pub struct Product {
-    pub source: Source,
+    pub source: ShaderSource,
     pub products: usize,
     pub rows: usize,
     pub depth: usize,

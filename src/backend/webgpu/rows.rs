@@ -1,22 +1,23 @@
 //! The kernels that work along rows: softmax, cross entropy, and layer and RMS norm.
 
 use super::elementwise::{reduce, sum_columns};
-use super::launch::{Access, Launch, Source, THREADS, source};
+use super::launch::{Access, Launch, ShaderSource, THREADS, source};
 use super::{Gpu, reshaped, wanted};
-use crate::backend::{Input, Map, Norm, Output, ReduceOp};
+use crate::backend::{Array, Input, Map, Norm, Output, ReduceOp};
 use crate::error::Result;
 use crate::program;
-use crate::tensor::{Array, DType, Scalar};
+use crate::tensor::{DType, Scalar};
 
 /// Each without and with subgroups.
-const SOFTMAX: [Source; 2] =
+const SOFTMAX: [ShaderSource; 2] =
     [source!("softmax.wgsl", "rows.wgsl"), source!("subgroups.wgsl", "softmax.wgsl", "rows.wgsl")];
-const NORM: [Source; 2] = [source!("norm.wgsl", "rows.wgsl"), source!("subgroups.wgsl", "norm.wgsl", "rows.wgsl")];
+const NORM: [ShaderSource; 2] =
+    [source!("norm.wgsl", "rows.wgsl"), source!("subgroups.wgsl", "norm.wgsl", "rows.wgsl")];
 
 /// Runs an entry that writes `output`, on rows like those of `like`.
 fn on_rows(
     gpu: &Gpu,
-    (sources, entry): ([Source; 2], &'static str),
+    (sources, entry): ([ShaderSource; 2], &'static str),
     [like, output]: [&Array; 2],
     operands: impl FnOnce(&mut Launch),
 ) -> Result<()> {

@@ -4,9 +4,9 @@ use super::elementwise::sum_columns;
 use super::launch::{Access, Launch, source};
 use super::product::Product;
 use super::{Gpu, last_size, wanted};
-use crate::backend::{Input, Output, Window};
+use crate::backend::{Array, Input, Output, Window};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
 /// Which of a convolution's x, weight and y is found from the other two.
 #[derive(Clone, Copy, PartialEq)]

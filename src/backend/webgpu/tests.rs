@@ -1,9 +1,9 @@
 //! What JS cannot see or cause. These need an adapter, which may be a software one.
 
 use super::{WebGpu, discovery};
-use crate::backend::{Backend, Device, Kernel, Map};
+use crate::backend::{Array, Backend, Device, Kernel, Map};
 use crate::program;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
 /// A back end that the test can reach into, and an array of four zeros in its memory.
 fn with_zeros(test: impl FnOnce(&WebGpu, &Array)) {
@@ -22,7 +22,9 @@ fn increment(backend: &WebGpu, x: &Array) -> crate::error::Result<()> {
 fn a_batch_is_one_submission() {
     with_zeros(|backend, x| {
         backend.batch(&mut || (0..500).try_for_each(|_| increment(backend, x))).unwrap();
-        assert_eq!(crate::ops::to_vec::<f32>(&x.clone().into()).unwrap(), [500.0; 4]);
+        let mut values = [0f32; 4];
+        x.read_bytes(bytemuck::cast_slice_mut(&mut values)).unwrap();
+        assert_eq!(values, [500.0; 4]);
         assert_eq!(backend.gpu().unwrap().submissions.get(), 1);
     });
 }

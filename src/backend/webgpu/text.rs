@@ -61,7 +61,7 @@ fn definition(part: &Part, number: DType, bindings: &[Binding]) -> String {
         Part::Constant(name, value) => format!("const {name} = {value}u;"),
         Part::Parameter(..) => String::new(),
         Part::Array { name, binding, holds_indices } => accessors(name, binding.map(|i| &bindings[i]), holds_indices),
-        Part::Walk { name, tracks } => walk(name, tracks),
+        Part::StridedLoop { name, tracks } => walk(name, tracks),
         Part::Program { program, ref tracks, position } => {
             let input = |index: usize| match tracks[index] {
                 Some(track) => format!("input{index}(at[{track}])"),

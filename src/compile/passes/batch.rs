@@ -1,6 +1,6 @@
 //! Runs independent Maps of one element, such as an optimizer's step counts, in one launch.
 
-use super::fuse::{Inputs, most_arrays, outputs_of};
+use super::fuse::{ProgramInputs, most_arrays, outputs_of};
 use super::{Graph, History};
 use crate::backend::{Kernel, Map};
 use crate::compile::trace::Step;
@@ -19,7 +19,7 @@ pub fn batch_scalar_maps(graph: &mut Graph) {
             }
             (Some(map), _) => open = Some((history.steps.len(), map)),
             // A write must not overtake a step that could have prevented it.
-            _ if step.can_fail() => open = None,
+            _ if step.kernel.can_fail() => open = None,
             _ => {}
         }
         history.push(step);
@@ -30,7 +30,7 @@ pub fn batch_scalar_maps(graph: &mut Graph) {
 fn scalar_map(step: &Step) -> Option<Map> {
     let Kernel::Map(map) = step.kernel else { return None };
     let is_scalar = step.views().all(|view| view.layout.shape.is_empty());
-    (is_scalar && !map.program.reads_position && !step.can_fail()).then_some(map)
+    (is_scalar && !map.program.reads_position && !step.kernel.can_fail()).then_some(map)
 }
 
 fn can_join(graph: &Graph, history: &History, batch: usize, step: &Step) -> bool {
@@ -48,7 +48,7 @@ fn can_join(graph: &Graph, history: &History, batch: usize, step: &Step) -> bool
 
 fn join(batch: &mut Step, map: Map, step: &Step) {
     let Kernel::Map(joint) = &mut batch.kernel else { return };
-    let inputs = Inputs::default();
+    let inputs = ProgramInputs::default();
     let mut values = outputs_of(joint.program, |index| inputs.add(&batch.inputs[index]));
     values.extend(outputs_of(map.program, |index| inputs.add(&step.inputs[index])));
     joint.program = Program::intern(&values);

@@ -55,7 +55,7 @@ fn fuse(graph: &Graph, history: &History, reader: &Step, view: &View) -> Option<
         history.last_use[made.slot] == Some(source) && history.sole_source(graph, made).is_some() && is_read_alike
     };
     let sinks = !inlines && is_direct && matches!(reader.kernel, Kernel::Map(_)) && maker.writes().all(is_unused_since);
-    if !(inlines || sinks) || maker.can_fail() || (inner.program.reads_position && !is_direct) {
+    if !(inlines || sinks) || maker.kernel.can_fail() || (inner.program.reads_position && !is_direct) {
         return None;
     }
     let stream = match [inner, outer].map(|map| map.stream.filter(|_| draws(map.program))) {
@@ -70,7 +70,7 @@ fn fuse(graph: &Graph, history: &History, reader: &Step, view: &View) -> Option<
         other => Some(other.clone()),
     };
     let inner_inputs = maker.inputs.iter().map(moved).collect::<Option<Vec<_>>>()?;
-    let inputs = Inputs::default();
+    let inputs = ProgramInputs::default();
     let inner_values = outputs_of(inner.program, |index| inputs.add(&inner_inputs[index]));
     let mut stored = Vec::new();
     for (index, made) in maker.writes().enumerate().filter(|(index, _)| sinks || *index == position) {
@@ -187,9 +187,9 @@ pub fn seen_through(input: &Layout, made: &Layout, view: &Layout) -> Option<Layo
 
 /// The inputs of a program in the making, each listed once.
 #[derive(Default)]
-pub struct Inputs(pub RefCell<Vec<Operand>>);
+pub struct ProgramInputs(pub RefCell<Vec<Operand>>);
 
-impl Inputs {
+impl ProgramInputs {
     pub fn add(&self, operand: &Operand) -> Expr {
         let mut inputs = self.0.borrow_mut();
         // Equal scalars stay apart, so that the program does not depend on their values and can be compiled once.

@@ -1,7 +1,7 @@
 //! What a pass knows as it walks the steps in order and rewrites them.
 
 use super::Graph;
-use crate::compile::trace::{Role, Step, View};
+use crate::compile::trace::{SlotKind, Step, View};
 
 pub struct History {
     /// The steps so far. One that has moved into a later one leaves a gap.
@@ -39,7 +39,7 @@ impl History {
     pub fn sole_source(&self, graph: &Graph, view: &View) -> Option<(usize, &Step)> {
         let index = self.last_write[view.slot]?;
         let step = self.steps.get(index)?.as_ref()?;
-        let is_sole = matches!(graph.slots[view.slot].role, Role::Local)
+        let is_sole = matches!(graph.slots[view.slot].kind, SlotKind::Local)
             && self.writes[view.slot] == 1
             && step.writes().any(|made| made.slot == view.slot && graph.covers(made))
             && step.reads().all(|input| self.last_write[input.slot] < Some(index));

@@ -2,7 +2,7 @@
 
 use super::{Graph, History};
 use crate::backend::Kernel;
-use crate::compile::trace::{Operand, Role, Slot, Step, View};
+use crate::compile::trace::{Operand, Slot, SlotKind, Step, View};
 use crate::program;
 use crate::tensor::Layout;
 
@@ -19,7 +19,7 @@ pub fn fold_additions(graph: &mut Graph) {
     for mut step in std::mem::take(&mut graph.steps) {
         let index = history.steps.len();
         let can_take_over = |term: &View, sum: &View| {
-            let is_born_here = matches!(graph.slots[sum.slot].role, Role::Local) && first_use[sum.slot] == index;
+            let is_born_here = matches!(graph.slots[sum.slot].kind, SlotKind::Local) && first_use[sum.slot] == index;
             graph.is_temporary(term.slot) && last_use[term.slot] == index && graph.covers(term) && is_born_here
         };
         for (product, term, sum) in terms(graph, &step) {

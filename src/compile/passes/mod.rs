@@ -10,7 +10,7 @@ mod residual;
 mod tidy;
 mod uses;
 
-use super::trace::{Operand, Origin, Role, Slot, SlotInfo, Step, Trace, View};
+use super::trace::{Operand, Origin, Slot, SlotInfo, SlotKind, Step, Trace, View};
 use crate::backend::{Kernel, Map};
 use crate::program;
 use crate::tensor::Layout;
@@ -56,7 +56,7 @@ pub fn optimise(trace: &Trace) -> Graph {
 impl Graph {
     /// Whether nothing but the steps can see a slot.
     pub fn is_temporary(&self, slot: Slot) -> bool {
-        matches!(self.slots[slot].role, Role::Local) && !self.escapes[slot]
+        matches!(self.slots[slot].kind, SlotKind::Local) && !self.escapes[slot]
     }
 
     /// Whether a view is all of its slot, each element once.
@@ -73,17 +73,17 @@ impl Graph {
     /// A constant is uploaded once, so one that gets written, here or by the caller, starts as a copy.
     fn protect_constants(&mut self, written: &[bool]) {
         for (slot, &is_written) in written.iter().enumerate() {
-            if !matches!(self.slots[slot].role, Role::Constant(_)) || !(is_written || self.escapes[slot]) {
+            if !matches!(self.slots[slot].kind, SlotKind::Constant(_)) || !(is_written || self.escapes[slot]) {
                 continue;
             }
             let original = self.add_slot(self.slots[slot].clone());
-            self.slots[slot].role = Role::Local;
+            self.slots[slot].kind = SlotKind::Local;
             let whole = |slot| View { slot, layout: Layout::contiguous(&[self.slots[slot].length]) };
             let copy = Step {
                 kernel: Kernel::Map(Map::new(program!(|x| [x.into()]), self.slots[slot].dtype.compute())),
                 inputs: vec![Operand::View(whole(original))],
                 outputs: vec![Some(whole(slot))],
-                origin: Origin { ops: vec!["tensor"], call: 0, streams_taken: 0, failure: None },
+                origin: Origin { ops: vec!["tensor"], call: 0, streams_taken: 0, index_error: None },
             };
             self.steps.insert(0, copy);
         }

@@ -57,8 +57,8 @@ impl Uses<'_> {
             && input(&steps[pool], 0).slot == output(&steps[relu]).slot
             && self.is_made_once(output(&steps[pool]).slot);
         let rectified = is_pair.then(|| output(&steps[relu])).filter(|view| self.graph.is_temporary(view.slot))?;
-        let places = steps[pool].outputs[1].as_ref().map_or(&[][..], |places| &self.readers[places.slot]);
-        let backward = match (&self.readers[rectified.slot][..], places) {
+        let locations = steps[pool].outputs[1].as_ref().map_or(&[][..], |locations| &self.readers[locations.slot]);
+        let backward = match (&self.readers[rectified.slot][..], locations) {
             ([_], []) => None,
             (&[_, mask], &[spread]) if mask == spread + 1 => {
                 let gradient = output(&steps[spread]).slot;

@@ -5,7 +5,7 @@
 
 use super::{Graph, Uses};
 use crate::backend::{Kernel, Norm, ReduceOp};
-use crate::compile::trace::{Operand, Role, Slot, Step, View};
+use crate::compile::trace::{Operand, Slot, SlotKind, Step, View};
 use crate::expr::Program;
 use crate::program;
 use crate::tensor::DType;
@@ -55,7 +55,7 @@ impl Folding<'_> {
         let suits = width.is_multiple_of(4) && width <= WIDEST && step.views().all(|view| self.is_whole(view));
         if !suits
             || self.dtype(result.slot) != DType::F32
-            || !graph.slots[result.slot].device.backend().folds_residuals()
+            || !graph.slots[result.slot].device.backend().supports(&kernel, DType::F32)
         {
             return None;
         }
@@ -134,7 +134,7 @@ impl Folding<'_> {
     /// The kernel's wide reads need the start of a storage, which an argument may not be.
     fn is_whole(&self, view: &View) -> bool {
         let graph = self.uses.graph;
-        graph.covers(view) && view.layout.is_contiguous() && !matches!(graph.slots[view.slot].role, Role::Given)
+        graph.covers(view) && view.layout.is_contiguous() && !matches!(graph.slots[view.slot].kind, SlotKind::Given)
     }
 
     fn plain(&self, index: usize, program: &Program) -> Option<Plain> {

@@ -31,7 +31,7 @@ pub fn remove_dead_steps(graph: &mut Graph) {
     let mut is_live: Vec<bool> = (0..graph.slots.len()).map(|slot| !graph.is_temporary(slot)).collect();
     graph.steps.reverse();
     graph.steps.retain(|step| {
-        let is_needed = step.can_fail() || step.writes().any(|view| is_live[view.slot]);
+        let is_needed = step.kernel.can_fail() || step.writes().any(|view| is_live[view.slot]);
         step.reads().filter(|_| is_needed).for_each(|view| is_live[view.slot] = true);
         is_needed
     });

@@ -1,7 +1,7 @@
 //! What a pass knows that looks for patterns in the whole graph before it changes any.
 
 use super::Graph;
-use crate::compile::trace::{Role, Slot};
+use crate::compile::trace::{Slot, SlotKind};
 
 /// The steps that write and read each slot, in order.
 pub struct Uses<'a> {
@@ -22,6 +22,6 @@ impl Uses<'_> {
     }
 
     pub fn is_made_once(&self, slot: Slot) -> bool {
-        matches!(self.graph.slots[slot].role, Role::Local) && self.writers[slot].len() == 1
+        matches!(self.graph.slots[slot].kind, SlotKind::Local) && self.writers[slot].len() == 1
     }
 }

@@ -1,7 +1,7 @@
 use crate::backend::cpu::testing::{Random, array_of, check_everywhere, positions, unwritten, values};
-use crate::backend::{Attention, Kernel, Stream, dispatch};
+use crate::backend::{Array, Attention, Kernel, Stream, dispatch};
 use crate::expr::random::uniform_f32;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
 /// y, dq, dk and dv by the definition, one query at a time.
 fn reference(options: &Attention, operands: &[Array; 4], mask: Option<&Array>) -> [Vec<f64>; 4] {

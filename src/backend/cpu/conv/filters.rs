@@ -1,11 +1,12 @@
 //! The weights as tiles need them: in panels `[tap][input channel][a tile's width of output channels]`.
 
+use crate::backend::Array;
 use crate::backend::cpu::matmul::matrix::{Matrix, blocks, even_size};
 use crate::backend::cpu::matmul::tile::MicroKernels;
 use crate::backend::cpu::matmul::{for_tasks, pack};
 use crate::backend::cpu::memory::Pointer;
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 use std::ops::Range;
 
 /// Floats of a panel that are used at a time, to stay in the L2 cache beside the pixels.

@@ -3,10 +3,9 @@
 //! Padding is never stored or multiplied. Instead each axis is cut into [`Span`]s, whose pixels all use the same taps:
 //! for a padded 3 by 3 window, the first pixel, the middle ones and the last.
 
-use crate::backend::Window;
 use crate::backend::cpu::matmul::matrix::{blocks, even_size};
 use crate::backend::cpu::memory::Pointer;
-use crate::tensor::Array;
+use crate::backend::{Array, Window};
 use std::ops::Range;
 
 /// `count` evenly spaced positions.

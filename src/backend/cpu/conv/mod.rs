@@ -16,9 +16,8 @@ use super::matmul::tile::{Base, MicroKernels, Run, TILE_ROWS, Tile};
 use super::memory::Pointer;
 use super::simd::FlushDenormals;
 use super::threads;
-use crate::backend::{Input, Output, Window};
+use crate::backend::{Array, Input, Output, Window};
 use crate::error::Result;
-use crate::tensor::Array;
 use filters::{Filters, Panel};
 use geometry::{Geometry, Images, Region};
 

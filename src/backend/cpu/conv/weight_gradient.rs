@@ -11,9 +11,9 @@ use crate::backend::cpu::matmul::tile::{Base, Run};
 use crate::backend::cpu::matmul::{for_tasks, pack};
 use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::simd::{self, FlushDenormals};
-use crate::backend::{Input, Output, Window};
+use crate::backend::{Array, Input, Output, Window};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 use std::ops::Range;
 
 /// A panel's channels of this many pixels of dy stay in the L2 cache.

@@ -2,8 +2,9 @@
 
 use super::pack::LINE;
 use super::vector::prefetch;
+use crate::backend::Array;
 use crate::backend::cpu::memory::Pointer;
-use crate::tensor::{Array, Element};
+use crate::tensor::Element;
 use std::ops::Range;
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 use crate::backend::cpu::testing::{Random, array_of, check_everywhere, positions, values};
-use crate::backend::{Kernel, dispatch};
-use crate::tensor::{Array, DType};
+use crate::backend::{Array, Kernel, dispatch};
+use crate::tensor::DType;
 
 fn matmul(a: &Array, b: &Array, bias: Option<&Array>, c: Array, accumulate: bool) -> Array {
     dispatch(&Kernel::Matmul { accumulate }, &[a.into(), b.into(), bias.into()], &[Some(&c)]).unwrap();

@@ -4,9 +4,8 @@
 use super::super::memory::elements;
 use super::super::rows::{Scratch, column_sums, for_tiles, row};
 use super::{Backward, Moments, store};
-use crate::backend::{Device, Norm, Output};
+use crate::backend::{Array, Device, Norm, Output};
 use crate::error::Result;
-use crate::tensor::Array;
 use std::ops::Range;
 
 /// Data `[samples, positions, channels]`, with statistics for each of a sample's `groups` runs of channels.

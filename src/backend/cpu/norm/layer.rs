@@ -3,9 +3,8 @@
 use super::super::memory::elements;
 use super::super::rows::{TILE_ROWS, column_sums, for_tiles, row, sums};
 use super::{Backward, Moments, store};
-use crate::backend::{Device, Output};
+use crate::backend::{Array, Device, Output};
 use crate::error::Result;
-use crate::tensor::Array;
 
 pub fn forward(centred: bool, x: &Array, weight: &[f32], bias: &[f32], eps: f64, outputs: &[Output]) {
     let (x, width) = (elements::<f32>(x), weight.len());

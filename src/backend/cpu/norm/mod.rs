@@ -8,9 +8,8 @@ mod layer;
 use super::memory::{Pointer, elements};
 use super::rows::Scratch;
 use super::simd::FlushDenormals;
-use crate::backend::{Input, Norm, Output};
+use crate::backend::{Array, Input, Norm, Output};
 use crate::error::Result;
-use crate::tensor::Array;
 
 pub fn forward(norm: Norm, eps: f64, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let _flush = FlushDenormals::begin();

@@ -8,9 +8,9 @@ use super::graph::{ALIGNED, Form, Graph, Tensor};
 use super::plan::Demands;
 use super::{Cudnn, Operand, Recipe, Run, fits_32_bits};
 use crate::backend::cuda::{Gpu, address, steps};
-use crate::backend::{Attention, Input, Settings};
+use crate::backend::{Array, Attention, Input, Settings};
 use crate::error::Result;
-use crate::tensor::{Array, DType, Scalar};
+use crate::tensor::{DType, Scalar};
 use cudarc::cudnn::sys::{self, cudnnBackendHeurMode_t, cudnnPointwiseMode_t::*, cudnnReduceTensorOp_t::*};
 use std::rc::Rc;
 

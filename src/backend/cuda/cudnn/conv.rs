@@ -4,10 +4,10 @@ use super::descriptor::{Descriptor, Outcome};
 use super::graph::{ALIGNED, Form, Graph};
 use super::plan::Demands;
 use super::{Cudnn, Operand, Run, fits_32_bits};
-use crate::backend::Window;
 use crate::backend::cuda::{Gpu, address};
+use crate::backend::{Array, Window};
 use crate::error::Result;
-use crate::tensor::{Array, Layout};
+use crate::tensor::Layout;
 use cudarc::cudnn::sys::{
     cudnnBackendAttributeName_t::*, cudnnBackendDescriptorType_t::*, cudnnBackendHeurMode_t::*,
     cudnnBackendNumericalNote_t::*, cudnnConvolutionMode_t, cudnnDataType_t,

@@ -1,7 +1,8 @@
 //! A computation as cuDNN wants it told: a graph of operations on tensors of four dims.
 
 use super::descriptor::{Descriptor, Link, Outcome};
-use crate::tensor::{Array, DType};
+use crate::backend::Array;
+use crate::tensor::DType;
 use cudarc::cudnn::sys::{
     cudnnBackendAttributeName_t::{self as Name, *},
     cudnnBackendDescriptorType_t::{self as Kind, *},

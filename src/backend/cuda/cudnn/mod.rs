@@ -12,9 +12,9 @@ mod tests;
 
 use super::libraries::CUDNN;
 use super::{Gpu, address, driver};
-use crate::backend::{Device, Settings};
+use crate::backend::{Array, Device, Settings};
 use crate::error::{Error, Result};
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 use cudarc::cudnn::sys::{self, cudnnHandle_t};
 use cudarc::driver::sys::{CUstreamCaptureStatus, cuStreamIsCapturing};
 use descriptor::{Outcome, Pointer, check};

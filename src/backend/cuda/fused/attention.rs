@@ -3,12 +3,12 @@
 
 use super::{Module, last_size, tile_grid, wanted};
 use crate::backend::cuda::cudnn::attention as cudnn;
-use crate::backend::cuda::{Argument, Arguments, Gpu, Source, source};
-use crate::backend::{Attention, Input, Output};
+use crate::backend::cuda::{Argument, Arguments, Gpu, KernelSource, source};
+use crate::backend::{Array, Attention, Input, Output};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
-pub static SOURCE: Source = source!("fused/rows.cuh", "fused/tile.cuh", "fused/attention.cu");
+pub static SOURCE: KernelSource = source!("fused/rows.cuh", "fused/tile.cuh", "fused/attention.cu");
 
 /// The kernels' `Heads`.
 struct Heads<'a>(&'a Array);

@@ -3,12 +3,12 @@
 use super::pool::Windows;
 use super::{last_size, tile_grid};
 use crate::backend::cuda::cudnn::conv::{self as cudnn, Unknown};
-use crate::backend::cuda::{Argument, Define, Gpu, Grid, Source, source, steps};
-use crate::backend::{Input, Output, Settings, Window};
+use crate::backend::cuda::{Argument, Define, Gpu, Grid, KernelSource, source, steps};
+use crate::backend::{Array, Input, Output, Settings, Window};
 use crate::error::Result;
-use crate::tensor::{Array, DType, Layout};
+use crate::tensor::{DType, Layout};
 
-pub static SOURCE: Source = source!("fused/window.cuh", "fused/tile.cuh", "fused/conv.cu");
+pub static SOURCE: KernelSource = source!("fused/window.cuh", "fused/tile.cuh", "fused/conv.cu");
 
 /// The weight's gradient is cut into bands of pixels until there are this many blocks, or the bands are this short.
 const BLOCKS_WANTED: usize = 1024;

@@ -9,18 +9,22 @@ mod pool;
 mod residual;
 mod softmax;
 
-use super::{Argument, Gpu, Grid, Source, address};
-use crate::backend::{Input, Kernel, Output};
+use super::{Argument, Gpu, Grid, KernelSource, address};
+use crate::backend::{Array, Input, Kernel, Output};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
 const WARP: usize = 32;
 /// The side of the product that a block of tile.cuh makes, and its number of threads.
 const TILE: usize = 64;
 const TILE_THREADS: usize = 256;
 
-pub fn supports(dtype: DType) -> bool {
-    dtype.compute() == DType::F32
+pub fn supports(kernel: &Kernel, dtype: DType) -> bool {
+    use Kernel::*;
+    let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Attention(_))
+        || matches!(kernel, Norm { .. } | AddNorm { .. } | AddNormBackward { .. })
+        || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
+    is_listed && dtype.compute() == DType::F32
 }
 
 pub fn run(gpu: &Gpu, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
@@ -48,7 +52,7 @@ pub fn run(gpu: &Gpu, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> 
         }
         Kernel::Attention(options) => attention::forward(gpu, &options, inputs, outputs),
         Kernel::AttentionBackward(options) => attention::backward(gpu, &options, inputs, outputs),
-        _ => bail!("the CUDA back end has no kernel for {kernel:?}"),
+        _ => crate::backend::unsupported(kernel),
     }
 }
 
@@ -63,7 +67,7 @@ fn last_size(x: &Array) -> usize {
 /// The kernels of one source, for one dtype and one width of access.
 struct Module<'a> {
     gpu: &'a Gpu,
-    source: &'static Source,
+    source: &'static KernelSource,
     dtype: DType,
     /// How many elements one access moves.
     pack: usize,
@@ -71,12 +75,12 @@ struct Module<'a> {
 
 impl<'a> Module<'a> {
     /// For kernels that read an element at a time.
-    fn plain(gpu: &'a Gpu, source: &'static Source, dtype: DType) -> Self {
+    fn plain(gpu: &'a Gpu, source: &'static KernelSource, dtype: DType) -> Self {
         Module { gpu, source, dtype, pack: 1 }
     }
 
     /// With 16-byte accesses if every row of `x`, and of the others with that row length, is aligned for them.
-    fn packed(gpu: &'a Gpu, source: &'static Source, x: &Array, others: &[Option<&Array>]) -> Self {
+    fn packed(gpu: &'a Gpu, source: &'static KernelSource, x: &Array, others: &[Option<&Array>]) -> Self {
         let pack = 16 / x.dtype().bytes();
         let starts_aligned = others.iter().flatten().chain([&x]).all(|array| address(array).is_multiple_of(16));
         let pack = if starts_aligned && last_size(x).is_multiple_of(pack) { pack } else { 1 };
@@ -122,7 +126,7 @@ mod tests {
     #[test]
     fn every_variant_compiles() {
         for dtype in [DType::F32, DType::F16, DType::BF16] {
-            let compile = |source: &Source, pack: usize| {
+            let compile = |source: &KernelSource, pack: usize| {
                 assert_compiles(&source.with(&[("T", dtype.into()), ("PACK", pack.into())]));
             };
             for source in [&softmax::SOURCE, &norm::SOURCE, &pool::SOURCE] {

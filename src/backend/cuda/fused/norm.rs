@@ -2,12 +2,12 @@
 //! one to add the bands, and one to apply the result.
 
 use super::{Module, WARP, last_size, row_grid, wanted};
-use crate::backend::cuda::{Argument, Arguments, Gpu, Grid, Source, source};
-use crate::backend::{Input, Norm, Output};
+use crate::backend::cuda::{Argument, Arguments, Gpu, Grid, KernelSource, source};
+use crate::backend::{Array, Input, Norm, Output};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
-pub static SOURCE: Source = source!("fused/rows.cuh", "fused/norm.cu");
+pub static SOURCE: KernelSource = source!("fused/rows.cuh", "fused/norm.cu");
 
 const COLUMN_THREADS: usize = 256;
 /// Enough to fill any GPU. Asking the GPU instead would make the order of sums differ between models.

@@ -1,12 +1,11 @@
 //! Max and average pooling: a thread for each pack of the result.
 
 use super::{Module, last_size};
-use crate::backend::Window;
-use crate::backend::cuda::{Argument, Arguments, Gpu, Grid, Source, source};
+use crate::backend::cuda::{Argument, Arguments, Gpu, Grid, KernelSource, source};
+use crate::backend::{Array, Window};
 use crate::error::Result;
-use crate::tensor::Array;
 
-pub static SOURCE: Source = source!("fused/rows.cuh", "fused/window.cuh", "fused/pool.cu");
+pub static SOURCE: KernelSource = source!("fused/rows.cuh", "fused/window.cuh", "fused/pool.cu");
 
 /// The `Windows` of window.cuh, which slide over images like `x` to make images like `y`.
 pub struct Windows<'a> {

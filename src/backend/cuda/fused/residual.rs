@@ -1,12 +1,12 @@
 //! A norm fused with the residual stream around it: one launch forward, and two backward.
 
 use super::{WARP, wanted};
-use crate::backend::cuda::{Define, Function, Gpu, Grid, Source, source};
-use crate::backend::{Input, Norm, Output};
+use crate::backend::cuda::{Define, Function, Gpu, Grid, KernelSource, source};
+use crate::backend::{Array, Input, Norm, Output};
 use crate::error::Result;
-use crate::tensor::{Array, DType};
+use crate::tensor::DType;
 
-pub static SOURCE: Source = source!("fused/rows.cuh", "fused/residual.cu");
+pub static SOURCE: KernelSource = source!("fused/rows.cuh", "fused/residual.cu");
 
 /// The rows that a block takes at once, and the columns that a thread takes.
 const ROWS: usize = 4;

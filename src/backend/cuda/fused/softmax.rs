@@ -1,12 +1,11 @@
 //! Softmax and cross entropy: one launch each.
 
 use super::{Module, wanted};
-use crate::backend::cuda::{Gpu, Source, source};
-use crate::backend::{Input, Output};
+use crate::backend::cuda::{Gpu, KernelSource, source};
+use crate::backend::{Array, Input, Output};
 use crate::error::Result;
-use crate::tensor::Array;
 
-pub static SOURCE: Source = source!("fused/rows.cuh", "fused/softmax.cu");
+pub static SOURCE: KernelSource = source!("fused/rows.cuh", "fused/softmax.cu");
 
 pub fn forward(gpu: &Gpu, log: bool, x: &Array, y: &Array) -> Result<()> {
     let arrays = [x, y].map(Some);

@@ -1,13 +1,13 @@
 //! A buffer on a device, shared by every view of it. Dropping it returns the buffer to the device's pool.
 
-use crate::backend::{Buffer, Device};
+use super::{Buffer, Device};
 use crate::error::Result;
 use std::cell::Cell;
 
 pub struct Storage {
     buffer: Cell<Buffer>,
     device: Device,
-    /// 0 for a stand-in.
+    /// 0 for a placeholder.
     serial: u64,
     owns_buffer: Cell<bool>,
     exposed: Cell<bool>,
@@ -53,7 +53,7 @@ impl Storage {
     }
 
     /// A storage with no memory of its own. A kernel may use it only while it points at a live one that is large enough.
-    pub(crate) fn stand_in(device: &Device) -> Storage {
+    pub(crate) fn placeholder(device: &Device) -> Storage {
         Storage::of(Buffer { address: 0, bytes: 0 }, device, 0)
     }
 
@@ -67,7 +67,7 @@ impl Storage {
         self.buffer.get()
     }
 
-    /// Tells it from every other storage that this thread has made. A later one has a larger number.
+    /// Unique among this thread's storages, and larger for a later one.
     pub fn serial(&self) -> u64 {
         self.serial
     }
@@ -76,7 +76,7 @@ impl Storage {
         NEXT_SERIAL.get()
     }
 
-    /// Notes that the host has held it. When the host lets go is up to its garbage collector.
+    /// Records that JS has held it, so that its reference count depends on the garbage collector.
     pub fn expose(&self) {
         self.exposed.set(true);
     }

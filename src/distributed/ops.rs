@@ -1,13 +1,12 @@
 //! Ops between the ranks of a process group. None has a gradient.
 
-use super::argument::choice;
-use super::elementwise::div;
-use super::prelude::*;
-use super::transfer::store;
-use crate::backend::{Collective, ReduceOp};
-use crate::distributed::{self, averaging};
+use super::averaging;
+use crate::backend::{Collective, ReduceOp, collective};
+use crate::ops::argument::choice;
+use crate::ops::div;
+use crate::ops::prelude::*;
 
-choice!(Combining { Sum = "sum", Mean = "mean", Product = "product", Max = "max", Min = "min" });
+choice!(Reduction { Sum = "sum", Mean = "mean", Product = "product", Max = "max", Min = "min" });
 
 /// Runs collectives on a copy of `x` in `dtype`, which has a storage to itself.
 fn on_copy(x: &Tensor, dtype: DType, collectives: &[Collective]) -> Result<Tensor> {
@@ -17,25 +16,25 @@ fn on_copy(x: &Tensor, dtype: DType, collectives: &[Collective]) -> Result<Tenso
     Ok(copy.into())
 }
 
-fn reduced_over_ranks(x: &Tensor, combining: Combining) -> Result<Tensor> {
-    let op = match combining {
-        Combining::Sum | Combining::Mean => ReduceOp::Sum,
-        Combining::Product => ReduceOp::Product,
-        Combining::Max => ReduceOp::Max,
-        Combining::Min => ReduceOp::Min,
+fn reduced_over_ranks(x: &Tensor, reduction: Reduction) -> Result<Tensor> {
+    let op = match reduction {
+        Reduction::Sum | Reduction::Mean => ReduceOp::Sum,
+        Reduction::Product => ReduceOp::Product,
+        Reduction::Max => ReduceOp::Max,
+        Reduction::Min => ReduceOp::Min,
     };
     let result = on_copy(x, x.dtype().compute(), &[Collective::StartReduce(op), Collective::FinishReduce])?;
-    if matches!(combining, Combining::Mean) { div(&result, distributed::group()?.size as f64) } else { Ok(result) }
+    if matches!(reduction, Reduction::Mean) { div(&result, collective::group()?.size as f64) } else { Ok(result) }
 }
 
 fn from_rank(x: &Tensor, root: usize) -> Result<Tensor> {
-    let size = distributed::group()?.size;
+    let size = collective::group()?.size;
     ensure!(root < size, "the source must be a rank below {size}, got {root}");
     on_copy(x, x.dtype(), &[Collective::Broadcast { root }])
 }
 
 fn stacked_over_ranks(x: &Tensor) -> Result<Tensor> {
-    let all = Array::empty(&[&[distributed::group()?.size], x.shape()].concat(), x.dtype(), x.device())?;
+    let all = Array::empty(&[&[collective::group()?.size], x.shape()].concat(), x.dtype(), x.device())?;
     dispatch(
         &Kernel::Collective(Collective::Gather),
         &[Input::Array(contiguous(&x.detach())?.array())],
@@ -49,7 +48,7 @@ fn replicate(params: &[&Tensor]) -> Result<f64> {
 }
 
 fn pause_replica(number: usize, is_paused: bool) -> Result<()> {
-    averaging::pause(number, is_paused);
+    averaging::pause(number as u64, is_paused);
     Ok(())
 }
 

@@ -1,9 +1,9 @@
 //! Typed, strided values on a device. This is all that a back end sees of a tensor.
 
-use super::layout::checked_size;
-use super::{DType, Element, Layout, Storage};
-use crate::backend::{Device, watch};
+use super::{Device, Storage, watch};
 use crate::error::Result;
+use crate::tensor::layout::checked_size;
+use crate::tensor::{DType, Element, Layout};
 use std::rc::Rc;
 
 /// Every element that `layout` names lies inside `storage`: kernels rely on it.

@@ -1,14 +1,14 @@
 //! Ops that let TypeScript keep a changing number, or a decision, out of a recording's fixed steps.
 
-use super::prelude::*;
-use super::transfer::store;
-use crate::compile::recorder;
+use super::recorder;
+use crate::backend::recording;
+use crate::ops::prelude::*;
 
 /// A 0-d tensor of the widest float. In a replay it holds the number that the host supplies then.
 fn live_scalar(value: f64, device: Device) -> Result<Tensor> {
     let output = Array::empty(&[], device.backend().widest_float(), &device)?;
-    let live = recorder::live_numbers(1, |given| [given[0]]);
-    recorder::with_live(live, 0..1, || store(Input::Scalar(Scalar::Number(value)), &output))?;
+    let live = recording::live_numbers(1, |given| [given[0]]);
+    recording::with_live(live, 0..1, || store(Input::Scalar(Scalar::Number(value)), &output))?;
     Ok(output.into())
 }
 

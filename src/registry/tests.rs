@@ -1,14 +1,16 @@
-//! Replays through a back end that captures, held against eager runs. Everything else is tested from TypeScript.
+//! Tests that call ops by name. One replays through a back end that captures, held against eager runs.
+//! Everything else is tested from TypeScript.
 
-use super::{Plan, recorder};
 use crate::autograd::Tensor;
+use crate::autograd::copy::to_vec;
 use crate::backend::cpu::Cpu;
-use crate::backend::{Backend, Buffer, Captured, Device, Input, Kernel, Output, Stream};
+use crate::backend::{Array, Backend, Buffer, Captured, Device, Input, Kernel, Output, Storage, Stream};
+use crate::compile::{Plan, recorder};
 use crate::error::Result;
 use crate::ops::argument::Value;
-use crate::ops::registry::{self, Returned};
-use crate::ops::{random, to_vec};
-use crate::tensor::{Array, DType, Scalar, Storage};
+use crate::ops::definition::Returned;
+use crate::ops::random;
+use crate::tensor::{DType, Scalar};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
@@ -54,8 +56,8 @@ impl Backend for Storing {
         let Some(stored) = &mut *self.stored.borrow_mut() else { return Cpu.run(kernel, inputs, outputs) };
         let mut storages = std::collections::HashMap::new();
         let mut pinned = |array: &Array| {
-            let stand_in = || Rc::new(Storage::stand_in(array.device()));
-            let storage = storages.entry(array.storage().buffer().address).or_insert_with(stand_in);
+            let placeholder = || Rc::new(Storage::placeholder(array.device()));
+            let storage = storages.entry(array.storage().buffer().address).or_insert_with(placeholder);
             storage.point_at(array.storage());
             Array::over(storage.clone(), array.layout().clone(), array.dtype())
         };
@@ -94,7 +96,7 @@ impl Captured for Stored {
 fn op(name: &str, tensors: &[&Tensor], others: &[Scalar]) -> Option<Tensor> {
     let tensors = tensors.iter().map(|&tensor| Value::Tensor(tensor.clone()));
     let mut values: Vec<_> = tensors.chain(others.iter().copied().map(Value::Scalar)).collect();
-    let returned = registry::all().iter().find(|op| op.name == name).unwrap().call(&mut values).unwrap();
+    let returned = super::all().iter().find(|op| op.name == name).unwrap().call(&mut values).unwrap();
     if let Returned::Tensor(result) = returned { Some(result) } else { None }
 }
 
@@ -124,7 +126,7 @@ fn train(device: &Device, compiles: bool) -> Vec<Vec<f32>> {
         seen.push(match &mut compiled {
             None if compiles && call == 1 => {
                 recorder::begin(&[&x]);
-                [&weight, &count, &velocity].into_iter().for_each(recorder::meet);
+                [&weight, &count, &velocity].into_iter().for_each(recorder::add_captured);
                 let loss = step(&x, settings);
                 let trace = recorder::finish(&[&loss]).unwrap();
                 compiled = Some((Plan::new(&trace).unwrap(), trace));
@@ -151,4 +153,47 @@ fn a_captured_replay_follows_arguments_settings_and_random_streams() {
         // The first replay, and the one after a gradient is kept, run kernel by kernel.
         assert_eq!(launches.get(), 12);
     });
+}
+
+#[cfg(feature = "cuda")]
+mod cuda {
+    use super::*;
+    use crate::registry;
+
+    /// Calls every op with each short list of likely arguments, and differentiates what it gives, to build its programs.
+    fn run_every_op() {
+        let argument = |kind: usize| {
+            let tensor = Tensor::from(Array::from_slice(&[0.25f32; 4], &[2, 2], &Device::cpu()).unwrap());
+            match kind {
+                0 => Value::Tensor(tensor.set_requires_grad(true).map(|()| tensor.clone()).unwrap()),
+                1 => Value::Scalar(Scalar::Number(1.0)),
+                2 => Value::Scalar(Scalar::Bool(false)),
+                3 => Value::Text("mean".into()),
+                _ => Value::Absent,
+            }
+        };
+        let call = |name: &str, mut arguments: Vec<Value>| {
+            registry::all().iter().find(|op| op.name == name).unwrap().call(&mut arguments)
+        };
+        for op in registry::all() {
+            for choice in 0..5usize.pow(4) {
+                let rest = (0..4).map(|place| argument(choice / 5usize.pow(place) % 5));
+                let Ok(Returned::Tensor(result)) =
+                    op.call(&mut [argument(0)].into_iter().chain(rest).collect::<Vec<_>>())
+                else {
+                    continue;
+                };
+                let _ =
+                    call("backward", vec![Value::Tensor(result.clone()), Value::Tensor(result.detach()), argument(2)]);
+            }
+        }
+    }
+
+    #[test]
+    fn the_programs_of_the_ops_compile_for_every_dtype() {
+        run_every_op();
+        let programs = crate::expr::Program::all();
+        assert!(programs.len() > 120, "only {} programs were built", programs.len());
+        crate::backend::cuda::tests::assert_programs_compile(&programs);
+    }
 }

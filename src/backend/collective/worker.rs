@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 
 /// MPI counts in 32 bits.
 const PIECE_BYTES: usize = 1 << 30;
-const DOING_BYTES: usize = 128;
+const CALL_BYTES: usize = 128;
 const ENDED: &str = "has ended";
 
-pub enum Work {
+pub enum Operation {
     Reduce(ReduceOp, DType),
     Broadcast(usize),
     Gather,
@@ -24,8 +24,8 @@ pub enum Work {
 }
 
 struct Job {
-    doing: String,
-    work: Work,
+    call: String,
+    operation: Operation,
     data: Vec<u8>,
     reply: Sender<Result<Vec<u8>>>,
 }
@@ -37,20 +37,20 @@ struct Signals {
     is_abandoned: AtomicBool,
 }
 
-pub struct Courier {
+pub struct MpiWorker {
     jobs: Sender<Job>,
     signals: Arc<Signals>,
     timeout: Duration,
 }
 
 /// A job's result, to come.
-pub struct Parcel {
+pub struct PendingResult {
     reply: Receiver<Result<Vec<u8>>>,
     signals: Arc<Signals>,
     timeout: Duration,
 }
 
-impl Parcel {
+impl PendingResult {
     pub fn receive(self) -> Result<Vec<u8>> {
         self.signals.is_awaited.store(true, Relaxed);
         let reply = self.reply.recv_timeout(self.timeout);
@@ -62,56 +62,56 @@ impl Parcel {
     }
 }
 
-impl Courier {
-    pub fn start(libraries: Vec<String>, timeout: Duration) -> Result<(Courier, [usize; 2])> {
+impl MpiWorker {
+    pub fn start(libraries: Vec<String>, timeout: Duration) -> Result<(MpiWorker, [usize; 2])> {
         let ((jobs, inbox), (started, start), signals) = (channel(), channel(), Arc::<Signals>::default());
         let shared = signals.clone();
         let serve = move || match Mpi::start(&libraries) {
             Ok((mpi, place @ [rank, size])) => {
                 _ = started.send(Ok(place));
-                Post { mpi, rank, size, signals: shared }.serve(inbox);
+                MpiThread { mpi, rank, size, signals: shared }.serve(inbox);
             }
             Err(error) => _ = started.send(Err(error)),
         };
         let thread = std::thread::Builder::new().name("weft-mpi".into()).stack_size(8 << 20);
         thread.spawn(serve).map_err(|error| invalid!("could not start a thread: {error}"))?;
         let place = start.recv_timeout(timeout).map_err(|_| timed_out(timeout))??;
-        Ok((Courier { jobs, signals, timeout }, place))
+        Ok((MpiWorker { jobs, signals, timeout }, place))
     }
 
-    /// `doing` says what this rank asked for, and must be the same on all.
-    pub fn send(&self, doing: String, work: Work, data: Vec<u8>) -> Parcel {
+    /// `call` says what this rank asked for, and must be the same on all.
+    pub fn send(&self, call: String, operation: Operation, data: Vec<u8>) -> PendingResult {
         let (sender, reply) = channel();
-        _ = self.jobs.send(Job { doing, work, data, reply: sender });
-        Parcel { reply, signals: self.signals.clone(), timeout: self.timeout }
+        _ = self.jobs.send(Job { call, operation, data, reply: sender });
+        PendingResult { reply, signals: self.signals.clone(), timeout: self.timeout }
     }
 
     /// A clean end has no timeout: one rank may well go on alone, to evaluate or to save.
     pub fn end(&self, is_clean: bool) {
         self.signals.is_abandoned.fetch_or(!is_clean, Relaxed);
         let timeout = if self.signals.is_abandoned.load(Relaxed) { Duration::from_secs(1) } else { Duration::MAX };
-        _ = Parcel { timeout, ..self.send(ENDED.into(), Work::End, Vec::new()) }.receive();
+        _ = PendingResult { timeout, ..self.send(ENDED.into(), Operation::End, Vec::new()) }.receive();
     }
 }
 
-struct Post {
+struct MpiThread {
     mpi: Mpi,
     rank: usize,
     size: usize,
     signals: Arc<Signals>,
 }
 
-impl Post {
+impl MpiThread {
     fn serve(self, inbox: Receiver<Job>) {
-        for Job { doing, work, data, reply } in inbox {
-            if !matches!(work, Work::End) {
+        for Job { call, operation, data, reply } in inbox {
+            if !matches!(operation, Operation::End) {
                 _ = reply.send(
-                    self.doings(&doing).and_then(|all| check_agreement(&all)).and_then(|()| self.run(work, data)),
+                    self.calls(&call).and_then(|all| check_agreement(&all)).and_then(|()| self.run(operation, data)),
                 );
                 continue;
             }
             // A rank that is still making calls gets an error for each, until it ends too.
-            let mut rounds = std::iter::repeat_with(|| self.doings(ENDED));
+            let mut rounds = std::iter::repeat_with(|| self.calls(ENDED));
             let last = rounds.find(|round| round.as_ref().map_or(true, |all| check_agreement(all).is_ok()));
             let finished = if matches!(last, Some(Ok(_))) { self.mpi.finalize() } else { Ok(()) };
             _ = reply.send(finished.map(|()| Vec::new()));
@@ -119,22 +119,23 @@ impl Post {
         }
     }
 
-    fn doings(&self, own: &str) -> Result<Vec<String>> {
-        let all = self.run(Work::Gather, format!("{own:DOING_BYTES$.DOING_BYTES$}").into())?;
-        Ok(all.chunks(DOING_BYTES).map(|text| String::from_utf8_lossy(text).trim_end().into()).collect())
+    fn calls(&self, own: &str) -> Result<Vec<String>> {
+        let all = self.run(Operation::Gather, format!("{own:CALL_BYTES$.CALL_BYTES$}").into())?;
+        Ok(all.chunks(CALL_BYTES).map(|text| String::from_utf8_lossy(text).trim_end().into()).collect())
     }
 
-    fn run(&self, work: Work, data: Vec<u8>) -> Result<Vec<u8>> {
+    fn run(&self, operation: Operation, data: Vec<u8>) -> Result<Vec<u8>> {
         self.check_usable()?;
         let share = data.len();
         // After a failure MPI may still be using the data, so it is freed only on success.
-        let mut data = ManuallyDrop::new(if matches!(work, Work::Gather) { self.spread(data)? } else { data });
+        let mut data =
+            ManuallyDrop::new(if matches!(operation, Operation::Gather) { self.spread(data)? } else { data });
         for piece in data.chunks_mut(PIECE_BYTES) {
             // SAFETY: the piece is under 2 GiB, and is left alone until the request is done, or else for ever.
             let request = unsafe {
-                match work {
-                    Work::Reduce(op, dtype) => self.mpi.reduce(piece, op, dtype),
-                    Work::Broadcast(root) => self.mpi.broadcast(piece, root),
+                match operation {
+                    Operation::Reduce(op, dtype) => self.mpi.reduce(piece, op, dtype),
+                    Operation::Broadcast(root) => self.mpi.broadcast(piece, root),
                     _ => self.mpi.gather(piece, share),
                 }
             };
@@ -149,7 +150,7 @@ impl Post {
     fn spread(&self, own: Vec<u8>) -> Result<Vec<u8>> {
         let total = own.len() * self.size;
         ensure!(total <= PIECE_BYTES, "MPI can gather at most {PIECE_BYTES} bytes in one call, got {total}");
-        let mut all = crate::ops::host_vec(total)?;
+        let mut all = crate::backend::host_vec(total)?;
         all[self.rank * own.len()..][..own.len()].copy_from_slice(&own);
         Ok(all)
     }

@@ -74,9 +74,9 @@ impl Rendezvous {
         Ok(Rendezvous { rank, size, timeout, peers })
     }
 
-    pub fn exchange(&self, doing: &str, message: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let doings = self.pass_round(doing.as_bytes())?;
-        check_agreement(&doings.iter().map(|doing| String::from_utf8_lossy(doing).into()).collect::<Vec<_>>())?;
+    pub fn exchange(&self, call: &str, message: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let calls = self.pass_round(call.as_bytes())?;
+        check_agreement(&calls.iter().map(|call| String::from_utf8_lossy(call).into()).collect::<Vec<_>>())?;
         self.pass_round(message)
     }
 

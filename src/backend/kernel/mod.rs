@@ -1,0 +1,302 @@
+//! Work as data: the kernels, and all that the rest of Weft knows about each.
+//!
+//! Ops check shapes and allocate outputs; a kernel only computes, and writes every element of each output.
+//! Outputs share no memory with inputs unless a variant says so. Results do not depend on the thread count.
+//! [`Kernel::contract`] names each kernel's operands in order, with their dtypes, shapes and layouts.
+
+mod contract;
+mod settings;
+
+pub use contract::{Contract, check, is_checking};
+pub use settings::*;
+
+use super::Array;
+use crate::expr::random::Stream;
+use crate::expr::{Binary, Node};
+use crate::tensor::Scalar;
+use contract::{Operand, any, int32, int64, same, wide};
+
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    Array(&'a Array),
+    Scalar(Scalar),
+    Absent,
+}
+
+/// `None` where a result is not wanted.
+pub type Output<'a> = Option<&'a Array>;
+
+impl<'a> Input<'a> {
+    pub fn as_array(&self) -> Option<&'a Array> {
+        if let Input::Array(array) = self { Some(array) } else { None }
+    }
+
+    /// An input that the kernel's contract says is an array.
+    pub fn array(&self) -> &'a Array {
+        self.as_array().expect("the kernel's contract needs an array here")
+    }
+}
+
+impl<'a> From<&'a Array> for Input<'a> {
+    fn from(array: &'a Array) -> Self {
+        Input::Array(array)
+    }
+}
+
+impl<'a> From<Option<&'a Array>> for Input<'a> {
+    fn from(array: Option<&'a Array>) -> Self {
+        array.map_or(Input::Absent, Input::Array)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kernel {
+    // Every back end has these. They take every dtype, and inputs with no elements.
+    /// Runs a program on its inputs, broadcast to the outputs' shape. An output may be the very same view as an input.
+    Map(Map),
+    /// Reduces a program's result over the dims in the bit mask `dims`, which have size 1 in the output.
+    /// The arg ops reduce one dim, and give the first position of the extreme or of a NaN.
+    Reduce {
+        map: Map,
+        op: ReduceOp,
+        dims: u64,
+    },
+    /// `a b + bias`, not of bools. A broadcast batch dim has stride 0. With `accumulate`, it is added to the output.
+    Matmul {
+        accumulate: bool,
+    },
+    /// `out[i, j] = source[index[i, j], j]` for dim 0. An index out of range is an error.
+    Gather {
+        dim: usize,
+    },
+    /// Updates `out[index[i, j], j]` with `source[i, j]` for dim 0.
+    Scatter {
+        dim: usize,
+        add: bool,
+    },
+    /// Running sums or products along the last dim, in a compute dtype.
+    Scan {
+        op: ReduceOp,
+    },
+    /// The positions that sort the last dim of x, which has a compute dtype. Stable; NaN is largest.
+    /// An output with a shorter last dim gets the first of them.
+    Sort {
+        descending: bool,
+    },
+    /// Work between the ranks of a process group. Each output starts its storage.
+    Collective(Collective),
+
+    // The rest are fused kernels, which a back end has only if it says so. Their operands are floats, and not empty.
+    Softmax {
+        log: bool,
+    },
+    SoftmaxBackward {
+        log: bool,
+    },
+    /// A row labelled `ignore_index` has loss 0; any other label out of range is an error.
+    CrossEntropy {
+        ignore_index: i64,
+    },
+    /// On a back end that [overwrites logits](super::Backend::overwrites_logits), dlogits may be the logits' array.
+    CrossEntropyBackward {
+        ignore_index: i64,
+    },
+    Norm {
+        norm: Norm,
+        eps: f64,
+    },
+    NormBackward {
+        norm: Norm,
+    },
+    /// A layer or RMS norm of `sum = x + term`, whose width is a multiple of 4, up to 4,096. Only `compile` makes it.
+    /// Every operand starts its storage, and is float32, though term and y may have 16 bits.
+    AddNorm {
+        norm: Norm,
+        eps: f64,
+    },
+    /// Adds `carried` to dx. `copy` is dx in 16 bits, and `columnSums` sums the rows of that copy, or else of dx.
+    AddNormBackward {
+        norm: Norm,
+    },
+    Conv {
+        window: Window,
+        groups: usize,
+    },
+    /// Positions that no window covers get 0.
+    ConvBackwardInput {
+        window: Window,
+        groups: usize,
+    },
+    ConvBackwardWeight {
+        window: Window,
+        groups: usize,
+    },
+    /// `places` holds `row * w + column` of each maximum. The first of equal values wins, and NaN beats all.
+    /// Every window holds at least one element of x.
+    MaxPool {
+        window: Window,
+    },
+    MaxPoolBackward {
+        window: Window,
+    },
+    /// With `count_padding`, the divisor counts a window's padding, but not its overhang beyond that.
+    AvgPool {
+        window: Window,
+        count_padding: bool,
+    },
+    AvgPoolBackward {
+        window: Window,
+        count_padding: bool,
+    },
+    /// The mask is bool (true attends) or is added to the scores. A row with nothing to attend to gives zeros.
+    Attention(Attention),
+    AttentionBackward(Attention),
+}
+
+impl Kernel {
+    /// The variant's name, such as `Matmul`.
+    pub fn name(&self) -> String {
+        format!("{self:?}").chars().take_while(char::is_ascii_alphanumeric).collect()
+    }
+
+    /// What it reads and writes, and whether it can fail. There is no catch-all arm, so a new kernel must say.
+    pub fn contract(&self) -> Contract {
+        use Kernel::*;
+        let of = |inputs: &[Operand], outputs: &[Operand]| Contract::new(inputs, outputs);
+        let (rows, images, pooled) = ("rows width", "n h w c", "n oh ow c");
+        let (filters, convolved) = ("out depth kh kw", "n oh ow out");
+        let [q, k, v, y] = ["b heads l d", "b kv s d", "b kv s e", "b heads l e"];
+        let per_head = |name, shape| same(name, shape).with_dense_rows();
+        let (mask, log_sums) = (any("mask", "b heads l s").strided().optional(), wide("logSumExp", "b heads l"));
+        let (logits, labels) = (same("logits", rows), int64("labels", "rows"));
+        match *self {
+            Map(map) | Reduce { map, .. } => {
+                use Binary::{Div, FloorDiv, Pow, Remainder};
+                let divides = |node: &Node<usize>| matches!(node, Node::Binary(Div | FloorDiv | Remainder | Pow, ..));
+                of(&[], &[]).failing(!map.compute.is_float() && map.program.nodes.iter().any(divides))
+            }
+            Matmul { accumulate } => of(
+                &[same("a", ".. m k").strided(), same("b", ".. k n").strided(), same("bias", "n").strided().optional()],
+                &[same("out", ".. m n")],
+            )
+            .updating(accumulate),
+            Gather { .. } => {
+                of(&[same("source", "*").strided(), int64("index", "..").strided()], &[same("out", "..").strided()])
+                    .failing(true)
+            }
+            Scatter { .. } => {
+                of(&[int64("index", "..").strided(), same("source", "..").strided()], &[same("out", "*").strided()])
+                    .updating(true)
+                    .failing(true)
+            }
+            Scan { .. } => of(&[same("x", "..")], &[same("out", "..")]),
+            Sort { .. } => of(&[same("x", ".. width")], &[int64("out", ".. count")]),
+            Collective(self::Collective::Gather) => of(&[same("x", "*")], &[same("out", "*")]).failing(true),
+            Collective(_) => of(&[], &[same("out", "*")]).updating(true).failing(true),
+            Softmax { .. } => of(&[same("x", rows)], &[same("y", rows)]),
+            SoftmaxBackward { .. } => of(&[same("dy", rows), same("y", rows)], &[same("dx", rows)]),
+            CrossEntropy { .. } => {
+                of(&[logits, labels], &[wide("loss", "rows"), wide("logSumExp", "rows")]).failing(true)
+            }
+            CrossEntropyBackward { .. } => {
+                of(&[wide("dloss", "rows"), logits, labels, wide("logSumExp", "rows")], &[same("dlogits", rows)])
+            }
+            Norm { norm, .. } | NormBackward { norm } | AddNorm { norm, .. } | AddNormBackward { norm } => {
+                let [x, statistics] = norm.shapes();
+                let [weight, bias, dweight, dbias] =
+                    ["weight", "bias", "dweight", "dbias"].map(|n| wide(n, "c").optional());
+                let [mean, scale, variance] = ["mean", "inverseStd", "variance"].map(|name| wide(name, statistics));
+                let [dx, sum, carried] = ["dx", "sum", "carried"].map(|name| same(name, x).optional());
+                match self {
+                    Norm { .. } => of(&[same("x", x), weight, bias], &[same("y", x), mean, scale, variance.optional()]),
+                    NormBackward { .. } => {
+                        of(&[same("dy", x), same("x", x), weight, mean, scale], &[dx, dweight, dbias])
+                    }
+                    AddNorm { .. } => {
+                        of(&[same("x", x), weight, bias, any("term", x).optional()], &[any("y", x), mean, scale, sum])
+                    }
+                    _ => of(
+                        &[any("dy", x), same("x", x), weight, mean, scale, carried],
+                        &[dx, dweight, dbias, any("copy", x).optional(), any("columnSums", "*").optional()],
+                    ),
+                }
+            }
+            Conv { .. } => of(
+                &[same("x", images), same("weight", filters), same("bias", "out").optional()],
+                &[same("y", convolved)],
+            ),
+            ConvBackwardInput { .. } => of(&[same("dy", convolved), same("weight", filters)], &[same("dx", images)]),
+            ConvBackwardWeight { .. } => of(
+                &[same("dy", convolved), same("x", images)],
+                &[same("dweight", filters).optional(), same("dbias", "out").optional()],
+            ),
+            MaxPool { .. } => of(&[same("x", images)], &[same("y", pooled), int32("places", pooled).optional()]),
+            MaxPoolBackward { .. } => of(&[same("dy", pooled), int32("places", pooled)], &[same("dx", images)]),
+            AvgPool { .. } => of(&[same("x", images)], &[same("y", pooled)]),
+            AvgPoolBackward { .. } => of(&[same("dy", pooled)], &[same("dx", images)]),
+            Attention(_) => {
+                of(&[per_head("q", q), per_head("k", k), per_head("v", v), mask], &[per_head("y", y), log_sums])
+            }
+            AttentionBackward(_) => of(
+                &[
+                    per_head("dy", y),
+                    per_head("q", q),
+                    per_head("k", k),
+                    per_head("v", v),
+                    mask,
+                    per_head("y", y),
+                    log_sums,
+                ],
+                &[per_head("dq", q), per_head("dk", k), per_head("dv", v)],
+            ),
+        }
+    }
+
+    /// Whether what its outputs held beforehand matters.
+    pub fn updates_outputs(&self) -> bool {
+        self.contract().updates_outputs
+    }
+
+    /// Whether its inputs' values can make it throw. Such a kernel runs even if nothing reads its result.
+    pub fn can_fail(&self) -> bool {
+        self.contract().can_fail
+    }
+
+    /// The stream that it draws random numbers from, if it does.
+    pub fn stream_mut(&mut self) -> Option<&mut Stream> {
+        use Kernel::*;
+        match self {
+            Map(map) | Reduce { map, .. } => map.stream.as_mut(),
+            Attention(options) | AttentionBackward(options) => options.dropout.as_mut().map(|(_, stream)| stream),
+            Matmul { .. } | Gather { .. } | Scatter { .. } | Scan { .. } | Sort { .. } | Collective(_) => None,
+            Softmax { .. } | SoftmaxBackward { .. } | CrossEntropy { .. } | CrossEntropyBackward { .. } => None,
+            Norm { .. } | NormBackward { .. } | AddNorm { .. } | AddNormBackward { .. } => None,
+            Conv { .. } | ConvBackwardInput { .. } | ConvBackwardWeight { .. } => None,
+            MaxPool { .. } | MaxPoolBackward { .. } | AvgPool { .. } | AvgPoolBackward { .. } => None,
+        }
+    }
+
+    /// A multiply-add counts as two, and a node of a program as one. Kernels that only move or compare count none.
+    pub fn flops(&self, inputs: &[&Array], outputs: &[&Array]) -> usize {
+        let operations = |map: &Map| {
+            map.program.nodes.iter().filter(|node| !matches!(node, Node::Input(_) | Node::Constant(_))).count()
+        };
+        let last = |x: &Array| x.shape()[x.dims() - 1];
+        let taps = |weight: &Array| weight.size() / weight.shape()[0];
+        // The products of q with k, and of the weights with v. A causal mask spares half.
+        let attention = |[q, k, v]: [&Array; 3], causal: bool| {
+            (2 * q.size() / last(q) * k.shape()[2] * (last(q) + last(v))) >> usize::from(causal)
+        };
+        match self {
+            Kernel::Map(map) => outputs[0].size() * operations(map),
+            Kernel::Reduce { map, .. } => inputs.iter().map(|x| x.size()).max().unwrap_or(0) * (operations(map) + 1),
+            Kernel::Matmul { .. } => 2 * outputs[0].size() * last(inputs[0]),
+            Kernel::Conv { .. } => 2 * outputs[0].size() * taps(inputs[1]),
+            Kernel::ConvBackwardInput { .. } => 2 * inputs[0].size() * taps(inputs[1]),
+            Kernel::ConvBackwardWeight { .. } => 2 * inputs[0].size() * taps(outputs[0]),
+            Kernel::Attention(options) => attention([inputs[0], inputs[1], inputs[2]], options.causal),
+            Kernel::AttentionBackward(options) => attention([inputs[1], inputs[2], inputs[3]], options.causal) * 5 / 2,
+            _ => 0,
+        }
+    }
+}

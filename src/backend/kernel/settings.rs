@@ -1,0 +1,91 @@
+//! The settings that kernels carry.
+
+use crate::expr::Program;
+use crate::expr::random::Stream;
+use crate::tensor::DType;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Collective {
+    /// Starts to combine its output, of a compute dtype, with the other ranks'. Nothing may touch it until `FinishReduce`.
+    StartReduce(ReduceOp),
+    FinishReduce,
+    /// Replaces its output with that of rank `root`.
+    Broadcast {
+        root: usize,
+    },
+    /// x → every rank's x, stacked.
+    Gather,
+}
+
+/// An elementwise program. Inputs are converted to `compute` as they are read, and results from it as they are stored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Map {
+    pub program: &'static Program,
+    /// float32, float64 or int64.
+    pub compute: DType,
+    /// The stream that the program's random nodes read.
+    pub stream: Option<Stream>,
+    /// Whether values below the normal range may be taken as 0, where that is faster.
+    pub flush_denormals: bool,
+}
+
+impl Map {
+    pub fn new(program: &'static Program, compute: DType) -> Map {
+        Map { program, compute, stream: None, flush_denormals: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReduceOp {
+    Sum,
+    Product,
+    Max,
+    Min,
+    ArgMax,
+    ArgMin,
+}
+
+/// Which elements share a mean and a (biased) variance.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Norm {
+    /// Each row.
+    Layer,
+    /// As `Layer`, with the mean taken to be 0.
+    Rms,
+    /// Each example's group of neighbouring channels.
+    Group { groups: usize },
+    /// Each column. Only this one gives the variance too.
+    Batch,
+}
+
+impl Norm {
+    /// The shapes of x and of the statistics, for the kernels' contracts.
+    pub(super) fn shapes(self) -> [&'static str; 2] {
+        match self {
+            Norm::Layer | Norm::Rms => ["rows c", "rows"],
+            Norm::Group { .. } => ["n positions c", "n groups"],
+            Norm::Batch => ["rows c", "c"],
+        }
+    }
+}
+
+/// A sliding window, as `[height, width]` pairs. The output's shape says how many places it takes,
+/// so `padding` is only that before the first element; anything past the last is padding too.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Window {
+    pub size: [usize; 2],
+    pub stride: [usize; 2],
+    pub padding: [usize; 2],
+    pub dilation: [usize; 2],
+}
+
+/// Query head `h` reads key and value head `h / (heads / kv_heads)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attention {
+    pub scale: f64,
+    /// Query `i` attends to keys `0..=i`.
+    pub causal: bool,
+    /// A rate below 1. The weight at row-major position `i` of `[b, heads, l, s]` is kept, and divided by
+    /// `1 - rate`, where `uniform_f32(stream, i) >= rate as f32`: the same choice as the decomposition makes.
+    pub dropout: Option<(f64, Stream)>,
+}
