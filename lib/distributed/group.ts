@@ -8,7 +8,7 @@ import * as core from '../core/index.js';
 import { native } from '../core/native.js';
 import { onBehalfOf } from '../core/options.js';
 import { aTensor, check, isFloat, nameArguments, numberRule, oneOf, readOptions } from '../nn/rules.js';
-import { findLaunch } from './launcher.js';
+import { checkSizeFound, findLaunch, type Launch } from './launcher.js';
 
 export interface ProcessGroupOptions {
   /** How long a rank waits for the others before it throws. Default 300. */
@@ -41,6 +41,8 @@ const A_TIMEOUT = numberRule('a number above 0, and at most 10,000,000', (second
 /** The groups that a launcher started. */
 const joined = new WeakSet<ProcessGroup>();
 let current: ProcessGroup | undefined;
+/** Kept apart from the group, since MPI ends a process that starts it again after a refusal. */
+let rankAndSize: number[] | undefined;
 
 /** @internal Whether its collectives go through MPI or NCCL. A process that was started alone needs neither. */
 export const isJoined = (group: ProcessGroup): boolean => joined.has(group);
@@ -60,6 +62,14 @@ export function initProcessGroup(options?: ProcessGroupOptions): ProcessGroup {
   if (!isMainThread)
     throw new Error(`${OP}: a rank is a process, so it must be called on the main thread, got a worker`);
 
+  const [rank, size] = (rankAndSize ??= join(launch, timeoutSeconds));
+  if (launch.by === 'mpi') checkSizeFound(launch, size);
+  current = makeGroup(rank, size, takeShareOfMachine(rank));
+  joined.add(current);
+  return current;
+}
+
+function join(launch: Exclude<Launch, { by: 'nobody' }>, timeoutSeconds: number): number[] {
   const [rank, size] =
     launch.by === 'mpi' ? native.joinByMpi(launch.libraries, timeoutSeconds) : [launch.rank, launch.size];
   if (launch.by === 'torchrun') native.joinAt(launch.host, launch.port, rank, size, timeoutSeconds);
@@ -68,15 +78,7 @@ export function initProcessGroup(options?: ProcessGroupOptions): ProcessGroup {
       process.stderr.write(`weft: rank ${rank} failed with exit code ${code}, which ends the job\n`);
     native.leaveGroup(code === 0);
   });
-  if (size !== launch.size) {
-    throw new Error(
-      `${OP}: the launcher started ${launch.size} ranks, but the MPI library found ${size}. ` +
-        "Set WEFT_MPI_LIBRARY to the launcher's own library, and under Slurm give srun --mpi=pmix or --mpi=pmi2",
-    );
-  }
-  current = makeGroup(rank, size, takeShareOfMachine(rank));
-  joined.add(current);
-  return current;
+  return [rank, size];
 }
 
 /** The cores that this process may run on, as Linux lists them. */

@@ -7,6 +7,7 @@ import { loadCheckpoint } from '@weft-ml/framework';
 import { scratchFolder } from '../../helpers/files.mjs';
 import { assertLikeAlone, LAUNCHERS, runJob, start, torchrunSettings, WAYS } from './jobs.mjs';
 
+const LIBRARIES = { MPICH: 'libmpich.so.12', 'Open MPI': 'libmpi.so.40' };
 const alone = (await runJob([], 'train')).findings(0);
 
 function assertCollectives({ otherModel, otherShape, ...found }, rank, size) {
@@ -14,6 +15,7 @@ function assertCollectives({ otherModel, otherShape, ...found }, rank, size) {
   assert.deepEqual(found, {
     place: [rank, size, rank],
     reduced: [total, total / size, size === 3 ? 6 : size, size, 1],
+    signed: [-1, size - 2],
     dtypes: Array(4).fill(size),
     view: Array(2).fill([rank, size - 1]),
     gathered: Array.from({ length: size }, (_, from) => [from === 0, true, false]),
@@ -32,6 +34,7 @@ for (const [name, launcher] of Object.entries(LAUNCHERS)) {
       const job = await runJob(launcher(size), 'train');
       for (let rank = 0; rank < size; rank++) {
         for (const way of WAYS) assertLikeAlone(job.findings(rank)[way], alone[way], way);
+        assert.deepEqual(job.findings(rank).libraries, [LIBRARIES[name]]);
         assertCollectives(job.findings(rank).collectives, rank, size);
       }
       for (const others of [launcher(5 - size), []]) {
@@ -65,16 +68,38 @@ for (const [name, launcher] of Object.entries(LAUNCHERS)) {
   });
 }
 
+for (const [how, launcher, settings] of [
+  ['with -pmi-port', ['mpirun.mpich', '-pmi-port', '-n', 2]],
+  ["with -pmi-port inside a scheduler's step", ['mpirun.mpich', '-pmi-port', '-n', 2], { SLURM_STEP_NUM_TASKS: 1 }],
+  ['by PMIx alone', [...LAUNCHERS['Open MPI'](2), 'env', '-u', 'OMPI_COMM_WORLD_SIZE', '-u', 'OMPI_COMM_WORLD_RANK']],
+  ["over a container's WORLD_SIZE of 1", LAUNCHERS.MPICH(2), (await torchrunSettings(1))[0]],
+]) {
+  test(`ranks that are started ${how} make one group`, async () => {
+    const job = await runJob(launcher, 'collectives', { settings });
+    for (const rank of [0, 1]) assertCollectives(job.findings(rank), rank, 2);
+  });
+}
+
 test('a missing library is named', async () => {
   const { output } = await runJob(LAUNCHERS.MPICH(1), 'meet', { settings: { WEFT_MPI_LIBRARY: 'libabsent.so' } });
   assert.match(output, /initProcessGroup: .* library is missing \(tried libabsent\.so\)/);
 });
 
 test('tasks that MPI cannot see each other from are refused, rather than left to train alone', async () => {
-  const { output } = await runJob([], 'meet', {
-    settings: { SLURM_STEP_NUM_TASKS: 2, WEFT_MPI_LIBRARY: 'libmpich.so.12' },
-  });
-  assert.match(output, /the launcher started 2 ranks, but the MPI library found 1/);
+  for (const variables of [
+    { SLURM_STEP_NUM_TASKS: 2 },
+    { MV2_COMM_WORLD_SIZE: 2 },
+    { PMI_RANK: 1 },
+    { PMI_ID: 0, MPI_LOCALNRANKS: 2 },
+    { PMIX_RANK: 1 },
+    { PALS_RANKID: 1 },
+    { ALPS_APP_PE: 1 },
+  ]) {
+    const { output } = await runJob([], 'meet', { settings: { ...variables, WEFT_MPI_LIBRARY: LIBRARIES.MPICH } });
+    assert.match(output, /the launcher started (at least )?2 ranks, but the MPI library found 1/);
+  }
+  const { output } = await runJob([], 'meet', { settings: { RANK: 1, MASTER_ADDR: '127.0.0.1' } });
+  assert.match(output, /WORLD_SIZE must be a whole number/);
 });
 
 test("ranks with torchrun's variables meet, and say that the CPU's tensors need MPI", async () => {

@@ -1,5 +1,5 @@
 // One rank of a job. It runs the scenario that its first argument names, and writes its findings to a folder.
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as ml from '@weft-ml/framework';
 
@@ -97,6 +97,7 @@ const scenarios = {
     accumulated: trainWith(accumulating),
     accumulatedInside: trainWith((...parts) => ml.compile(accumulating(...parts))),
     accumulatedOutside: trainWith((parts, learn, update) => accumulating(parts, ml.compile(learn), update)),
+    libraries: [...new Set(readFileSync('/proc/self/maps', 'utf8').match(/\blibmpi(ch)?\.so\.\d+/g))],
     stopped: trainWith(plain, { stopAfter: 3 }),
     collectives: scenarios.collectives(),
   }),
@@ -104,6 +105,7 @@ const scenarios = {
   collectives: () => ({
     place: [rank, size, group.localRank],
     reduced: ['sum', 'mean', 'product', 'max', 'min'].map((op) => group.allReduce(ml.tensor([rank + 1]), op).item()),
+    signed: ['min', 'max'].map((op) => group.allReduce(ml.tensor([rank - 1], { dtype: 'int64' }), op).item()),
     dtypes: ['int32', 'int64', 'uint8', 'bfloat16'].map((dtype) => group.allReduce(ml.ones([3], { dtype })).get(2)),
     view: (() => {
       const table = ml.zeros([2, 2]).add(rank);

@@ -106,7 +106,8 @@ impl Mpi {
         match dtype {
             DType::F32 => self.handle("float", 0x4c00_040a),
             DType::F64 => self.handle("double", 0x4c00_080b),
-            DType::I64 => self.handle("int64_t", 0x4c00_083a),
+            // MPICH and MS-MPI agree on the number of MPI_LONG_LONG_INT, but not on that of MPI_INT64_T.
+            DType::I64 => self.handle("long_long_int", 0x4c00_0809),
             _ => self.handle("byte", 0x4c00_010d),
         }
     }
