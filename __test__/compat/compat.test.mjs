@@ -55,6 +55,7 @@ test('functions and layers have the other meanings', () => {
   assert.ok(largest > 0.24 && largest <= 0.25);
   assert.deepEqual(new old.Conv2d(2, 3, 3, 2, 1).forward(Tensor.ones([1, 2, 8, 8])).shape, [1, 3, 4, 4]);
   assert.deepEqual(new old.Conv1d(2, 3, 3).forward(Tensor.ones([1, 2, 8])).shape, [1, 3, 6]);
+  assert.deepEqual([new old.Conv1d(1, 1, 5).kernelSize, new old.Conv2d(1, 1, 3).kernelSize], [5, 3]);
 });
 
 test('a module lists a shared parameter once, under its field', () => {
@@ -68,6 +69,70 @@ test('a module lists a shared parameter once, under its field', () => {
   );
   model.eval();
   assert.equal(model.first.training, false);
+});
+
+test("a child's own methods are called, and it may refer to its parent", () => {
+  const [hidden, calls] = [new Parameter(from([1])), []];
+  class Child extends old.Module {
+    layer = new old.Linear(1, 1);
+    parameters = () => [hidden, ...super.parameters()];
+    namedParameters = () => [['hidden', hidden], ...super.namedParameters()];
+    eval = () => calls.push('eval');
+    train = () => calls.push('train');
+  }
+  const [model, middle, child] = [new old.Module(), new old.Module(), new Child()];
+  [model.middle, middle.list, middle.same, middle.parent, child.root] = [middle, [child], child, model, model];
+  const found = [hidden, child.layer.weight, child.layer.bias];
+  assert.deepEqual(
+    model.parameters().map((parameter) => found.indexOf(parameter)),
+    [0, 1, 2],
+  );
+  assert.deepEqual(
+    model.namedParameters().map(([name]) => name),
+    ['middle.same.hidden', 'middle.same.layer.weight', 'middle.same.layer.bias'],
+  );
+  model.eval();
+  assert.deepEqual([middle.training, child.training, model.modules().length], [false, true, 4]);
+  model.train();
+  assert.deepEqual(calls, ['eval', 'train']);
+});
+
+test('reductions keep their dim, and a full one has shape [1]', () => {
+  const x = from([1, 2, 3, 6], [2, 2]);
+  const results = [x.sum(1), x.mean(0), x.max(-1), x.sum(), x.mean(), x.max(), x.sum().sum(0), old.mseLoss(x, x)];
+  assert.deepEqual(
+    results.map((result) => result.toArray()),
+    [[[3], [9]], [[2, 4]], [[2], [6]], [12], [3], [6], [12], [0]],
+  );
+  assertClose(x.sub(x.mean(1)), [-0.5, 0.5, -1.5, 1.5]);
+  assert.deepEqual(old.crossEntropyLoss(x, [[0], [1]]).shape, [1]);
+  assert.deepEqual([x.sum(1, false).shape, x.sum(1, true).shape, x.sum([0, 1]).shape], [[2], [2, 1], []]);
+});
+
+test('comparisons give floats, which serve as masks', () => {
+  const x = from([1, 2, 3]);
+  assert.deepEqual(
+    ['lt', 'eq', 'gt', 'le', 'ne', 'ge', 'isClose'].map((name) => x[name](2).toArray().join('')),
+    ['100', '010', '001', '110', '101', '011', '010'],
+  );
+  assertClose(x.gt(1).add(x.gt(2)), [0, 1, 2]);
+  assertClose(x.gt(1).sub(x.gt(2)).neg().mean(), [-1 / 3]);
+  for (const mask of [x.gt(1), x.gt(1).mul(5), x.gt(1).logicalAnd(x.lt(9)), from([0, 1, 1])]) {
+    assertClose(x.maskedFill(mask, 9), [1, 9, 9]);
+    assertClose(x.where(mask, 9), [9, 2, 3]);
+    assertClose(x.maskedSelect(mask), [2, 3]);
+  }
+});
+
+test('clone cuts the tape, and backward starts from ones at any shape', () => {
+  const x = new Parameter(from([1, 2])).value;
+  x.mul(x.clone()).backward();
+  assertClose(x.grad, [1, 2]);
+  native.zeroGrad([x._id]);
+  x.mul(3).backward({ gradient: from([1, 10]) });
+  assertClose(x.grad, [3, 30]);
+  x.clone().fill_(0);
+  assertClose(x, [1, 2]);
 });
 
 test('Adam follows its formula when t is written, a tensor is replaced, and a gradient is missing', () => {

@@ -1,10 +1,9 @@
 import * as weft from '../index.js';
-import { adopt, adopting, type Shape, type Tensor } from './tensor.js';
+import { adopt, adopting, type Shape, type Tensor, withOneDim } from './tensor.js';
 
 export const softmax = adopting(weft.softmax);
 export const logsoftmax = adopting(weft.logSoftmax);
 export const layerNorm = adopting(weft.layerNorm);
-export const mseLoss = adopting(weft.mseLoss);
 export const tile = adopting(weft.tile);
 export const avgpool2d = adopting(weft.avgpool2d);
 export const maxpool2d = adopting(weft.maxpool2d);
@@ -23,10 +22,15 @@ export function randRange(shape: Shape, low: number, high: number): Tensor {
   return adopt(weft.uniform(shape, low, high, { requiresGrad: true }));
 }
 
+export function mseLoss(...values: Parameters<typeof weft.mseLoss>): Tensor {
+  return withOneDim(weft.mseLoss(...values));
+}
+
 /** Nested `targets` hold one label for each row of `logits`, however they are grouped. */
 export function crossEntropyLoss(logits: Tensor, targets: number[][] | number[] | Tensor): Tensor {
-  if (!Array.isArray(targets) || !(logits instanceof weft.Tensor)) return adopt(weft.crossEntropyLoss(logits, targets));
-  return adopt(weft.crossEntropyLoss(logits.reshape(-1, logits.shape.at(-1) ?? 1), targets.flat()));
+  if (!Array.isArray(targets) || !(logits instanceof weft.Tensor))
+    return withOneDim(weft.crossEntropyLoss(logits, targets));
+  return withOneDim(weft.crossEntropyLoss(logits.reshape(-1, logits.shape.at(-1) ?? 1), targets.flat()));
 }
 
 /** `crossEntropyLoss` already runs on the logits' device. */

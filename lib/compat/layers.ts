@@ -51,11 +51,13 @@ abstract class Convolution extends Module {
   constructor(
     readonly inChannels: number,
     readonly outChannels: number,
-    kernel: Shape,
+    readonly kernelSize: number,
     readonly stride: number,
     readonly padding: number,
+    dims: number,
   ) {
     super();
+    const kernel = Array<number>(dims).fill(kernelSize);
     const fanIn = kernel.reduce((product, size) => product * size, inChannels);
     this.weight = startingAt([outChannels, inChannels, ...kernel], fanIn);
     this.bias = startingAt([outChannels], fanIn);
@@ -68,7 +70,7 @@ abstract class Convolution extends Module {
 
 export class Conv1d extends Convolution {
   constructor(inChannels: number, outChannels: number, kernelSize: number, stride = 1, padding = 0) {
-    super(inChannels, outChannels, [kernelSize], stride, padding);
+    super(inChannels, outChannels, kernelSize, stride, padding, 1);
   }
 
   forward(input: Tensor): Tensor {
@@ -78,7 +80,7 @@ export class Conv1d extends Convolution {
 
 export class Conv2d extends Convolution {
   constructor(inChannels: number, outChannels: number, kernelSize: number, stride = 1, padding = 0) {
-    super(inChannels, outChannels, [kernelSize, kernelSize], stride, padding);
+    super(inChannels, outChannels, kernelSize, stride, padding, 2);
   }
 
   forward(input: Tensor): Tensor {

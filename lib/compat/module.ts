@@ -45,29 +45,51 @@ function membersOf<T>(module: Module, kind: abstract new (...values: never[]) =>
   return [...fields, ...items].filter((entry): entry is [string, T] => entry[1] instanceof kind);
 }
 
-/** Visits `module` and all below it once each, parents first. */
-function walk(module: Module, prefix = '', found = new Map<Module, string>()): Map<Module, string> {
-  found.set(module, prefix);
-  for (const [name, child] of membersOf(module, Module)) if (!found.has(child)) walk(child, `${prefix}${name}.`, found);
-  return found;
+/** The first name of each value. */
+function distinct<T>(entries: [string, T][]): [string, T][] {
+  const names = new Map<T, string>();
+  for (const [name, value] of entries) if (!names.has(value)) names.set(value, name);
+  return [...names].map(([value, name]) => [name, value]);
 }
+
+/**
+ * Makes a function that calls `visit` on each child of a module. A child's own method is called, since it may be an
+ * override. The modules on the way down are passed over, so a child may refer to its parent.
+ */
+function overChildren<T>(visit: (child: Module, name: string) => T): (module: Module) => T[] {
+  const ancestors: Module[] = [];
+  return (module) => {
+    ancestors.push(module);
+    try {
+      const children = distinct(membersOf(module, Module)).filter(([, child]) => !ancestors.includes(child));
+      return children.map(([name, child]) => visit(child, name));
+    } finally {
+      ancestors.pop();
+    }
+  };
+}
+
+const below = {
+  parameters: overChildren((child) => child.parameters()),
+  namedParameters: overChildren((child, prefix) =>
+    child.namedParameters().map(([name, parameter]): [string, Parameter] => [`${prefix}.${name}`, parameter]),
+  ),
+  modules: overChildren((child) => child.modules()),
+  train: overChildren((child) => child.train()),
+  eval: overChildren((child) => child.eval()),
+};
 
 export class Module {
   training = true;
 
+  /** A module's own come before its children's. A shared one is listed once. */
   parameters(): Parameter[] {
-    return this.namedParameters().map(([, parameter]) => parameter);
+    const own = membersOf<Parameter>(this, Parameter).map(([, parameter]) => parameter);
+    return [...new Set([...own, ...below.parameters(this).flat()])];
   }
 
-  /** A module's own come before its children's. A shared one is listed once. */
   namedParameters(): [string, Parameter][] {
-    const names = new Map<Parameter, string>();
-    for (const [module, prefix] of walk(this)) {
-      for (const [name, parameter] of membersOf<Parameter>(module, Parameter)) {
-        if (!names.has(parameter)) names.set(parameter, prefix + name);
-      }
-    }
-    return [...names].map(([parameter, name]) => [name, parameter]);
+    return distinct([...membersOf<Parameter>(this, Parameter), ...below.namedParameters(this).flat()]);
   }
 
   children(): Module[] {
@@ -76,14 +98,16 @@ export class Module {
 
   /** This module and all below it. */
   modules(): Module[] {
-    return [...walk(this).keys()];
+    return [...new Set([this, ...below.modules(this).flat()])];
   }
 
   train(): void {
-    for (const module of this.modules()) module.training = true;
+    this.training = true;
+    below.train(this);
   }
 
   eval(): void {
-    for (const module of this.modules()) module.training = false;
+    this.training = false;
+    below.eval(this);
   }
 }

@@ -30,6 +30,10 @@ export const native = {
   /** The `_id` of a leaf's gradient, or null. */
   getGrad: (id: number): number | null => leafWithId(id)?.grad?._id ?? null,
 
+  zeroGrad(ids: readonly number[]): void {
+    for (const leaf of leavesWith('zeroGrad', ids)) leaf.grad = null;
+  },
+
   /** Does nothing: tensors are freed when nothing refers to them. */
   gcTensors: (() => {}) as (keep: readonly number[]) => void,
 

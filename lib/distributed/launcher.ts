@@ -13,9 +13,7 @@ export interface MpiLaunch {
 }
 
 export type Launch =
-  | { by: 'nobody' }
-  | MpiLaunch
-  | { by: 'torchrun'; size: number; rank: number; host: string; port: number };
+  { by: 'nobody' } | MpiLaunch | { by: 'torchrun'; size: number; rank: number; host: string; port: number };
 
 const [OPEN_MPI, MPICH] = (
   {
