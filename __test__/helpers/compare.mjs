@@ -33,8 +33,18 @@ export const toleranceOf = (tensors) => Math.max(...tensors.map((tensor) => TOLE
 
 export const valuesOf = (tensor) => [...tensor.toTypedArray()].map(Number);
 
-/** Integers and booleans must be equal, and so must NaN and infinities. `expected` is flat. */
-export function assertClose(tensor, expected, what = 'result', tolerance = TOLERANCES[tensor.dtype]) {
+/** The largest size among `values`. Huge ones are left out, so that one does not excuse all the others. */
+export function scaleOf(values) {
+  let scale = 0;
+  for (let i = 0; i < values.length; i++) if (Math.abs(values[i]) < 1e3) scale = Math.max(scale, Math.abs(values[i]));
+  return scale;
+}
+
+/**
+ * Integers and booleans must be equal, and so must NaN and infinities. `expected` is flat. A float may be out by
+ * `tolerance` times the sum of its own size and `scale`, which by default suits results of terms near 1.
+ */
+export function assertClose(tensor, expected, what = 'result', tolerance = TOLERANCES[tensor.dtype], scale) {
   const actual = tensor.toTypedArray();
   assert.equal(actual.length, expected.length, `${what} has ${actual.length} elements, not ${expected.length}`);
   const fail = (i) => assert.fail(`${what}[${i}] is ${actual[i]}, expected ${expected[i]}`);
@@ -44,9 +54,7 @@ export function assertClose(tensor, expected, what = 'result', tolerance = TOLER
     return;
   }
   const wanted = new (tensor.dtype === 'float64' ? Float64Array : Float32Array)(expected);
-  // Capped, so that one huge value does not excuse all the others.
-  let scale = 1;
-  for (let i = 0; i < wanted.length; i++) if (Math.abs(wanted[i]) < 1e3) scale = Math.max(scale, Math.abs(wanted[i]));
+  scale ??= Math.max(1, scaleOf(wanted));
   for (let i = 0; i < wanted.length; i++) {
     const want = wanted[i];
     const close = Number.isFinite(want) && Math.abs(actual[i] - want) <= tolerance * (Math.abs(want) + scale);

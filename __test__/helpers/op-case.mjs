@@ -3,15 +3,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { gunzipSync } from 'node:zlib';
 import * as weft from '@weft-ml/framework';
-import {
-  assertClearError,
-  assertClose,
-  assertRefuses,
-  HAS_FLOAT64,
-  offered,
-  toleranceOf,
-  valuesOf,
-} from './compare.mjs';
+import { assertClose, assertRefuses, HAS_FLOAT64, offered, scaleOf, toleranceOf, valuesOf } from './compare.mjs';
 
 export function readCases(path = new URL('../fixtures/ops.jsonl.gz', import.meta.url)) {
   return gunzipSync(readFileSync(path))
@@ -77,11 +69,29 @@ function leaving(tensors, work) {
   return result;
 }
 
-function checkGradients(outputs, inputs, variant, [first, second]) {
+/** WGSL bounds the errors of `log`, `sin` and others in absolute terms, so near a zero they have few right digits. */
+const HAS_RELATIVE_ERRORS = weft.defaultDevice().type !== 'webgpu';
+
+/** Below this, a float64 that PyTorch summed is what rounding left of terms that cancel. */
+const NOISE = 1e-12;
+
+/** A sum's error follows the size of its terms. The largest result stands for that, unless all of them cancel to 0. */
+function scaleOfSums(expected) {
+  const largest = scaleOf(expected);
+  return largest > NOISE ? largest : 1;
+}
+
+function checkGradients(outputs, inputs, variant, { gradients: [first, second], differentiable }) {
   const check = (name, gradients, expected) =>
     gradients.forEach((gradient, i) => {
       assert.deepEqual([gradient.dtype, gradient.shape], [inputs[i].dtype, inputs[i].shape], `${name} ${i}`);
-      assertClose(gradient, expected[i], `${name} ${i}`, toleranceOf([...outputs, ...inputs]));
+      assertClose(
+        gradient,
+        expected[i],
+        `${name} ${i}`,
+        toleranceOf([...outputs, ...inputs]),
+        scaleOfSums(expected[i]),
+      );
     });
   if (first) check('gradient', probeGradients(outputs, inputs, variant, { order: 0, createGraph: false }), first);
   if (!second) return;
@@ -89,6 +99,12 @@ function checkGradients(outputs, inputs, variant, [first, second]) {
   const recorded = probeGradients(outputs, inputs, variant, { order: 0, createGraph: true });
   check('recorded gradient', recorded, first);
   check('second gradient', probeGradients(recorded, inputs, variant, { order: 1, createGraph: false }), second);
+  // Even a constant gradient must be on the tape, where PyTorch's is.
+  [recorded, probeGradients(recorded, inputs, variant, { order: 1, createGraph: true })].forEach((gradients, order) =>
+    gradients.forEach(({ requiresGrad }, i) =>
+      assert.ok(requiresGrad || !differentiable[order][i], `gradient ${i} of order ${order + 1} is off the tape`),
+    ),
+  );
 }
 
 function checkSharing(output, input, expected) {
@@ -112,13 +128,6 @@ export function prepare(recorded, form, variant) {
 export function checkCase(recorded, form, variant) {
   const { name, args, tensors, inPlace, run } = prepare(recorded, form, variant);
   if (recorded.outcome === 'error') return assertRefuses(name, run);
-  if (recorded.outcome === 'either') {
-    try {
-      return void run();
-    } catch (error) {
-      return assertClearError(error, name);
-    }
-  }
 
   const inputs = tensors.filter((tensor) => tensor.requiresGrad);
   const result = leaving(inputs, run);
@@ -131,9 +140,11 @@ export function checkCase(recorded, form, variant) {
   );
   outputs.forEach((output, i) => {
     assert.equal(output.device.toString(), weft.defaultDevice().toString());
-    assertClose(output, recorded.outputs[i].data, `output ${i}`, toleranceOf([output, ...tensors]));
+    const { data } = recorded.outputs[i];
+    const scale = recorded.elementwise && HAS_RELATIVE_ERRORS ? 0 : scaleOfSums(data);
+    assertClose(output, data, `output ${i}`, toleranceOf([output, ...tensors]), scale);
   });
-  checkGradients(outputs, inputs, variant, recorded.gradients);
+  checkGradients(outputs, inputs, variant, recorded);
   // Whether `reshape` or `contiguous` copies depends on strides, and only contiguous inputs were recorded.
   if ('sharesMemory' in recorded && !variant.strided && !inPlace)
     checkSharing(outputs[0], args[0], recorded.sharesMemory);
