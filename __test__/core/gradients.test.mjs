@@ -68,6 +68,22 @@ test('grad gives any order, leaves .grad alone, and reports unused inputs', () =
   assert.equal(x.grad, null);
 });
 
+test('a gradient that is a constant can be differentiated again', () => {
+  const derivatives = (fn, count) => {
+    const x = leaf(3);
+    let y = fn(x);
+    return Array.from({ length: count }, () => (y = ml.grad(y, [x], { createGraph: true })[0]).item());
+  };
+  const found = [
+    derivatives((x) => x.pow(2), 3),
+    derivatives((x) => x.pow(3), 4),
+    derivatives((x) => x.square(), 3),
+    derivatives((x) => x.abs(), 2),
+    derivatives((x) => x.relu(), 2),
+  ];
+  assert.deepEqual(found.map(String), ['6,2,0', '27,18,6,0', '6,2,0', '1,0', '1,0']);
+});
+
 test('a fused op whose inputs are made from each other has the right higher gradients', IN_FLOAT64, () => {
   ml.manualSeed(0);
   const x = ml.randn([1, 2, 3, 4]);

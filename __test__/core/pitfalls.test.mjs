@@ -6,6 +6,7 @@ import { test } from 'node:test';
 import { Worker } from 'node:worker_threads';
 import * as weft from '@weft-ml/framework';
 import { assertClose, assertRefuses, offered, ON_GPU } from '../helpers/compare.mjs';
+import { runWithWeft } from '../helpers/processes.mjs';
 
 const { tensor, ones } = weft;
 const variable = (data, shape) => tensor(data, { shape, requiresGrad: true });
@@ -205,6 +206,19 @@ test('unrelated losses have their own tapes', () => {
   assert.deepEqual([a.grad.item(), b.grad], [4, null]);
   second.backward();
   assert.deepEqual([a.grad.item(), b.grad.item()], [4, 6]);
+});
+
+test('threads that a product starts do not go on flushing tiny values to 0', () => {
+  // The first op of a process that is shared out starts the pool, and a new thread inherits the float mode.
+  const { stdout, stderr } = runWithWeft(
+    `weft.setNumThreads(4);
+    weft.ones([512, 512]).matmul(weft.ones([512, 512]));
+    const tiny = weft.tensor(new Float32Array(1 << 22).fill(1e-40));
+    const logs = weft.stack(Array.from({ length: 4 }, () => tiny.log()));
+    console.log(logs.min().item().toFixed(4), logs.max().item().toFixed(4));`,
+    { WEFT_DEVICE: 'cpu' },
+  );
+  assert.equal(stdout.trim(), '-92.1034 -92.1034', stderr);
 });
 
 test('two workers training at once each get their own gradients', async () => {
