@@ -118,10 +118,36 @@ test('comparisons give floats, which serve as masks', () => {
   assertClose(x.gt(1).add(x.gt(2)), [0, 1, 2]);
   assertClose(x.gt(1).sub(x.gt(2)).neg().mean(), [-1 / 3]);
   for (const mask of [x.gt(1), x.gt(1).mul(5), x.gt(1).logicalAnd(x.lt(9)), from([0, 1, 1])]) {
-    assertClose(x.maskedFill(mask, 9), [1, 9, 9]);
-    assertClose(x.where(mask, 9), [9, 2, 3]);
-    assertClose(x.maskedSelect(mask), [2, 3]);
+    for (const values of [x, weft.tensor([1, 2, 3])]) {
+      assertClose(values.maskedFill(mask, 9), [1, 9, 9]);
+      assertClose(values.where(mask, 9), [9, 2, 3]);
+      assertClose(weft.where(mask, values, 9), [9, 2, 3]);
+      assertClose(values.maskedSelect(mask), [2, 3]);
+    }
   }
+  assertRefuses('maskedFill', () => x.maskedFill(weft.ones([3]), 9), /bool/);
+});
+
+test('attention reads a comparison as bools, and adds other floats to its scores', () => {
+  const [x, layer, places] = [weft.randn([1, 3, 4]), new weft.MultiHeadAttention(4, 2), from([0, 1, 2])];
+  const earlier = places.unsqueeze(1).ge(places);
+  for (const attend of [
+    (attnMask) => weft.scaledDotProductAttention(x, x, x, { attnMask }),
+    (attnMask) => layer.forward(x, { attnMask }),
+    (mask) => layer.forward(x, { keyPaddingMask: mask.select(0, 0) }),
+  ]) {
+    const plain = (mask, dtype) => valuesOf(attend(weft.tensor(mask.toArray(), { dtype })));
+    for (const mask of [earlier, earlier.transpose(0, 1).mul(places.ne(1))])
+      assertClose(attend(mask), plain(mask, 'bool'));
+    for (const scores of [earlier.mul(1), earlier.clone().add_(0)])
+      assertClose(attend(scores), plain(scores, 'float32'));
+  }
+});
+
+test("the main entry's functions keep their meaning on these tensors", () => {
+  const x = new Parameter(from([3])).value;
+  const slope = weft.jacobian((v) => v.pow(3), x, { createGraph: true });
+  assertClose(weft.grad(slope.sum(), [x])[0], [18]);
 });
 
 test('clone cuts the tape, and backward starts from ones at any shape', () => {

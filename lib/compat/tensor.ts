@@ -1,6 +1,6 @@
 // Tensors with that package's members and results. They are a subclass, so that the main entry's stay as they are.
 
-import { asMask, TO_MASK } from '../core/masks.js';
+import { TO_MASK } from '../core/masks.js';
 import * as weft from '../index.js';
 
 export type Shape = number[];
@@ -138,16 +138,11 @@ override(['mul'], (multiply) => {
   };
 });
 
+// Arithmetic makes scores of it.
 override(['add_', 'sub_', 'mul_', 'div_'], (write) => {
   return function (...values) {
     truths.delete(this);
     return write.apply(this, values);
-  };
-});
-
-override(['where', 'maskedFill', 'maskedSelect'], (choose) => {
-  return function (mask, ...rest) {
-    return choose.call(this, asMask(mask), ...rest);
   };
 });
 

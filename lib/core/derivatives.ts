@@ -1,6 +1,7 @@
 // Derivatives of functions, as in torch.autograd.functional. Each is built on `grad`.
 
 import { grad } from './autograd.js';
+import { ops } from './bridge.js';
 import { tensor, zeros, zerosLike } from './create.js';
 import { stack } from './functional/shape.js';
 import { enableGrad } from './modes.js';
@@ -45,7 +46,7 @@ class Trace<Output extends OneOrMany> {
     if (typeof fn !== 'function') throw new Error(`${op}: needs a function, got ${describeValue(fn)}`);
     this.createGraph = options?.createGraph ?? false;
     const own = (x: Tensor): Tensor =>
-      this.createGraph && x.requiresGrad ? x.clone() : x.detach().setRequiresGrad(true);
+      this.createGraph && x.requiresGrad ? ops.clone(x) : x.detach().setRequiresGrad(true);
     this.inputs = enableGrad(() => listOf(op, 'inputs', inputs).map(own));
     this.returned = enableGrad(() => fn(...this.inputs));
     this.outputs = listOf(op, "the function's result", this.returned);

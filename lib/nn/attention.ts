@@ -1,5 +1,6 @@
 // Multi-head attention, with the weights and the masks of PyTorch's `nn.MultiheadAttention`.
 import { linear, ones, scaledDotProductAttention, Tensor, zeros } from '../core/index.js';
+import { asAttentionMask } from '../core/masks.js';
 import { checkOptions } from '../core/options.js';
 import { xavierUniform_, zeros_ } from './init.js';
 import { KvCache } from './kv-cache.js';
@@ -174,7 +175,8 @@ function checkMask(name: string, mask: Tensor, shapes: number[][]): void {
   }
 }
 
-function addMask(total: Tensor | undefined, mask: Tensor, { dtype, device }: Tensor): Tensor {
+function addMask(total: Tensor | undefined, given: Tensor, { dtype, device }: Tensor): Tensor {
+  const mask = asAttentionMask(given);
   const term =
     mask.dtype === 'bool' ? zeros(mask.shape, { dtype, device }).maskedFill(mask, -Infinity) : mask.to(dtype);
   return total ? total.add(term) : term;

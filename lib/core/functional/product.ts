@@ -1,5 +1,6 @@
 import { ops } from '../bridge.js';
 import { asIndex } from '../host-data.js';
+import { asAttentionMask } from '../masks.js';
 import type { Index } from '../methods/indexing.js';
 import { checkOptions } from '../options.js';
 import type { Tensor } from '../tensor.js';
@@ -55,7 +56,16 @@ export function scaledDotProductAttention(
 ): Tensor {
   checkOptions('scaledDotProductAttention', options, ['attnMask', 'dropoutP', 'isCausal', 'scale', 'enableGqa']);
   const { attnMask, dropoutP = 0, isCausal = false, scale, enableGqa = false } = options ?? {};
-  return ops.scaledDotProductAttention(query, key, value, attnMask, dropoutP, isCausal, scale, enableGqa);
+  return ops.scaledDotProductAttention(
+    query,
+    key,
+    value,
+    asAttentionMask(attnMask),
+    dropoutP,
+    isCausal,
+    scale,
+    enableGqa,
+  );
 }
 
 /** Rotary position embedding of `[..., time, features]`. */

@@ -1,5 +1,6 @@
 import { ops } from '../bridge.js';
 import { asIndex } from '../host-data.js';
+import { asMask } from '../masks.js';
 import type { Operand } from '../methods/elementwise.js';
 import type { Index } from '../methods/indexing.js';
 import { checkOptions } from '../options.js';
@@ -34,7 +35,7 @@ export function pad(input: Tensor, amounts: readonly number[], options?: PadOpti
 
 /** `input` where `condition` is true, else `other`. */
 export function where(condition: Tensor, input: Operand, other: Operand): Tensor {
-  return ops.where(input, condition, other);
+  return ops.where(input, asMask(condition), other);
 }
 
 /** int64 rows with a 1 at each label. By default there are as many classes as the largest label needs. */

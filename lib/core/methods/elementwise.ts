@@ -1,4 +1,5 @@
 import { ops } from '../bridge.js';
+import { asMask } from '../masks.js';
 import { checkOptions, describeValue } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
@@ -230,12 +231,12 @@ export abstract class ElementwiseMethods {
 
   /** This where `condition` is true, else `other`. */
   where(this: Tensor, condition: Tensor, other: Operand): Tensor {
-    return ops.where(this, condition, other);
+    return ops.where(this, asMask(condition), other);
   }
 
   /** `value` where `mask` is true, else this. */
   maskedFill(this: Tensor, mask: Tensor, value: Operand): Tensor {
-    return ops.maskedFill(this, mask, value);
+    return ops.maskedFill(this, asMask(mask), value);
   }
 
   /** Whether each element is within `atol + rtol * |other|` of `other`. */

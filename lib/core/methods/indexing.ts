@@ -1,5 +1,6 @@
 import { ops } from '../bridge.js';
 import { asIndex, type HostData } from '../host-data.js';
+import { asMask } from '../masks.js';
 import type { Tensor } from '../tensor.js';
 import type { Operand } from './elementwise.js';
 
@@ -42,7 +43,7 @@ export abstract class IndexingMethods {
 
   /** The elements where `mask` is true, in one dim. */
   maskedSelect(this: Tensor, mask: Tensor): Tensor {
-    return ops.maskedSelect(this, mask);
+    return ops.maskedSelect(this, asMask(mask));
   }
 
   /** The coordinates of the elements that are not 0, as `[count, dims]`. */
