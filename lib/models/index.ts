@@ -1,12 +1,19 @@
 // Well-known architectures that load and save the weights published for PyTorch.
 
+export * from './auto.js';
+export type { ModelFormat, Task } from './format.js';
+export type { BaseModel, Classifier, QuestionAnswerer, TokenClassifier } from './heads.js';
+export type { LabelConfig, ProblemType } from './labels.js';
+export type { ModelOptions } from './loader.js';
+export { Backbone, Block, PretrainedModel, type ModelInputs } from './model.js';
+export { registerModel, type Family } from './registry.js';
 export type { GenerateOptions } from './generate.js';
 export { GPT2, type GPT2Config } from './gpt2.js';
 export type { LanguageModel, LanguageModelInputs } from './language-model.js';
 export type { LlamaConfig } from './llama-config.js';
 export { Llama } from './llama.js';
 export { LoRA, type LoRAOptions } from './lora.js';
-export type { PretrainedOptions } from './pretrained.js';
+export type { LoadingInfo, PretrainedOptions } from './pretrained.js';
 export type { ResNetConfig } from './resnet-config.js';
 export { ResNet } from './resnet.js';
 export type { RopeScaling } from './rope.js';

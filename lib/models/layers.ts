@@ -1,7 +1,7 @@
-// The parts that the language models share.
+// The small parts that the families share.
 
-import { gelu, linear, relu, silu, type Tensor } from '../core/index.js';
-import { Embedding, init, Linear, Module, type Parameter } from '../nn/index.js';
+import { gelu, linear, relu, silu, tanh, type Tensor } from '../core/index.js';
+import { Embedding, init, Linear, Module, type Layer, type Parameter } from '../nn/index.js';
 import { emptyParameter } from '../nn/parameter.js';
 import { withPlaceholders } from '../nn/placeholders.js';
 import { oneOf } from '../nn/rules.js';
@@ -18,6 +18,7 @@ export const ACTIVATIONS = {
   relu,
   silu,
   swish: silu,
+  tanh,
 };
 export type Activation = keyof typeof ACTIVATIONS;
 export const anActivation = oneOf(...Object.keys(ACTIVATIONS));
@@ -70,4 +71,46 @@ export function outputLayer(tokens: Embedding, config: { tieWordEmbeddings: bool
   const layer = withPlaceholders(build);
   layer.weight = tokens.weight;
   return layer;
+}
+
+/** A linear layer that starts as in `transformers`. */
+export function dense(from: number, to: number, config: { initializerRange: number }, bias = true): Linear {
+  return withNormalWeights(new Linear(from, to, { bias }), config.initializerRange);
+}
+
+/** An activation as a layer, by its name in `transformers`. */
+export class Activate extends Module {
+  constructor(readonly activation: Activation) {
+    super();
+  }
+
+  forward(input: Tensor): Tensor {
+    return ACTIVATIONS[this.activation](input);
+  }
+
+  protected override extraRepr(): string {
+    return this.activation;
+  }
+}
+
+/** Layers by their keys, in the order that they run. A parameter among them is only saved. */
+export type Layers = Record<string, Layer | Parameter>;
+
+export function runChain(layers: Layers, input: Tensor): Tensor {
+  return Object.values(layers).reduce((x: Tensor, layer) => (layer instanceof Module ? layer.forward(x) : x), input);
+}
+
+/** A `Sequential` whose layers have names. */
+export class Chain extends Module {
+  constructor(readonly layers: Layers) {
+    super();
+  }
+
+  forward(input: Tensor): Tensor {
+    return runChain(this.layers, input);
+  }
+
+  protected override stateKey(): string {
+    return '';
+  }
 }

@@ -5,9 +5,10 @@ import { join } from 'node:path';
 import type { DeviceLike, DType, Tensor } from '../core/index.js';
 import { checkPath, errorIn, type FilePath } from '../io/checks.js';
 import { load, save } from '../io/index.js';
-import type { Module, StateDict } from '../nn/index.js';
+import type { Module } from '../nn/index.js';
 import { fillPlaceholders, withPlaceholders } from '../nn/placeholders.js';
-import { floatType, optional, readOptions, record, text, unchecked } from '../nn/rules.js';
+import { floatType, optional, readOptions, record, text, unchecked, type Schema } from '../nn/rules.js';
+import { renameKeys } from './checkpoint-keys.js';
 import type { Json } from './config.js';
 import { LoRAAdapter } from './lora.js';
 import { Source, writeFiles } from './source.js';
@@ -34,8 +35,38 @@ export interface Format<Model, Config> {
   generates: boolean;
 }
 
-/** The files that a model came with. They hold more than we read, and saving hands all of it on. */
-const origins = new WeakMap<Module, { config: Json; generation?: Json }>();
+export const PRETRAINED_SCHEMA: Schema<PretrainedOptions<object>> = {
+  dtype: [floatType, 'float32'],
+  device: [unchecked],
+  revision: [optional(text)],
+  config: [optional(record)],
+};
+
+export interface LoadingInfo {
+  /** The model's weights that were drawn at random, since the checkpoint has none for them. */
+  freshKeys: readonly string[];
+  /** The checkpoint's weights that the model has no place for. */
+  unusedKeys: readonly string[];
+}
+
+/** Where a model came from. Its files hold more than we read, and saving hands all of it on. */
+interface Origin {
+  name: string;
+  config: Json;
+  /** The generation_config.json. */
+  generation?: Json;
+  info?: LoadingInfo;
+}
+
+const origins = new WeakMap<Module, Origin>();
+
+export function originOf(model: Module): Origin | undefined {
+  return origins.get(model);
+}
+
+export function setOrigin(model: Module, origin: Origin): void {
+  origins.set(model, origin);
+}
 
 export async function loadPretrained<Model extends Module, Config>(
   format: Format<Model, Config>,
@@ -44,12 +75,7 @@ export async function loadPretrained<Model extends Module, Config>(
 ): Promise<Model> {
   const op = `${format.name}.fromPretrained`;
   const name = checkPath(op, repoOrFolder);
-  const settings = readOptions<PretrainedOptions<Config>>(op, options, {
-    dtype: [floatType, 'float32'],
-    device: [unchecked],
-    revision: [optional(text)],
-    config: [optional(record)],
-  });
+  const settings = readOptions<PretrainedOptions<Config>>(op, options, PRETRAINED_SCHEMA);
   const target = { device: settings.device, dtype: settings.dtype };
   const overrides = Object.entries(settings.config ?? {}).filter(([, value]) => value !== undefined);
   try {
@@ -64,22 +90,11 @@ export async function loadPretrained<Model extends Module, Config>(
     // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
     const model = withPlaceholders(() => format.build({ ...config, ...Object.fromEntries(overrides) }));
     fillPlaceholders(model, renameKeys(load(weights, target), format.readKey));
-    origins.set(model, { config: json, generation });
+    origins.set(model, { name, config: json, generation });
     return model.to(target).eval();
   } catch (cause) {
     throw errorIn(`${op}: ${name}`, cause);
   }
-}
-
-function renameKeys(state: StateDict, rename: (key: string) => string | undefined): StateDict {
-  const renamed = new Map<string, Tensor>();
-  for (const [key, tensor] of Object.entries(state)) {
-    const name = rename(key);
-    if (name === undefined) tensor.free();
-    else if (renamed.has(name)) throw new Error(`the weights hold ${name} under two names`);
-    else renamed.set(name, tensor);
-  }
-  return Object.fromEntries(renamed);
 }
 
 /** `writeConfig` gets the config.json that the model was loaded with, or an empty one, and brings it up to date. */

@@ -2,7 +2,7 @@
 import { eye, noGrad, rand, randn, tensor as makeTensor } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
 import { copyInto } from './parameter.js';
-import { isBuildingPlaceholders } from './placeholders.js';
+import { isBuildingPlaceholders, postponeInit } from './placeholders.js';
 import { anyNumber, aTensor, check, finite, formatShape, isFloat, nonNegative } from './rules.js';
 import { oneOf, positive, readOptions } from './rules.js';
 
@@ -35,7 +35,8 @@ export function calculateGain(nonlinearity: Nonlinearity, negativeSlope = 0.01):
 
 function write<T extends Tensor>(op: string, tensor: T, fill: () => unknown): T {
   check(op, 'the first argument', tensor, aTensor);
-  if (!isBuildingPlaceholders()) noGrad(fill);
+  if (isBuildingPlaceholders()) postponeInit(tensor, fill);
+  else noGrad(fill);
   return tensor;
 }
 

@@ -1,7 +1,7 @@
 // Building a module whose weights will come from a file. Its parameters have a shape but no memory until they are
 // filled, so that loading neither draws random weights nor holds a second copy of the real ones.
 import { construct, release } from '../core/bridge.js';
-import { zeros } from '../core/index.js';
+import { noGrad, zeros } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
 import type { Module } from './module.js';
 import { isFloat } from './rules.js';
@@ -30,6 +30,22 @@ export function asPlaceholder<T extends Tensor>(parameter: T, shape: readonly nu
   return share(parameter, zeros([], { device: parameter.device, dtype: parameter.dtype }).expand(shape));
 }
 
+const postponed = new WeakMap<Tensor, () => unknown>();
+
+/** Notes how `init` would have filled a placeholder, in case the file has nothing for it. The last one counts. */
+export function postponeInit(tensor: Tensor, fill: () => unknown): void {
+  postponed.set(tensor, fill);
+}
+
+/** Gives a placeholder memory, and the values that it would have had in a new module. Any other tensor has both. */
+export function initialisePlaceholder<T extends Tensor>(tensor: T): T {
+  const fill = postponed.get(tensor);
+  if (!fill) return tensor;
+  share(tensor, zeros(tensor.shape, { device: tensor.device, dtype: tensor.dtype }));
+  noGrad(fill);
+  return tensor;
+}
+
 /** A strict `loadStateDict` in which `module` takes over the tensors of `state`, with their device and precision. */
 export function fillPlaceholders(module: Module, state: StateDict): void {
   for (const [target, [, source]] of planLoad(module.savedTensors(), state).sources) {
@@ -41,6 +57,7 @@ export function fillPlaceholders(module: Module, state: StateDict): void {
 /** Makes `target` stand for the memory of `source`. It stays the same object, so ties to it hold. */
 function share<T extends Tensor>(target: T, source: Tensor): T {
   const { requiresGrad } = target;
+  postponed.delete(target);
   release(target);
   construct(target, 'detach', [source]);
   return target.setRequiresGrad(requiresGrad);
