@@ -24,14 +24,17 @@ export declare function bestDevice(): string
 
 export declare function compareRecordings(later: number, earlier: number): Difference | null
 
-/** Connects this thread's store. `server` collects garbage and calls users' functions. */
-export declare function connect(server: unknown, hostMemory: number): void
+/**
+ * Connects a copy of the package to this thread's store. `server` collects garbage and calls users' functions, and the
+ * caller keeps it alive. Returns the copy's number, and an array that shows the current copy's.
+ */
+export declare function connect(server: unknown, hostMemory: number): [number, Uint32Array]
 
 export declare function cpuKernelsRun(): number
 
 export declare function defaultDevice(): number
 
-/** Writes a tensor's dtype, device, requiresGrad, isLeaf, size, dims and shape to the mailbox. False if it was freed. */
+/** Writes each `TensorFact` to the mailbox. False if the tensor was freed. */
 export declare function describe(handle: number): boolean
 
 export declare function describeRecording(number: number): string
@@ -53,8 +56,11 @@ export declare function download(name: string, into: unknown): void
 
 export declare function dropRecording(number: number): void
 
+/** Makes a copy the current one. */
+export declare function enter(copy: number): void
+
 /**
- * Says whether a recording fits the call, and if so and `replays`, replays it and offers the results.
+ * If a recording fits the call and `replays`, replays it and offers the results. Returns a `ReplayOutcome`.
  * The mailbox holds the tensor arguments and the live numbers. After a throw it holds the failed call's number, or -1.
  */
 export declare function enterRecording(number: number, replays: boolean): number
@@ -177,6 +183,9 @@ export declare function synchronize(): void
 /** The nodes that a tensor depends on, newest first, up to `most` of them. */
 export declare function tapeHistory(handle: number, most: number): Array<TapeNode>
 
+/** What keeps these nodes alive: [`Reach::below`], [`Reach::pinned`], and each JS tensor that holds a vertex. */
+export declare function tapeHolders(nodes: Array<number>): [below: number[][], pinned: number[], holders: [tensor: object, vertex: number][]]
+
 export interface TapeNode {
   id: number
   /** Absent for a leaf. */
@@ -205,7 +214,11 @@ export interface TapeValue {
 
 export declare function threadCount(): number
 
+/** A timer calls this every few seconds, on behalf of all copies. */
 export declare function tidy(): void
+
+/** The TypeScript for all that the two languages must agree on. */
+export declare function typescriptDeclarations(): string
 
 /** Makes `object` a copy of a typed array. The mailbox holds its dtype, and the tensor's shape, dtype and device. */
 export declare function upload(object: unknown, values: unknown): number

@@ -24,7 +24,7 @@ test('100,000 training steps that never yield stay flat, under 200 MiB', () => {
   assert.ok(loss < 0.01);
 });
 
-for (const kind of ['large', 'long-lived', 'unused-graphs', 'callbacks']) {
+for (const kind of ['large', 'long-lived', 'unused-graphs', 'callbacks', 'self-referring']) {
   test(`a loop of ${kind} tensors stays bounded`, () => {
     const { peak } = run('endless-loop', kind);
     assert.ok(peak < 300 * MIB, `peak ${peak / MIB} MiB`);
@@ -87,6 +87,35 @@ test('scope frees all but its result, also when nested or thrown out of', () => 
   assert.throws(() => ml.scope(failing), RangeError);
   assert.throws(() => seen.lost.item(), /freed/);
   assert.throws(() => ml.scope(async () => 1), /scope: needs a synchronous function/);
+});
+
+test('a rule that closes over its result lives as long as a tensor that needs it', () => {
+  const w = ml.tensor([0, 0], { requiresGrad: true });
+  const exp = (x) => {
+    const result = ml.customOp({ forward: (x) => x.exp(), backward: (g) => g.mul(result) })(x);
+    return result;
+  };
+  const losses = [exp(w).sum(), exp(w).add(exp(w).mul(2)).sum(), ml.checkpoint((x) => exp(x).mul(4), w).sum()];
+  for (let n = 0; n < 3; n++) ml.memoryStats();
+  for (const loss of losses) loss.backward();
+  assert.deepEqual(w.grad.toArray(), [8, 8]);
+});
+
+test("a compiled function's temporaries never read another tensor", () => {
+  const kept = [];
+  const step = ml.compile((x) => (kept.push(x.mul(2)), kept.at(-1).add(1)));
+  for (let n = 0; n < 2; n++) step(ml.tensor([1, 2]));
+  ml.memoryStats();
+  const later = Array.from({ length: 5000 }, () => ml.tensor([777]));
+  assert.throws(() => kept[1].toArray(), /compiled function made and did not return/);
+  kept[1].free();
+  assert.ok(later.every((x) => x.item() === 777));
+});
+
+test('a scope around compiled calls keeps their results', () => {
+  const step = ml.compile((x) => x.mul(2).add(1).sum());
+  const results = ml.scope(() => Array.from({ length: 3000 }, (_, i) => step(ml.tensor([i, 0]))));
+  results.forEach((result, i) => assert.equal(result.item(), 2 * i + 2));
 });
 
 test('training inside scopes gives the same weights as outside', () => {

@@ -43,6 +43,15 @@ const loops = {
     };
     return [1000, step];
   },
+  // A cycle through the tape: the result holds its node, the node holds the rule, and the rule holds the result.
+  'self-referring'() {
+    const w = ml.ones([1 << 18], { requiresGrad: true });
+    const step = () => {
+      const result = ml.customOp({ forward: (x) => x.exp(), backward: (g) => g.mul(result) })(w);
+      return result.sum();
+    };
+    return [1000, step];
+  },
 };
 
 ml.manualSeed(0);

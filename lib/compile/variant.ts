@@ -9,10 +9,10 @@ import { areSame, type Outline, type Split } from './structure.js';
 
 /** What a call comes to. src/node/compile.rs numbers the first three the same. */
 export const enum Outcome {
-  Obsolete = -1,
-  DoesNotFit,
   Replayed,
   MustRecord,
+  DoesNotFit,
+  Obsolete,
 }
 
 /** Recordings in a row that may differ, which leaves room for state that is made on first use. */
@@ -55,9 +55,9 @@ export class Variant {
     const length = run?.stamp === stamp ? run.length + 1 : 1;
     const replays = this.#replaysLeft > 0 && (!run || length <= run.longestSeen);
     const outcome = this.#enterNatively(call, replays);
-    if (outcome !== Outcome.Replayed) return outcome;
+    if (outcome === Outcome.DoesNotFit || outcome === Outcome.Obsolete) return outcome;
     if (run) this.#run = { stamp, length, longestSeen: Math.max(length, run.longestSeen) };
-    if (!replays) return Outcome.MustRecord;
+    if (!replays) return outcome;
     this.#replaysLeft--;
     this.#hasReplayed = true;
     return outcome;

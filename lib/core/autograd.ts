@@ -1,6 +1,7 @@
 // Gradients as values, and ops whose backward is special.
 
-import { nativeEffect, nativeOp, ops } from './bridge.js';
+import { handleOf, nativeEffect, nativeOp, ops } from './bridge.js';
+import { tieToNode } from './callbacks.js';
 import { isGradEnabled, noGrad } from './modes.js';
 import { callSynchronous, checkOptions, describeValue } from './options.js';
 import { Tensor } from './tensor.js';
@@ -69,7 +70,7 @@ export interface CustomOpDefinition<Inputs extends unknown[]> {
   backward(gradOutput: Tensor, inputs: Inputs, output: Tensor): Tensor | null | readonly (Tensor | null)[];
 }
 
-/** The rule for one call. It lives as long as the call's node, so it must close over no tensor. */
+/** The rule for one call. It lives as long as the call's node, so it closes over no tensor. */
 function ruleFor<Inputs extends unknown[]>(
   definition: CustomOpDefinition<Inputs>,
   refill: (tensors: Tensor[]) => Inputs,
@@ -101,6 +102,9 @@ export function customOp<Inputs extends unknown[]>(
   return (...inputs) => {
     const output = noGrad(() => definition.forward(...inputs));
     const [tensors, refill] = separateTensors(inputs);
-    return ops.customOp(output, tensors, ruleFor(definition, refill));
+    const rule = ruleFor(definition, refill);
+    const result = ops.customOp(output, tensors, rule);
+    tieToNode(rule, handleOf(result));
+    return result;
   };
 }

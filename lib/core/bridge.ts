@@ -1,8 +1,8 @@
 // Calls native ops. Arguments cross in one shared Float64Array, which src/node/mailbox.rs reads.
 
-import { totalmem } from 'node:os';
-import { collectGarbage } from './collector.js';
-import { native } from './native.js';
+import { getHeapStatistics } from 'node:v8';
+import { addCallback, callbacks, collect } from './callbacks.js';
+import { answer, callOp, native } from './native.js';
 import { describeValue } from './options.js';
 import type { Tensor } from './tensor.js';
 import { tracing } from './tracing.js';
@@ -10,7 +10,8 @@ import { tracing } from './tracing.js';
 /** @internal */
 export let handleOf: (tensor: TensorHandle) => number;
 let setHandle: (tensor: TensorHandle, handle: number) => void;
-let isTensor: (value: object) => value is TensorHandle;
+/** @internal Whether it has a handle, unlike a proxy of a tensor or a test runner's clone of one. */
+export let isTensor: (value: object) => value is TensorHandle;
 
 /** The part of a tensor that names its slot in the native store. Being private, the handle cannot be copied. */
 export class TensorHandle {
@@ -41,22 +42,18 @@ const enum Returned {
   Tensors = -3,
 }
 const enum Request {
-  MinorCollection = -1,
-  MajorCollection = -2,
-  Backend = -3,
+  MinorCollection,
+  MajorCollection,
+  HeapBytes,
+  Callback,
+  Backend,
 }
 
 /** Deeper arrays are no op's argument, and may be cycles. */
 const DEEPEST_LIST = 3;
-const IDLE_CHECK_MS = 2000;
 
 /** @internal */
 export let mailbox = new Float64Array(1024);
-let calls = 0;
-
-/** Users' functions that the tape holds, by number. */
-const functions = new Map<number, (...tensors: Tensor[]) => unknown>();
-let functionsAdded = 0;
 
 /** Set by tensor.ts, which needs this module first. `made` lists the new tensors while a `scope` is open. */
 export const tensors = {
@@ -108,10 +105,7 @@ function writeCompound(at: number, value: unknown, depth: number): number {
     return at + 1;
   }
   if (typeof value !== 'function') return putText(at, Tag.Other, describeValue(value));
-  forgetReleasedFunctions();
-  functionsAdded = (functionsAdded + 1) >>> 0;
-  functions.set(functionsAdded, value as () => unknown);
-  return put(at, Tag.Function, functionsAdded);
+  return put(at, Tag.Function, addCallback(value as () => unknown));
 }
 
 /** @internal */
@@ -120,7 +114,6 @@ export function writeArguments(values: readonly unknown[]): void {
   let at = 1;
   for (let i = 0; i < values.length; i++) at = write(at, values[i], 0);
   mailbox[0] = values.length;
-  calls++;
 }
 
 /** @internal */
@@ -145,8 +138,6 @@ export function adoptResults(): (Tensor | null)[] {
     return handle === 0 ? null : attach(tensor, handle);
   });
 }
-
-const callOp = native.opCaller();
 
 /** `result` exists before the op runs, so that one native call can both compute it and start watching it. */
 function invoke(op: number, values: readonly unknown[], result: Tensor): unknown {
@@ -185,25 +176,16 @@ export function construct(tensor: Tensor, name: string, values: unknown[]): void
   invoke(names.indexOf(name), values, tensor);
 }
 
-function forgetReleasedFunctions(): void {
-  if (functions.size > 0) for (const number of native.releasedFunctions()) functions.delete(number);
-}
-
 /** @internal Set by lib/backend, which needs this module first. */
 export const servers: { backend?: (...details: unknown[]) => unknown } = {};
 
-function serve(request: number, ...details: unknown[]): unknown {
+answer.to = (request, ...details) => {
+  if (request === Request.Callback) {
+    return writeArguments([callbacks.get(details[0] as number)!(...(adoptResults() as Tensor[]))]);
+  }
   if (request === Request.Backend) return servers.backend?.(...details);
-  if (request >= 0) return writeArguments([functions.get(request)?.(...(adoptResults() as Tensor[]))]);
-  forgetReleasedFunctions();
-  collectGarbage(request === Request.MajorCollection);
-}
+  if (request === Request.HeapBytes) return getHeapStatistics().used_heap_size;
+  collect(request === Request.MajorCollection);
+};
 
-native.connect(serve, Math.min(totalmem(), process.constrainedMemory() || Infinity));
 native.attachMailbox(mailbox);
-
-let callsAtLastCheck = 0;
-setInterval(() => {
-  if (calls === callsAtLastCheck) native.tidy();
-  callsAtLastCheck = calls;
-}, IDLE_CHECK_MS).unref();

@@ -1,7 +1,9 @@
 // Tensors, ops and gradients.
 
-export { Tensor, type MoveTarget, type TensorData, type TensorDataOptions, type TensorOptions } from './tensor.js';
+export type { MoveOptions, MoveTarget } from './move-target.js';
+export { Tensor, type TensorJson, type TensorData, type TensorDataOptions, type TensorOptions } from './tensor.js';
 export * from './autograd.js';
+export * from './compare.js';
 export * from './create.js';
 export * from './derivatives.js';
 export {

@@ -16,9 +16,10 @@ export interface MemoryStats {
   tensors: number;
 }
 
-/** Memory on the default device. It collects garbage first, which can take some milliseconds. */
+/** Memory on the default device. It collects garbage first, as fully as is worth the pause. */
 export function memoryStats(): MemoryStats {
-  return native.memoryStats();
+  // A copy is of this realm, as a test runner's strict comparison needs.
+  return { ...native.memoryStats() };
 }
 
 const kept = new WeakSet<Tensor>();

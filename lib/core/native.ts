@@ -1,13 +1,69 @@
-// Loads the addon that WEFT_DEVICE calls for, or without that setting, the best one that has been built.
+// Loads the addon that WEFT_DEVICE calls for, or without that setting, the best one that has been built, and connects
+// this copy of the package to it. src/node/copies.rs says how several copies share it.
 
+import { totalmem } from 'node:os';
+import { setInterval } from 'node:timers';
+import { types } from 'node:util';
 import { isMainThread } from 'node:worker_threads';
 import { type Addon, chooseAddon } from './addons.js';
+
+const IDLE_CHECK_MS = 2000;
 
 const asked = process.env.WEFT_DEVICE || undefined;
 const { backend, addon } = chooseAddon(asked);
 
-/** @internal */
-export const native: Addon = addon;
+/** @internal What answers the addon's requests. bridge.ts sets it. */
+export const answer: { to?: (request: number, ...details: unknown[]) => unknown } = {};
+
+// The addon holds the server weakly, so it lies beside the number, which every call needs.
+const copy = { number: 0, server: (request: number, ...details: unknown[]) => answer.to?.(request, ...details) };
+const [number, current] = addon.connect(copy.server, Math.min(totalmem(), process.constrainedMemory() || Infinity));
+copy.number = number;
+
+// The timer holds only a native function, and so keeps no copy alive.
+if (number === 1) setInterval(addon.tidy, IDLE_CHECK_MS).unref();
+
+function enter(): void {
+  if (current[0] !== copy.number) addon.enter(copy.number);
+}
+
+/** The addon makes its errors in Node's main realm, whose `Error` is not that of a `vm` context such as Jest's. */
+function inThisRealm(error: unknown): unknown {
+  if (error instanceof Error || !types.isNativeError(error)) return error;
+  // Its codes are N-API's, such as GenericFailure. What a user's callback throws passes as it is.
+  const isFromAddon = /^[A-Z][a-z]/.test((error as { code?: string }).code ?? '');
+  return isFromAddon ? Object.setPrototypeOf(error, Error.prototype) : error;
+}
+
+type NativeFunction = (...values: unknown[]) => unknown;
+
+function connected(call: NativeFunction): NativeFunction {
+  return (...values) => {
+    try {
+      enter();
+      return call(...values);
+    } catch (error) {
+      throw inThisRealm(error);
+    }
+  };
+}
+
+/** @internal The addon's functions, each of which first makes this copy the current one. */
+export const native = Object.fromEntries(
+  Object.entries(addon).map(([name, call]) => [name, connected(call as NativeFunction)]),
+) as unknown as Addon;
+
+const call = addon.opCaller();
+
+/** @internal Runs an op. It is written out, because a function that `connected` makes is slower. */
+export function callOp(op: number, result: object): number {
+  try {
+    enter();
+    return call(op, result);
+  } catch (error) {
+    throw inThisRealm(error);
+  }
+}
 
 /** @internal The default device to start with. */
 export const chosenDevice: string = asked ?? native.bestDevice();

@@ -1,11 +1,16 @@
 // Checks on arguments that the native side never sees as they were given.
 
+/** Tensors answer this key with a mark of the copy of the package that made them. A process may load several. */
+export const COPY_KEY = Symbol.for('weft.copy');
+export const THIS_COPY = Symbol();
+
 /** A value as an error message shows it after "got". */
 export function describeValue(value: unknown): string {
   if (typeof value === 'string') return `'${value.length > 60 ? `${value.slice(0, 60)}...` : value}'`;
   if (typeof value === 'function') return 'a function';
   if (Array.isArray(value)) return `an array of ${value.length}`;
   if (typeof value !== 'object' || value === null) return String(value);
+  if ((Reflect.get(value, COPY_KEY) ?? THIS_COPY) !== THIS_COPY) return 'a tensor of another loaded copy of Weft';
   const kind = (Object.getPrototypeOf(value) as object | null)?.constructor?.name;
   return kind && kind !== 'Object' ? `${/^[AEIO]/.test(kind) ? 'an' : 'a'} ${kind}` : 'an object';
 }

@@ -1,9 +1,21 @@
 // The Tensor class: making one, reading it, and its place in memory and on the tape. Its ops are in methods/.
 
-import { construct, handleOf, mailbox, nativeEffect, nativeOp, ops, release, TensorHandle, tensors } from './bridge.js';
+import {
+  construct,
+  handleOf,
+  isTensor,
+  mailbox,
+  nativeEffect,
+  nativeOp,
+  ops,
+  release,
+  TensorHandle,
+  tensors,
+} from './bridge.js';
+import { contentsOf } from './contents.js';
 import { empty, full, ones, rand, randn, zeros } from './create.js';
 import { type Device, type DeviceLike, deviceName, deviceNumbered } from './device.js';
-import { type DType, DTYPES, isDType } from './dtype.js';
+import { type DType, DTYPES } from './dtype.js';
 import { formatTensor } from './format.js';
 import { cat, stack } from './functional/shape.js';
 import { download, type HostData, type NestedArray, toNestedArray, type TypedArray, upload } from './host-data.js';
@@ -15,8 +27,9 @@ import { NetworkMethods } from './methods/network.js';
 import { ReductionMethods } from './methods/reduction.js';
 import { ShapeMethods } from './methods/shape.js';
 import { noGrad } from './modes.js';
+import { type MoveOptions, type MoveTarget, parseMove, parseTarget } from './move-target.js';
 import { native } from './native.js';
-import { checkOptions, describeValue, onBehalfOf } from './options.js';
+import { checkOptions, COPY_KEY, describeValue, onBehalfOf, THIS_COPY } from './options.js';
 
 /** What a tensor can be made from. */
 export type TensorData = HostData | Tensor;
@@ -35,8 +48,12 @@ export interface TensorDataOptions extends TensorOptions {
   shape?: readonly number[];
 }
 
-/** A device, a dtype, or both. */
-export type MoveTarget = DeviceLike | DType | { device?: DeviceLike; dtype?: DType; nonBlocking?: boolean };
+/** What `JSON.stringify` writes. `tensor(data, { shape, dtype })` makes the tensor again. */
+export interface TensorJson {
+  dtype: DType;
+  shape: number[];
+  data: NestedArray;
+}
 
 /** Where `native.describe` leaves each fact in the mailbox. */
 const enum Fact {
@@ -64,18 +81,6 @@ function describe(tensor: Tensor, op: string): Float64Array {
       `${op}: needs a live tensor, got one that was freed, or that a compiled function made and did not return`,
     );
   return mailbox;
-}
-
-function parseTarget(op: string, target: MoveTarget): [string | undefined, DType | undefined] {
-  if (isDType(target)) return [undefined, target];
-  const name = deviceName(target as DeviceLike);
-  if (typeof name === 'string') {
-    if (/^(b?float|u?int|half|double|long)\d*$/.test(name)) return [undefined, name as DType];
-    return [name, undefined];
-  }
-  checkOptions(op, target ?? null, ['device', 'dtype', 'nonBlocking']);
-  const { device, dtype } = target as { device?: DeviceLike; dtype?: DType };
-  return [deviceName(device), dtype];
 }
 
 /** @internal Applies the options that every way of making a tensor shares. */
@@ -196,7 +201,22 @@ export class Tensor extends TensorHandle {
   }
 
   override toString(): string {
-    return handleOf(this) === 0 ? 'Tensor(freed)' : formatTensor(this);
+    return native.describe(handleOf(this)) ? formatTensor(this) : 'Tensor(freed)';
+  }
+
+  toJSON(): TensorJson {
+    return onBehalfOf('toJSON', () => ({ dtype: this.dtype, shape: this.shape, data: this.toArray() }));
+  }
+
+  /** Whether the shapes and the values are the same. As in PyTorch, the dtypes may differ, and NaN equals nothing. */
+  equal(other: Tensor): boolean {
+    if (!(other instanceof Tensor)) throw new Error(`equal: needs a tensor, got ${describeValue(other)}`);
+    return onBehalfOf('equal', () => String(this.shape) === String(other.shape) && this.eq(other).all().item() === 1);
+  }
+
+  /** Makes node:assert, Jest and Vitest compare dtypes, shapes and values. */
+  get [Symbol.toStringTag](): string {
+    return isTensor(this) ? contentsOf(this) : 'Tensor';
   }
 
   /** Makes `loss < 0.1` compare the value. It would otherwise be silently false. */
@@ -209,9 +229,13 @@ export class Tensor extends TensorHandle {
     return this.toString();
   }
 
-  /** This tensor on another device or with another dtype; itself if nothing changes. */
-  to(target: MoveTarget): Tensor {
-    return ops.to(this, ...parseTarget('to', target));
+  /** This tensor on another device or with another dtype, or with those of a tensor; itself if nothing changes. */
+  to(device: DeviceLike, dtype: DType | undefined, options?: MoveOptions): Tensor;
+  to(target: MoveTarget | Tensor, options?: MoveOptions): Tensor;
+  to(...given: unknown[]): Tensor {
+    const { device, dtype, copy } = parseMove(given);
+    const moved = ops.to(this, device, dtype);
+    return copy && moved === this ? this.clone() : moved;
   }
 
   /** Moves this very tensor, keeping its identity and its gradient. */
@@ -294,4 +318,5 @@ for (const family of [
 }
 // Node has had Symbol.dispose since 20.4.
 Tensor.prototype[Symbol.dispose] = Tensor.prototype.free;
+Object.defineProperty(Tensor.prototype, COPY_KEY, { value: THIS_COPY });
 tensors.blank = () => new Tensor(BLANK as never);

@@ -10,6 +10,7 @@ pub mod hooks;
 pub mod inspect;
 pub mod mode;
 mod node;
+pub mod reach;
 mod record;
 mod tensor;
 

@@ -108,6 +108,10 @@ impl Tensor {
         Rc::strong_count(&self.0) == 1 && self.owns_storage() && self.layout().is_dense()
     }
 
+    pub(super) fn is_only_reference(&self) -> bool {
+        Rc::strong_count(&self.0) == 1
+    }
+
     /// The same values, off the tape.
     pub fn detach(&self) -> Tensor {
         self.array().clone().into()

@@ -59,6 +59,11 @@ impl Device {
         DEVICES.with_borrow(Vec::clone)
     }
 
+    /// Gives this thread another list, and returns the one that it had.
+    pub fn replace_all(devices: Vec<Device>) -> Vec<Device> {
+        DEVICES.replace(devices)
+    }
+
     pub fn cpu() -> Device {
         DEVICES.with_borrow(|devices| devices[0].clone())
     }
@@ -149,8 +154,10 @@ impl Device {
         if let Some(buffer) = grow() {
             return Ok(buffer);
         }
-        RECLAIMER.get()(self, Pressure::Exhausted)?;
-        self.empty_cache();
+        if bytes <= self.0.capacity.get() {
+            RECLAIMER.get()(self, Pressure::Exhausted)?;
+            self.empty_cache();
+        }
         if let Some(buffer) = grow() {
             return Ok(buffer);
         }

@@ -11,10 +11,14 @@ pub struct Generator {
 }
 
 thread_local! {
-    static GENERATOR: Cell<Generator> = Cell::new(Generator { seed: RandomState::new().hash_one(0), streams_taken: 0 });
+    static GENERATOR: Cell<Generator> = Cell::new(Generator::unseeded());
 }
 
 impl Generator {
+    pub fn unseeded() -> Generator {
+        Generator { seed: RandomState::new().hash_one(0), streams_taken: 0 }
+    }
+
     pub fn current() -> Generator {
         GENERATOR.get()
     }

@@ -2,8 +2,9 @@
 //!
 //! A user's code runs in the middle of an op here, so until it returns, `guarded` refuses every call.
 
-use super::host::{Detail, Host, Reply, Request};
-use super::{collector, guarded};
+use super::host::{Detail, Reply};
+use super::protocol::{BackendAction, LaunchOutcome, Request};
+use super::{collector, copies, guarded};
 use crate::backend::registered::{Memory, describe, kernel_name, run_on_cpu};
 use crate::backend::{Backend, Buffer, Device, Input, Kernel, Output};
 use crate::error::Result;
@@ -12,30 +13,20 @@ use napi_derive::napi;
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 
-/// lib/backend/adapter.ts numbers these the same.
-#[derive(Clone, Copy)]
-enum Action {
-    Allocate,
-    Free,
-    Read,
-    Write,
-    Synchronize,
-    Run,
-}
-
-/// What `Run` answers, other than that the kernel has run. lib/backend/adapter.ts numbers these the same.
-const FALL_BACK: usize = 1;
-const REFUSE: usize = 2;
-
 /// Copies cross in pieces of this size at most: V8 ends the process when it cannot make an `ArrayBuffer`.
 const PIECE_BYTES: usize = 64 << 20;
 
+/// Where a back end lives in JS: the copy that registered it, and its device's number there.
+#[derive(Clone, Copy)]
+struct Owner {
+    copy: u32,
+    device: usize,
+}
+
 thread_local! {
     static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
-    /// The registered devices, by number.
-    static REGISTERED: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
-    /// Buffers that wait to be freed, each with its device's number. JS must not run inside a drop.
-    static FREED: RefCell<Vec<(usize, Buffer)>> = const { RefCell::new(Vec::new()) };
+    /// Buffers that wait to be freed. JS must not run inside a drop.
+    static FREED: RefCell<Vec<(Owner, Buffer)>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Whether a user's back end is further up the stack.
@@ -45,12 +36,17 @@ pub fn is_running() -> bool {
 }
 
 pub fn is_registered(device: &Device) -> bool {
-    REGISTERED.with_borrow(|numbers| numbers.contains(&device.number()))
+    device.number() >= copies::built_in_devices()
 }
 
-fn ask<R>(device: usize, action: Action, details: &[Detail], read: impl FnOnce(Reply) -> Result<R>) -> Result<R> {
-    let details = [&[Detail::Count(device), Detail::Count(action as usize)], details].concat();
-    let host = Host::current()?;
+fn ask<R: Default>(
+    owner: Owner,
+    action: BackendAction,
+    details: &[Detail],
+    read: impl FnOnce(Reply) -> Result<R>,
+) -> Result<R> {
+    let details = [&[Detail::Count(owner.device), Detail::Count(action as usize)], details].concat();
+    let Some(host) = copies::host_of(owner.copy) else { return Ok(R::default()) };
     IS_RUNNING.set(true);
     let outcome = host.request_with(Request::Backend, &details, read);
     IS_RUNNING.set(false);
@@ -58,7 +54,8 @@ fn ask<R>(device: usize, action: Action, details: &[Detail], read: impl FnOnce(R
 }
 
 pub fn free_queued() -> Result<()> {
-    let free = |(device, buffer): (usize, Buffer)| ask(device, Action::Free, &[Detail::Count(buffer.address)], ignore);
+    let free =
+        |(owner, buffer): (Owner, Buffer)| ask(owner, BackendAction::Free, &[Detail::Count(buffer.address)], ignore);
     FREED.take().into_iter().try_for_each(free)
 }
 
@@ -68,7 +65,7 @@ fn ignore(_: Reply) -> Result<()> {
 
 /// A buffer's `address` is the number that JS keeps the user's object under.
 struct Adapter {
-    number: usize,
+    owner: Owner,
     name: String,
     /// The kernels that the user has written.
     kernels: HashSet<String>,
@@ -78,14 +75,14 @@ impl Memory for Adapter {
     fn read(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
         into.chunks_mut(PIECE_BYTES).zip((offset..).step_by(PIECE_BYTES)).try_for_each(|(piece, offset)| {
             let details = [buffer.address, offset, piece.len()].map(Detail::Count);
-            ask(self.number, Action::Read, &details, |reply| reply.copy_to(piece))
+            ask(self.owner, BackendAction::Read, &details, |reply| reply.copy_to(piece))
         })
     }
 
     fn write(&self, buffer: Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         bytes.chunks(PIECE_BYTES).zip((offset..).step_by(PIECE_BYTES)).try_for_each(|(piece, offset)| {
             let details = [Detail::Count(buffer.address), Detail::Count(offset), Detail::Bytes(piece)];
-            ask(self.number, Action::Write, &details, ignore)
+            ask(self.owner, BackendAction::Write, &details, ignore)
         })
     }
 }
@@ -95,12 +92,12 @@ impl Backend for Adapter {
     /// fails with `Error::Callback`, and the caller gets that exception.
     fn allocate(&self, bytes: usize) -> Option<Buffer> {
         free_queued().ok()?;
-        let address = ask(self.number, Action::Allocate, &[Detail::Count(bytes)], Reply::count).ok()?;
+        let address = ask(self.owner, BackendAction::Allocate, &[Detail::Count(bytes)], Reply::count).ok()?;
         (address != 0).then_some(Buffer { address, bytes })
     }
 
     fn free(&self, buffer: Buffer) {
-        _ = FREED.try_with(|freed| freed.borrow_mut().push((self.number, buffer)));
+        _ = FREED.try_with(|freed| freed.borrow_mut().push((self.owner, buffer)));
     }
 
     fn upload(&self, bytes: &[u8], buffer: Buffer) -> Result<()> {
@@ -112,7 +109,7 @@ impl Backend for Adapter {
     }
 
     fn synchronize(&self) -> Result<()> {
-        ask(self.number, Action::Synchronize, &[], ignore)
+        ask(self.owner, BackendAction::Synchronize, &[], ignore)
     }
 
     /// Only what the CPU has too, since a kernel may decline a launch, and its backward may be missing.
@@ -128,9 +125,10 @@ impl Backend for Adapter {
         let is_written = self.kernels.contains(&name);
         let description = is_written.then(|| describe(kernel, inputs, outputs)).flatten();
         let text = description.map(|description| description.to_string()).unwrap_or_default();
-        match ask(self.number, Action::Run, &[Detail::Text(&name), Detail::Text(&text)], Reply::count)? {
-            FALL_BACK => run_on_cpu(self, kernel, inputs, outputs),
-            REFUSE => bail!(
+        let outcome = ask(self.owner, BackendAction::Run, &[Detail::Text(&name), Detail::Text(&text)], Reply::count)?;
+        match LaunchOutcome::from_number(outcome as i32) {
+            Some(LaunchOutcome::FallBack) => run_on_cpu(self, kernel, inputs, outputs),
+            Some(LaunchOutcome::Refuse) => bail!(
                 "needs the {name} kernel, which back end '{}' {}. In strict mode nothing falls back to the CPU",
                 self.name,
                 if is_written { "has declined" } else { "lacks" }
@@ -145,9 +143,9 @@ impl Backend for Adapter {
 pub fn register_backend(name: String, kernels: Vec<String>) -> napi::Result<u32> {
     guarded("registerBackend", || {
         let number = Device::all().len();
-        let adapter = Adapter { number, name: name.clone(), kernels: kernels.into_iter().collect() };
+        let owner = Owner { copy: copies::current(), device: number };
+        let adapter = Adapter { owner, name: name.clone(), kernels: kernels.into_iter().collect() };
         collector::start(&Device::register(&name, Box::new(adapter)));
-        REGISTERED.with_borrow_mut(|numbers| numbers.push(number));
         Ok(number as u32)
     })
 }

@@ -2,6 +2,7 @@
 
 use super::host::Host;
 use super::mailbox::{self, Arguments};
+use super::protocol::{ResultKind, TensorFact};
 use super::store::{self, Handle};
 use super::{backends, collector, guarded};
 use crate::autograd::Tensor;
@@ -17,12 +18,6 @@ use napi::sys::{self, napi_callback_info, napi_env, napi_value};
 use napi::{Env, JsError, JsValue, Unknown};
 use napi_derive::napi;
 use std::ptr::null_mut;
-
-/// What `call` returns other than a new tensor's handle. lib/core/bridge.ts numbers these the same.
-const NOTHING: i32 = 0;
-const FIRST_ARGUMENT: i32 = -1;
-const NUMBER: i32 = -2;
-const TENSORS: i32 = -3;
 
 #[inline]
 fn bind(tensor: Tensor, object: napi_value) -> Result<Handle> {
@@ -67,23 +62,23 @@ fn call(op: u32, object: napi_value) -> napi::Result<i32> {
         let mut arguments = Arguments::new();
         mailbox::read_arguments(&mut arguments)?;
         Ok(match op.call(&mut arguments)? {
-            Returned::Nothing => NOTHING,
+            Returned::Nothing => ResultKind::Nothing as i32,
             Returned::Tensor(result) => match arguments.first() {
-                Some(Value::Tensor(first)) if first.is(&result) => FIRST_ARGUMENT,
+                Some(Value::Tensor(first)) if first.is(&result) => ResultKind::FirstArgument as i32,
                 _ => bind(result, object)? as i32,
             },
             Returned::Written(Written(result)) => {
                 result.mark_as_seen();
                 store::with(|store| store.slot(first_handle).map(|slot| slot.replace(result)));
-                FIRST_ARGUMENT
+                ResultKind::FirstArgument as i32
             }
             Returned::Number(number) => {
                 mailbox::with(|cells| cells[0] = number);
-                NUMBER
+                ResultKind::Number as i32
             }
             Returned::Tensors(results) => {
                 mailbox::offer(results);
-                TENSORS
+                ResultKind::Tensors as i32
             }
         })
     })
@@ -131,14 +126,20 @@ pub fn download(name: String, into: Unknown) -> napi::Result<()> {
     })
 }
 
-/// Writes a tensor's dtype, device, requiresGrad, isLeaf, size, dims and shape to the mailbox. False if it was freed.
+/// Writes each `TensorFact` to the mailbox. False if the tensor was freed.
 #[napi]
 pub fn describe(handle: u32) -> bool {
     let write = |x: &Tensor| {
-        let facts =
-            [x.dtype() as usize, x.device().number(), x.requires_grad().into(), x.is_leaf().into(), x.size(), x.dims()];
         mailbox::with(|cells| {
-            cells.iter_mut().zip(facts.iter().chain(x.shape())).for_each(|(cell, &fact)| *cell = fact as f64)
+            let mut put = |fact: TensorFact, value: usize| cells[fact as usize] = value as f64;
+            put(TensorFact::DType, x.dtype() as usize);
+            put(TensorFact::Device, x.device().number());
+            put(TensorFact::RequiresGrad, x.requires_grad().into());
+            put(TensorFact::IsLeaf, x.is_leaf().into());
+            put(TensorFact::Size, x.size());
+            put(TensorFact::Dims, x.dims());
+            let shape = &mut cells[TensorFact::Shape as usize..];
+            shape.iter_mut().zip(x.shape()).for_each(|(cell, &size)| *cell = size as f64);
         });
     };
     store::with(|store| store.get(handle).map(write).is_ok())

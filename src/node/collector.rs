@@ -1,9 +1,12 @@
 //! Decides when to make V8 collect garbage, so that tensors are freed even in a loop that never yields.
 //!
 //! V8 cannot see tensor memory, so it would not collect in time by itself. A minor collection costs some tens of
-//! microseconds, and finds nearly all dead tensors. A major one costs milliseconds, and runs only when it can pay.
+//! microseconds, and finds nearly all dead tensors. A major one stops the program for about a millisecond for each MB
+//! of its JS heap, and runs only when it can pay.
 
-use super::host::{Host, Request};
+use super::copies;
+use super::host::{Host, Reply};
+use super::protocol::Request;
 use super::store::{self, Promoted};
 use crate::backend::{Device, MemoryBudget, Pressure};
 use crate::error::Result;
@@ -17,6 +20,22 @@ const MOST_YOUNG: usize = 2048;
 const MOST_PROMOTED: usize = 50_000;
 /// Major collections may take a tenth of the time, and save up this much.
 const MOST_CREDIT: Duration = Duration::from_millis(300);
+
+/// A major collection is forced only for tensor memory of at least the JS heap's size divided by this.
+const HEAP_SHARE: usize = 8;
+/// In a smaller JS heap, a major collection is short enough to run on a guess that a long-lived tensor has been dropped.
+const SMALL_HEAP: usize = 128 << 20;
+/// Roughly what a tensor takes beside its buffer.
+const BYTES_PER_TENSOR: usize = 300;
+
+/// Why garbage is being collected.
+#[derive(Clone, Copy)]
+enum Occasion {
+    Growth,
+    Report,
+    Idleness,
+    Exhaustion,
+}
 
 /// What is known of one device's memory.
 #[derive(Clone, Copy)]
@@ -34,7 +53,9 @@ struct State {
     young_limit: usize,
     /// The moment from which major collections have earned time; spending moves it on.
     earning_since: Instant,
-    is_tidy: bool,
+    /// The store's count of calls at the last check for idleness, and how many checks in a row have seen it unchanged.
+    calls: u64,
+    idle_checks: u32,
 }
 
 thread_local! {
@@ -45,7 +66,8 @@ thread_local! {
         survivors_of_major: 0,
         young_limit: MOST_YOUNG,
         earning_since: Instant::now().checked_sub(10 * MOST_CREDIT).unwrap_or_else(Instant::now),
-        is_tidy: true,
+        calls: 0,
+        idle_checks: 0,
     });
 }
 
@@ -70,8 +92,12 @@ impl State {
     }
 
     /// `live` may hide garbage in the old generation: a promoted tensor can hold a whole graph.
-    fn wants_major(&self, marks: &Marks, live: usize) -> bool {
-        let suspect = self.promoted.bytes.max(live.saturating_sub(marks.high_water_at_major));
+    fn suspect_bytes(&self, marks: &Marks, live: usize) -> usize {
+        self.promoted.bytes.max(live.saturating_sub(marks.high_water_at_major))
+    }
+
+    fn is_major_due(&self, marks: &Marks, live: usize) -> bool {
+        let suspect = self.suspect_bytes(marks, live);
         let allowed = if self.can_afford_major() {
             marks.slack() * 3 / 5
         } else {
@@ -79,13 +105,48 @@ impl State {
         };
         suspect > allowed || self.promoted.tensors > MOST_PROMOTED + self.survivors_of_major
     }
+
+    /// Whether a major collection is due, and could free enough to be worth its pause.
+    fn wants_major(&self, occasion: Occasion, marks: &Marks, live: usize) -> Result<bool> {
+        match occasion {
+            Occasion::Exhaustion => return Ok(true),
+            Occasion::Idleness => {}
+            Occasion::Report if self.can_afford_major() => {}
+            _ if self.is_major_due(marks, live) => {}
+            _ => return Ok(false),
+        }
+        let heap = Host::current()?.request_with(Request::HeapBytes, &[], Reply::count)?;
+        let held: usize = Device::all().iter().map(|device| device.stats().live_bytes).sum();
+        let at_stake = match occasion {
+            Occasion::Report if heap < SMALL_HEAP => return Ok(true),
+            Occasion::Report => held,
+            Occasion::Idleness if heap < SMALL_HEAP => held,
+            _ => held.min(self.suspect_bytes(marks, live)),
+        };
+        Ok(at_stake + self.promoted.tensors * BYTES_PER_TENSOR >= heap / HEAP_SHARE)
+    }
+}
+
+/// Drops the recordings and the copies that a collection has freed.
+fn sweep_owners(host: Host) -> Result<()> {
+    host.scoped(|| {
+        super::compile::sweep(host, |_, owner| !host.is_alive(owner));
+        copies::sweep(|other| !host.served_by(other).has_server());
+    })
+}
+
+/// Takes what V8's own collections have found, which costs no pause.
+fn sweep_unasked() -> Result<()> {
+    let host = Host::current()?;
+    sweep_owners(host)?;
+    host.scoped(|| store::with(|store| store.sweep_unasked(host)))
 }
 
 fn sweep(request: Request) -> Result<()> {
     let (host, began) = (Host::current()?, Instant::now());
-    let major = matches!(request, Request::MajorCollection);
-    host.request(request)?;
-    host.scoped(|| super::compile::sweep(host, |_, owner| !host.is_alive(owner)))?;
+    let major = request == Request::MajorCollection;
+    host.request(request, &[])?;
+    sweep_owners(host)?;
     let (promoted, young) = host.scoped(|| store::with(|store| (store.sweep(host, major), store.young_count())))?;
     let mut state = STATE.get();
     state.young_limit = young + MOST_YOUNG;
@@ -101,12 +162,12 @@ fn sweep(request: Request) -> Result<()> {
     Ok(())
 }
 
-/// Collects, with a major collection too if `major` asks for one, and sets the next mark.
-fn collect(device: &Device, incoming: usize, major: impl FnOnce(&State, &Marks, usize) -> bool) -> Result<()> {
+/// Collects, with a major collection too if that can pay, and sets the next mark.
+fn collect(device: &Device, incoming: usize, occasion: Occasion) -> Result<()> {
     let live = || device.stats().live_bytes + incoming;
     sweep(Request::MinorCollection)?;
     let mut marks = Marks::of(device);
-    let is_major = major(&STATE.get(), &marks, live());
+    let is_major = STATE.get().wants_major(occasion, &marks, live())?;
     if is_major {
         sweep(Request::MajorCollection)?;
     }
@@ -115,7 +176,6 @@ fn collect(device: &Device, incoming: usize, major: impl FnOnce(&State, &Marks, 
         // What seemed live before may have been garbage, so the mark starts again from what is known to be.
         (marks.high_water, marks.high_water_at_major) = (live(), live());
     }
-    STATE.set(State { is_tidy: false, ..STATE.get() });
     MARKS.with_borrow_mut(|all| all.insert(device.number(), marks));
     device.reclaim_above(marks.high_water + marks.slack());
     Ok(())
@@ -124,35 +184,42 @@ fn collect(device: &Device, incoming: usize, major: impl FnOnce(&State, &Marks, 
 /// What a device calls from inside an allocation. The running op holds its own references to its inputs.
 pub fn reclaim(device: &Device, pressure: Pressure) -> Result<()> {
     match pressure {
-        Pressure::Growing(bytes) => collect(device, bytes, State::wants_major),
-        Pressure::Exhausted => collect(device, 0, |_, _, _| true),
+        Pressure::Growing(bytes) => collect(device, bytes, Occasion::Growth),
+        Pressure::Exhausted => collect(device, 0, Occasion::Exhaustion),
     }
 }
 
 pub fn start(device: &Device) {
-    device.reclaim_above(Marks::of(device).slack());
+    let marks = Marks::of(device);
+    device.reclaim_above(marks.high_water + marks.slack());
 }
 
 #[inline]
 pub fn after_insert(young: usize) -> Result<()> {
     if young >= MOST_YOUNG && young >= STATE.get().young_limit {
-        return collect(&Device::current(), 0, State::wants_major);
+        return collect(&Device::current(), 0, Occasion::Growth);
     }
     Ok(())
 }
 
-/// Collects as fully as the time allowance lets it, so that statistics count what is really in use.
+/// Collects as fully as can pay, so that statistics count what is really in use.
 pub fn before_report() -> Result<()> {
-    collect(&Device::current(), 0, |state, marks, live| state.can_afford_major() || state.wants_major(marks, live))
+    sweep_unasked()?;
+    collect(&Device::current(), 0, Occasion::Report)
 }
 
-/// Gives memory back once the program has stopped using tensors.
+/// Gives memory back once the program has stopped using tensors. Later checks, ever more rarely, force no collection.
 pub fn when_idle() -> Result<()> {
-    if STATE.get().is_tidy && store::with(|store| store.young_count()) == 0 {
+    let (calls, state) = (store::with(|store| store.calls), STATE.get());
+    let idle_checks = if calls == state.calls { state.idle_checks.saturating_add(1) } else { 0 };
+    STATE.set(State { calls, idle_checks, ..state });
+    if calls == 0 || !idle_checks.is_power_of_two() {
         return Ok(());
     }
-    collect(&Device::current(), 0, |_, _, _| true)?;
+    sweep_unasked()?;
+    if idle_checks == 1 {
+        collect(&Device::current(), 0, Occasion::Idleness)?;
+    }
     Device::all().iter().for_each(Device::empty_cache);
-    STATE.set(State { is_tidy: true, ..STATE.get() });
     Ok(())
 }

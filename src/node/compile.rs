@@ -3,6 +3,7 @@
 use super::guarded;
 use super::host::{Host, Weak};
 use super::mailbox::{self, Arguments};
+use super::protocol::ReplayOutcome;
 use super::store::{self, Handle};
 use crate::autograd::{Tensor, mode};
 use crate::compile::{Failure, Plan, Trace, profile, recorder};
@@ -13,12 +14,6 @@ use napi_derive::napi;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-
-/// What `enterRecording` answers. lib/compile/variant.ts numbers these the same.
-const FITS: i32 = 1;
-const DOES_NOT_FIT: i32 = 0;
-/// A tensor that it closes over has been freed, moved or converted, so it will never fit again.
-const OBSOLETE: i32 = -1;
 
 struct Recording {
     trace: Trace,
@@ -32,8 +27,8 @@ struct Recording {
 thread_local! {
     static RECORDINGS: RefCell<BTreeMap<u32, (Weak, Rc<Recording>)>> = const { RefCell::new(BTreeMap::new()) };
     static NUMBERS_USED: Cell<u32> = const { Cell::new(0) };
-    /// In the recording under way: the outside tensors met, and the store's count when it began.
-    static MET: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+    /// In the recording under way: the outside tensors that it has used, and the store's count when it began.
+    static CAPTURED: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
     static FIRST_MADE: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -80,7 +75,7 @@ pub fn begin_recording() -> napi::Result<()> {
         let arguments = arguments()?;
         let tensors: Vec<&Tensor> = parse(arguments.first(), "arguments")?;
         recorder::begin(&tensors);
-        MET.take();
+        CAPTURED.take();
         FIRST_MADE.set(store::with(|store| store.inserted));
         offer(tensors.into_iter().cloned().collect());
         Ok(())
@@ -97,7 +92,7 @@ pub fn record_call(number: u32) {
 pub fn record_outside_tensor(handle: u32) {
     if let Ok(tensor) = store::with(|store| store.get(handle).cloned()) {
         recorder::add_captured(&tensor);
-        MET.with_borrow_mut(|met| met.push(handle));
+        CAPTURED.with_borrow_mut(|met| met.push(handle));
     }
 }
 
@@ -111,7 +106,7 @@ pub fn abandon_recording() {
 #[napi]
 pub fn finish_recording(owner: Unknown, outer: Vec<u32>, inner: Vec<u32>) -> napi::Result<u32> {
     guarded("compile", || {
-        let (values, handles) = (arguments()?, MET.take());
+        let (values, handles) = (arguments()?, CAPTURED.take());
         let results: Vec<&Tensor> = parse(values.first(), "results")?;
         let trace = recorder::finish(&results)?;
         let given: Result<Vec<_>> =
@@ -163,7 +158,7 @@ pub fn accumulation_stamp(number: u32) -> napi::Result<Option<f64>> {
     guarded("compile", || Ok(find(number)?.accumulating.iter().map(stamp).reduce(|a, b| a + b)))
 }
 
-/// Says whether a recording fits the call, and if so and `replays`, replays it and offers the results.
+/// If a recording fits the call and `replays`, replays it and offers the results. Returns a `ReplayOutcome`.
 /// The mailbox holds the tensor arguments and the live numbers. After a throw it holds the failed call's number, or -1.
 #[napi]
 pub fn enter_recording(number: u32, replays: bool) -> napi::Result<i32> {
@@ -172,14 +167,14 @@ pub fn enter_recording(number: u32, replays: bool) -> napi::Result<i32> {
         let (recording, values) = (find(number)?, arguments()?);
         let Recording { trace, handles, plan, .. } = &*recording;
         if !are_in_store(handles, trace.outside_tensors()) {
-            return Ok(OBSOLETE);
+            return Ok(ReplayOutcome::Obsolete);
         }
         let tensors: Vec<&Tensor> = parse(values.first(), "arguments")?;
-        let Some(call) = trace.bind(&tensors) else { return Ok(DOES_NOT_FIT) };
+        let Some(call) = trace.bind(&tensors) else { return Ok(ReplayOutcome::DoesNotFit) };
         let mut plan = plan.borrow_mut();
         if !replays {
             plan.iter_mut().for_each(Plan::release_memory);
-            return Ok(FITS);
+            return Ok(ReplayOutcome::MustRecord);
         }
         let plan = match &mut *plan {
             Some(plan) => plan,
@@ -190,9 +185,9 @@ pub fn enter_recording(number: u32, replays: bool) -> napi::Result<i32> {
             source.set(failed);
             error
         })?);
-        Ok(FITS)
+        Ok(ReplayOutcome::Replayed)
     });
-    outcome.map_err(|mut error| {
+    outcome.map(|outcome| outcome as i32).map_err(|mut error| {
         mailbox::with(|cells| cells[0] = source.get().map_or(-1.0, |(_, call)| call.into()));
         if let Some((op, _)) = source.get() {
             error.reason = error.reason.replacen("compile", op, 1);

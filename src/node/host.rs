@@ -1,27 +1,18 @@
 //! The raw N-API calls: references to JS objects, typed arrays' memory, and calling back into JS.
 
+use super::copies;
+use super::protocol::Request;
 use crate::error::{Error, Result};
 use napi::sys::{self, napi_env, napi_ref, napi_value};
 use std::cell::Cell;
 use std::ptr::null_mut;
 
-/// One N-API environment: the main thread's, or a worker's. It is only used on that thread, while that lives.
+/// The N-API environment of one copy of the package. It is only used on its thread, and lives as long as that does.
 #[derive(Clone, Copy)]
 pub struct Host {
     env: napi_env,
-    /// The JS function that serves [`Request`]s.
+    /// The JS function that serves [`Request`]s. It is held weakly, so that a copy that nobody uses can be collected.
     server: napi_ref,
-}
-
-/// lib/core/bridge.ts numbers these the same.
-#[derive(Clone, Copy)]
-pub enum Request {
-    MinorCollection,
-    MajorCollection,
-    /// Call the user's function with this number.
-    Call(u32),
-    /// Call a registered back end. The details say which, and what for.
-    Backend,
 }
 
 /// A further argument of a request.
@@ -57,6 +48,16 @@ impl Reply {
 /// Does not keep its object alive, and has no finalizer: finalizers never run inside a synchronous loop.
 pub struct Weak(napi_ref);
 
+/// A `Uint32Array` of one element, held strongly, and its memory.
+pub struct SharedNumber(napi_ref, *mut u32);
+
+impl SharedNumber {
+    pub fn set(&self, number: u32) {
+        // SAFETY: the reference keeps the array alive, and lib/core/native.ts keeps it from code that could detach it.
+        unsafe { self.1.write(number) };
+    }
+}
+
 thread_local! {
     static HOST: Cell<Option<Host>> = const { Cell::new(None) };
 }
@@ -70,17 +71,59 @@ fn checked(status: sys::napi_status) -> Result<()> {
 }
 
 impl Host {
-    pub fn connect(env: napi_env, server: napi_value) -> Result<()> {
-        let mut reference = null_mut();
-        // SAFETY: both come from the call in progress.
-        checked(unsafe { sys::napi_create_reference(env, server, 1, &mut reference) })?;
-        HOST.set(Some(Host { env, server: reference }));
-        Ok(())
+    pub fn new(env: napi_env, server: napi_value) -> Result<Host> {
+        let Weak(server) = Host { env, server: null_mut() }.watch(server)?;
+        Ok(Host { env, server })
+    }
+
+    /// Returns the host that was current.
+    pub fn make_current(self) -> Option<Host> {
+        HOST.replace(Some(self))
+    }
+
+    /// This environment, where exceptions must arrive, with another copy's server.
+    pub fn served_by(self, other: Host) -> Host {
+        Host { env: self.env, server: other.server }
+    }
+
+    pub fn has_server(self) -> bool {
+        self.is_alive(&Weak(self.server))
+    }
+
+    pub fn forget_server(self) {
+        self.forget(Weak(self.server));
     }
 
     pub fn disconnect(self) {
         HOST.set(None);
-        self.forget(Weak(self.server));
+        self.forget_server();
+    }
+
+    /// Made here rather than in JS, because an array from a `vm` context would keep that whole context alive.
+    pub fn shared_number(self) -> Result<SharedNumber> {
+        let (mut data, mut buffer, mut array, mut reference) = (null_mut(), null_mut(), null_mut(), null_mut());
+        // SAFETY: the environment is alive, an export is running, and the buffer has room for one element.
+        unsafe {
+            checked(sys::napi_create_arraybuffer(self.env, size_of::<u32>(), &mut data, &mut buffer))?;
+            checked(sys::napi_create_typedarray(
+                self.env,
+                sys::TypedarrayType::uint32_array,
+                1,
+                buffer,
+                0,
+                &mut array,
+            ))?;
+            checked(sys::napi_create_reference(self.env, array, 1, &mut reference))?;
+        }
+        Ok(SharedNumber(reference, data.cast()))
+    }
+
+    pub fn array_of(self, number: &SharedNumber) -> Result<napi_value> {
+        self.object_of(&Weak(number.0)).ok_or_else(|| invalid!("Node lost an array that was held"))
+    }
+
+    pub fn forget_number(self, number: SharedNumber) {
+        self.forget(Weak(number.0));
     }
 
     #[inline]
@@ -96,17 +139,23 @@ impl Host {
         Ok(Weak(reference))
     }
 
+    /// The object, unless it has been collected. It stays alive until the current scope ends.
+    #[inline]
+    pub fn object_of(self, weak: &Weak) -> Option<napi_value> {
+        let mut object = null_mut();
+        // SAFETY: a `Weak` is a reference on this thread that has not been deleted.
+        let status = unsafe { sys::napi_get_reference_value(self.env, weak.0, &mut object) };
+        (status != sys::Status::napi_ok || !object.is_null()).then_some(object)
+    }
+
     #[inline]
     pub fn is_alive(self, weak: &Weak) -> bool {
-        let mut object = null_mut();
-        // SAFETY: a `Weak` is a reference in this environment that has not been deleted.
-        let status = unsafe { sys::napi_get_reference_value(self.env, weak.0, &mut object) };
-        status != sys::Status::napi_ok || !object.is_null()
+        self.object_of(weak).is_some()
     }
 
     #[inline]
     pub fn forget(self, weak: Weak) {
-        // SAFETY: as in `is_alive`; taking it by value means that it is deleted once.
+        // SAFETY: as in `object_of`; taking it by value means that it is deleted once.
         unsafe { sys::napi_delete_reference(self.env, weak.0) };
     }
 
@@ -127,35 +176,37 @@ impl Host {
     }
 
     /// Runs JS, which may call any export. Hold no borrow of the store across it.
-    pub fn request(self, request: Request) -> Result<()> {
-        self.request_with(request, &[], |_| Ok(()))
+    pub fn request(self, request: Request, details: &[Detail]) -> Result<()> {
+        self.request_with(request, details, |_| Ok(()))
     }
 
-    pub fn request_with<R>(
+    /// Also reads the reply. A copy that has been collected answers with the default; only clean-up still asks one.
+    pub fn request_with<R: Default>(
         self,
         request: Request,
         details: &[Detail],
         read: impl FnOnce(Reply) -> Result<R>,
     ) -> Result<R> {
-        let code = match request {
-            Request::MinorCollection => -1.0,
-            Request::MajorCollection => -2.0,
-            Request::Backend => -3.0,
-            Request::Call(number) => number.into(),
-        };
         self.scoped(|| {
             let [mut server, mut first, mut result] = [null_mut(); 3];
             // SAFETY: the environment and the reference are alive.
             unsafe {
                 checked(sys::napi_get_reference_value(self.env, self.server, &mut server))?;
-                checked(sys::napi_create_double(self.env, code, &mut first))?;
+                checked(sys::napi_create_int32(self.env, request as i32, &mut first))?;
+            }
+            if server.is_null() {
+                return Ok(R::default());
             }
             let values = [Ok(first)].into_iter().chain(details.iter().map(|&detail| self.value_of(detail)));
             let values: Vec<_> = values.collect::<Result<_>>()?;
+            let caller = copies::current();
             // SAFETY: every value was made in this scope.
-            checked(unsafe {
+            let status = unsafe {
                 sys::napi_call_function(self.env, server, server, values.len(), values.as_ptr(), &mut result)
-            })?;
+            };
+            // A user's function may have used another copy.
+            copies::enter(caller);
+            checked(status)?;
             read(Reply(self, result))
         })?
     }

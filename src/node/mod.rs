@@ -4,14 +4,15 @@ mod backends;
 mod calls;
 mod collector;
 mod compile;
+mod copies;
 mod files;
 mod group;
 mod host;
 mod mailbox;
+mod protocol;
 mod runtime;
 mod store;
 mod tape;
-mod typescript;
 
 use crate::error::{Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};

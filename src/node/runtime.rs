@@ -1,11 +1,12 @@
 //! The exports that set up an environment, and read or change its settings.
 
 use super::host::Host;
-use super::{backends, collector, guarded, mailbox, store};
+use super::{backends, collector, copies, guarded, mailbox, store};
 use crate::autograd::mode;
-use crate::backend::{self, Device, Settings, builtin, cpu};
+use crate::backend::{self, Device, Settings, builtin, cpu, recording};
 use crate::ops::argument::{Value, parse};
 use crate::tensor::DType;
+use napi::sys::napi_value;
 use napi::{Env, JsValue, Unknown};
 use napi_derive::napi;
 use std::sync::{Mutex, PoisonError};
@@ -17,15 +18,21 @@ pub fn last_panic() -> String {
     LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
-/// Connects this thread's store. `server` collects garbage and calls users' functions.
-#[napi]
-pub fn connect(env: Env, server: Unknown, host_memory: f64) -> napi::Result<()> {
+/// Connects a copy of the package to this thread's store. `server` collects garbage and calls users' functions, and the
+/// caller keeps it alive. Returns the copy's number, and an array that shows the current copy's.
+#[napi(ts_return_type = "[number, Uint32Array]")]
+pub fn connect(env: Env, server: Unknown, host_memory: f64) -> napi::Result<(u32, napi_value)> {
+    // Windows unloads an addon when the last worker that uses it ends, under the feet of the CPU's threads.
+    napi::bindgen_prelude::retain_current_module_for_unload_safety();
     // A panic reaches the user as an Error, so nothing is printed.
     std::panic::set_hook(Box::new(|panic| {
         *LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner) =
             panic.location().map(ToString::to_string).unwrap_or_default();
     }));
-    guarded("connect", || Host::connect(env.raw(), server.raw()))?;
+    let connection = guarded("import", || {
+        refuse_in_recording()?;
+        copies::add(Host::new(env.raw(), server.raw())?)
+    })?;
     backend::set_reclaimer(collector::reclaim);
     for device in Device::all() {
         if device.backend().is_software() {
@@ -33,15 +40,28 @@ pub fn connect(env: Env, server: Unknown, host_memory: f64) -> napi::Result<()> 
         }
         collector::start(&device);
     }
+    // Hooks run newest first, so the last copy's does the work while every copy's environment still stands.
     let disconnect = |()| {
         if let Ok(host) = Host::current() {
             super::compile::sweep(host, |_, _| true);
             store::with(|store| store.clear(host));
             Device::all().iter().for_each(Device::empty_cache);
-            host.disconnect();
+            copies::clear(host);
         }
     };
-    env.add_env_cleanup_hook((), disconnect).map(drop)
+    env.add_env_cleanup_hook((), disconnect).map(|_| connection)
+}
+
+fn refuse_in_recording() -> crate::error::Result<()> {
+    recording::refuse("use another loaded copy of Weft", "Import Weft once")
+}
+
+/// Makes a copy the current one.
+#[napi]
+pub fn enter(copy: u32) -> napi::Result<()> {
+    refuse_in_recording().map_err(|error| napi::Error::from_reason(format!("compile: {error}")))?;
+    copies::enter(copy);
+    Ok(())
 }
 
 /// Uses a Float64Array as the mailbox. The caller keeps it alive.
@@ -56,6 +76,7 @@ pub fn released_functions() -> Vec<u32> {
     mailbox::take_released()
 }
 
+/// A timer calls this every few seconds, on behalf of all copies.
 #[napi]
 pub fn tidy() -> napi::Result<()> {
     guarded("tidy", || collector::when_idle().and_then(|()| backends::free_queued()))

@@ -7,14 +7,16 @@ use crate::autograd::Tensor;
 use crate::error::Result;
 use std::cell::RefCell;
 
-/// A slot's number, from 1. A slot is reused only once its object is dead, and JS forgets a handle that it frees,
-/// so no stale handle exists.
+/// A slot's number, from 1. A slot is reused only once its object is dead, or JS has freed it and so forgotten the
+/// handle. No object can therefore name another's tensor.
 pub type Handle = u32;
 
 struct Entry {
     handle: Handle,
     object: Weak,
     minors_survived: u8,
+    /// The slot was emptied behind the back of its object, which still has the handle.
+    is_revoked: bool,
     /// How many tensors were inserted before it.
     number: u64,
 }
@@ -26,6 +28,8 @@ pub struct Store {
     young: Vec<Entry>,
     old: Vec<Entry>,
     pub inserted: u64,
+    /// How often arguments have been read. It stands still in an idle program.
+    pub calls: u64,
     /// Results that wait for JS to make their objects, the next one last.
     pub waiting: Vec<Option<Tensor>>,
 }
@@ -57,7 +61,7 @@ impl Store {
         tensor.storage().expose();
         tensor.mark_as_seen();
         self.slots[handle as usize - 1] = Some(tensor);
-        self.young.push(Entry { handle, object, minors_survived: 0, number: self.inserted });
+        self.young.push(Entry { handle, object, minors_survived: 0, is_revoked: false, number: self.inserted });
         self.inserted += 1;
         handle
     }
@@ -80,8 +84,10 @@ impl Store {
     /// Frees the tensors inserted since `inserted` was `first`, but not those in `kept`.
     pub fn free_since(&mut self, first: u64, kept: &[Handle]) {
         let kept: std::collections::HashSet<_> = kept.iter().collect();
-        for entry in self.young.iter().chain(&self.old).filter(|entry| entry.number >= first) {
-            self.slots[entry.handle as usize - 1].take_if(|_| !kept.contains(&entry.handle));
+        for entry in self.young.iter_mut().chain(&mut self.old) {
+            if entry.number >= first && !kept.contains(&entry.handle) {
+                entry.is_revoked |= self.slots[entry.handle as usize - 1].take().is_some();
+            }
         }
     }
 
@@ -103,28 +109,51 @@ impl Store {
         let mut survivors = Vec::new();
         // Newest first, so that the oldest buffers, which the next step asks for first, end up on top of the pool.
         for mut entry in entries.drain(..).rev() {
-            let slot = &mut self.slots[entry.handle as usize - 1];
-            match slot {
-                Some(tensor) if host.is_alive(&entry.object) => {
-                    entry.minors_survived = entry.minors_survived.saturating_add(1);
-                    if major || entry.minors_survived >= 2 {
-                        promoted.tensors += 1;
-                        promoted.bytes += if tensor.is_view() { 0 } else { tensor.storage().buffer().bytes };
-                        self.old.push(entry);
-                    } else {
-                        survivors.push(entry);
-                    }
-                }
-                _ => {
-                    *slot = None;
-                    self.vacant.push(entry.handle);
-                    host.forget(entry.object);
-                }
+            if !self.is_needed(host, &entry) {
+                self.recycle(host, entry);
+                continue;
+            }
+            entry.minors_survived = entry.minors_survived.saturating_add(1);
+            if major || entry.minors_survived >= 2 {
+                let owner = self.slots[entry.handle as usize - 1].as_ref().filter(|tensor| !tensor.is_view());
+                promoted.tensors += 1;
+                promoted.bytes += owner.map_or(0, |tensor| tensor.storage().buffer().bytes);
+                self.old.push(entry);
+            } else {
+                survivors.push(entry);
             }
         }
         entries.append(&mut survivors);
         self.young = entries;
         promoted
+    }
+
+    /// Drops the tensors whose objects V8 has freed of its own accord. The others stay in their generations.
+    pub fn sweep_unasked(&mut self, host: Host) {
+        let [young, old] = [std::mem::take(&mut self.young), std::mem::take(&mut self.old)].map(|entries| {
+            let (needed, dead): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| self.is_needed(host, entry));
+            dead.into_iter().for_each(|entry| self.recycle(host, entry));
+            needed
+        });
+        (self.young, self.old) = (young, old);
+    }
+
+    #[inline]
+    fn is_needed(&self, host: Host, entry: &Entry) -> bool {
+        (entry.is_revoked || self.slots[entry.handle as usize - 1].is_some()) && host.is_alive(&entry.object)
+    }
+
+    #[inline]
+    fn recycle(&mut self, host: Host, entry: Entry) {
+        self.slots[entry.handle as usize - 1] = None;
+        self.vacant.push(entry.handle);
+        host.forget(entry.object);
+    }
+
+    /// Every tensor, with its JS object.
+    pub fn tensors(&self) -> impl Iterator<Item = (&Tensor, &Weak)> {
+        let entries = self.young.iter().chain(&self.old);
+        entries.filter_map(|entry| Some((self.slots[entry.handle as usize - 1].as_ref()?, &entry.object)))
     }
 
     pub fn clear(&mut self, host: Host) {

@@ -1,7 +1,10 @@
-//! The exports that describe the tape, for pictures of it.
+//! The exports that describe the tape, for pictures of it and for V8's collector.
 
+use super::host::Host;
 use super::{guarded, store};
 use crate::autograd::inspect::{NodeOutline, OutputId, ValueOutline};
+use crate::autograd::reach::{Reach, reach};
+use napi::sys::napi_value;
 use napi_derive::napi;
 
 #[napi(object)]
@@ -66,4 +69,20 @@ pub fn tape_place(handle: u32) -> Option<TapePlace> {
 #[napi]
 pub fn name_tensor(handle: u32, name: Option<String>) {
     store::with(|store| store.get(handle).iter().for_each(|tensor| tensor.set_name(name.as_deref().map(Into::into))));
+}
+
+type Holders = (Vec<Vec<u32>>, Vec<u32>, Vec<(napi_value, u32)>);
+
+/// What keeps these nodes alive: [`Reach::below`], [`Reach::pinned`], and each JS tensor that holds a vertex.
+#[napi(ts_return_type = "[below: number[][], pinned: number[], holders: [tensor: object, vertex: number][]]")]
+pub fn tape_holders(nodes: Vec<f64>) -> napi::Result<Holders> {
+    guarded("customOp", || {
+        let (host, nodes): (_, Vec<u64>) = (Host::current()?, nodes.iter().map(|&node| node as u64).collect());
+        Ok(store::with(|store| {
+            let (tensors, objects): (Vec<_>, Vec<_>) = store.tensors().unzip();
+            let Reach { below, pinned, held } = reach(&nodes, &tensors);
+            let holder = |(vertex, object): (Option<u32>, _)| vertex.and_then(|at| Some((host.object_of(object)?, at)));
+            (below, pinned, held.into_iter().zip(objects).filter_map(holder).collect())
+        }))
+    })
 }

@@ -50,29 +50,3 @@ fn method(op: &Op) -> String {
     let parameters: String = signature.parameters.iter().enumerate().map(parameter).collect();
     format!("{note}{}({parameters}): {};\n", op.name, signature.result)
 }
-
-/// An enum that both languages use. `TYPESCRIPT` declares it there.
-#[macro_export]
-macro_rules! shared_enum {
-    ($(#[doc = $doc:literal])* $name:ident { $($(#[doc = $note:literal])* $variant:ident = $number:literal),+ $(,)? }) => {
-        $(#[doc = $doc])*
-        #[derive(Clone, Copy, PartialEq)]
-        pub enum $name { $($(#[doc = $note])* $variant = $number),+ }
-
-        #[allow(dead_code, reason = "some cross in one direction only")]
-        impl $name {
-            pub const TYPESCRIPT: &str = concat!(
-                "\n/**", $($doc,)* " */\nexport const enum ", stringify!($name), " {",
-                $(stringify!($variant), " = ", stringify!($number), ",",)+ "}\n"
-            );
-
-            #[inline(always)]
-            pub fn numbered(number: i32) -> Option<Self> {
-                match number {
-                    $($number => Some(Self::$variant),)+
-                    _ => None,
-                }
-            }
-        }
-    };
-}

@@ -1,0 +1,74 @@
+// Users' functions that the tape holds. The addon knows each by a number.
+
+import { collectGarbage } from './collector.js';
+import { native } from './native.js';
+import type { Tensor } from './tensor.js';
+
+type Callback = (...tensors: Tensor[]) => unknown;
+
+/** @internal */
+export const callbacks = new Map<number, Callback>();
+let added = 0;
+
+/** For a function that one node of the tape alone needs, that node's number. */
+const nodes = new WeakMap<object, number>();
+
+function forgetReleased(): void {
+  if (callbacks.size > 0) for (const number of native.releasedFunctions()) callbacks.delete(number);
+}
+
+/** @internal Holds a function until the tape lets go of it, and gives its number. */
+export function addCallback(callback: Callback): number {
+  forgetReleased();
+  added = (added + 1) >>> 0;
+  callbacks.set(added, callback);
+  return added;
+}
+
+/** @internal Notes that only the node that made this tensor needs `callback`. */
+export function tieToNode(callback: object, handle: number): void {
+  const place = native.tapePlace(handle);
+  if (place) nodes.set(callback, place.node);
+}
+
+/** A part of the tape, as objects that V8 can follow. */
+interface Vertex {
+  below: Vertex[];
+  entry?: [number, Callback];
+}
+
+/** Puts every function that these vertices lead to back in the table. */
+function restore(vertices: (Vertex | undefined)[]): void {
+  const reached = new Set(vertices);
+  for (const vertex of reached) {
+    if (vertex?.entry) callbacks.set(...vertex.entry);
+    vertex?.below.forEach((next) => reached.add(next));
+  }
+}
+
+/** Takes the tied functions out of the table, and hangs each from the tensors whose graphs need it. */
+function hangFromTensors(): { tiedNodes: number[]; vertexOf: WeakMap<object, Vertex> } | undefined {
+  const tied = [...callbacks].filter(([, callback]) => nodes.has(callback));
+  if (tied.length === 0) return undefined;
+  const tiedNodes = tied.map(([, callback]) => nodes.get(callback)!);
+  const [below, pinned, holders] = native.tapeHolders(tiedNodes);
+  const vertices = below.map((_, i): Vertex => ({ below: [], entry: tied[i] }));
+  vertices.forEach((vertex, i) => (vertex.below = below[i].map((next) => vertices[next])));
+  for (const [number] of tied) callbacks.delete(number);
+  restore(pinned.map((i) => vertices[i]));
+  return { tiedNodes, vertexOf: new WeakMap(holders.map(([tensor, i]) => [tensor, vertices[i]])) };
+}
+
+/**
+ * @internal A function that closes over its op's result makes a cycle through the tape, which V8 cannot see. So for
+ * the length of a major collection the tensors hold such functions, and afterwards the survivors hand them back.
+ */
+export function collect(major: boolean): void {
+  forgetReleased();
+  const hung = major ? hangFromTensors() : undefined;
+  try {
+    collectGarbage(major);
+  } finally {
+    if (hung) restore(native.tapeHolders(hung.tiedNodes)[2].map(([tensor]) => hung.vertexOf.get(tensor)));
+  }
+}
