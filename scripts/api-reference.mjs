@@ -40,13 +40,18 @@ function reachable() {
       }
     }
   }
-  return [...found].flatMap((symbol) => symbol.declarations).filter((node) => !ts.isSourceFile(node));
+  return [...found]
+    .flatMap((symbol) => symbol.declarations)
+    .filter((node) => !ts.isSourceFile(node) && !isByKeyword(node));
 }
+
+/** The overloads that scripts/arguments generates, which say nothing that the plain form does not. */
+const isByKeyword = (node) => node.parameters?.at(-1)?.name.getText() === 'keywords';
 
 function textOf(node) {
   const statement = ts.isVariableDeclaration(node) ? node.parent.parent : node;
-  return statement
-    .getText(undefined)
+  return (node.members?.filter(isByKeyword) ?? [])
+    .reduce((text, member) => text.replace(member.getFullText(), ''), statement.getText(undefined))
     .replace(/^(export )?(declare )?/, () =>
       (statement.jsDoc ?? []).map((comment) => `${comment.getText()}\n`).join(''),
     )

@@ -1,15 +1,38 @@
 // Builds dist/: type declarations, and the library joined into a few files. Node takes longer to find and open a
-// hundred modules than to run them. Plain `tsc` gives a dist/ that works alike, and is easier to debug.
+// hundred modules than to run them. On the way, every public function gains a check of its arguments: see arguments/.
 
-import { execSync } from 'node:child_process';
-import { readFileSync, rmSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { isAbsolute, resolve } from 'node:path';
 import { rollup } from 'rollup';
+import { addChecks } from './arguments/checks.mjs';
+import { addOverloads } from './arguments/overloads.mjs';
+import { publicSignatures, ts } from './arguments/signatures.mjs';
 
 const MODULES = resolve('out/lib');
 
 for (const folder of ['dist', MODULES]) rmSync(folder, { recursive: true, force: true });
-execSync('tsc --module esnext --moduleResolution bundler --outDir out/lib --declarationDir dist', { stdio: 'inherit' });
+
+const { config } = ts.readConfigFile('tsconfig.json', ts.sys.readFile);
+const forRollup = { module: 'esnext', moduleResolution: 'bundler', outDir: MODULES, declarationDir: 'dist' };
+Object.assign(config.compilerOptions, forRollup);
+const { fileNames, options } = ts.parseJsonConfigFileContent(config, ts.sys, resolve('.'));
+const host = ts.createCompilerHost(options);
+const program = ts.createProgram(fileNames, options, host);
+const problems = [
+  ...program.getSyntacticDiagnostics(),
+  ...program.getSemanticDiagnostics(),
+  ...program.emit().diagnostics,
+];
+if (problems.length > 0) {
+  console.error(ts.formatDiagnostics(problems, host));
+  process.exit(1);
+}
+
+const edit = (path, change) => writeFileSync(path, change(readFileSync(path, 'utf8')));
+for (const [module, signatures] of publicSignatures(program)) {
+  edit(`${MODULES}/${module}.js`, (text) => addChecks(text, module, signatures));
+  edit(`dist/${module}.d.ts`, (text) => addOverloads(text, signatures));
+}
 
 const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
 const exported = Object.values(exports).flatMap((target) => /^\.\/dist\/(.*)\.js$/.exec(target.default)?.[1] ?? []);

@@ -159,7 +159,7 @@ test('random draws have the right distributions', () => {
 test("PyTorch's options on arithmetic work or throw, and a scalar compares as its value", () => {
   const x = ml.tensor([1, 2]);
   assert.deepEqual(x.add(x, { alpha: 2 }).sub_(1, { alpha: 0.5 }).toArray(), [2.5, 5.5]);
-  assert.throws(() => x.div(2, { roundingMode: 'floor' }), /^Error: div: unknown option/);
+  assert.throws(() => x.div(2, { out: x }), /^Error: div: unknown option/);
   assert.ok(x.sum() < 4 && x.sum() > 2);
   assert.throws(() => x < 4, /one element/);
 });

@@ -30,7 +30,8 @@ for (const [name, expected] of Object.entries(transformed)) {
   test(`${name} matches torchvision`, () => {
     const [, op, interpolation, sizes] = /^(\w+) (\S+) (.*)$/.exec(name);
     const size = JSON.parse(sizes);
-    assertClose(transforms[op](size.length === 1 ? size[0] : size, { interpolation })(source), expected, 2e-5);
+    const options = op === 'centerCrop' ? undefined : { interpolation };
+    assertClose(transforms[op](size.length === 1 ? size[0] : size, options)(source), expected, 2e-5);
   });
 }
 

@@ -38,3 +38,14 @@ new ml.Adam(model.parameters(), { momentum: 0.9 });
 const schedulers = [new ml.LinearLR(optimizer), new ml.LambdaLR(optimizer, (step) => 1 / (step + 1))];
 const scheduler = new ml.SequentialLR(optimizer, { schedulers, milestones: [5] });
 export const step: number = ml.loadCheckpoint('run', { model, optimizer, scheduler, step: 0 }).step;
+
+const matrix = ml.ones([2, 2]);
+export const byKeyword: Tensor[] = [
+  matrix.sum({ dim: 1, keepdim: true, dtype: 'float64' }),
+  matrix.max(0, { keepdim: true }),
+  matrix.clamp({ min: 0 }),
+  ml.softmax(matrix, { dim: 0 }),
+  ...[matrix].map(ml.relu),
+];
+// @ts-expect-error The key is keepdim.
+matrix.sum({ keepDims: true });

@@ -1,12 +1,22 @@
 // Making tensors, and seeding the random ones.
 
+import { settleArguments, type Signature } from './arguments.js';
 import { nativeEffect, ops } from './bridge.js';
 import { deviceName } from './device.js';
-import { checkOptions, describeValue, onBehalfOf } from './options.js';
+import { describeValue, onBehalfOf } from './options.js';
 import { finish, Tensor, type TensorData, type TensorDataOptions, type TensorOptions } from './tensor.js';
 import type { DType } from './dtype.js';
 
 type Shape = readonly number[];
+
+/** For the functions whose overloads put the options in several places, which the build cannot read. */
+function signatureOf(name: string, names: string[]): Signature {
+  const options = ['dtype', 'device', 'requiresGrad', 'name'];
+  return { name, names, keywords: names.map((_, i) => i), required: 1, options, isMethod: false };
+}
+
+const ARANGE = signatureOf('arange', ['start', 'end', 'step']);
+const EYE = signatureOf('eye', ['n', 'm']);
 
 /** Runs the native op `source`, whose last two arguments are a dtype and a device, on behalf of `op`. */
 function make(
@@ -16,7 +26,6 @@ function make(
   options: TensorOptions | undefined,
   dtype?: DType,
 ): Tensor {
-  checkOptions(op, options, ['dtype', 'device', 'requiresGrad', 'name']);
   return onBehalfOf(op, () =>
     finish(op, ops[source](...values, options?.dtype ?? dtype, deviceName(options?.device)), options),
   );
@@ -24,7 +33,6 @@ function make(
 
 function makeLike(op: string, source: string, like: Tensor, values: unknown[], options?: TensorOptions): Tensor {
   if (!(like instanceof Tensor)) throw new Error(`${op}: needs a tensor, got ${describeValue(like)}`);
-  checkOptions(op, options, ['dtype', 'device', 'requiresGrad', 'name']);
   const shape = onBehalfOf(op, () => like.shape);
   return make(op, source, [shape, ...values], { ...options, device: options?.device ?? like.device }, like.dtype);
 }
@@ -34,13 +42,13 @@ export function tensor(data: TensorData, options?: TensorDataOptions): Tensor {
   return new Tensor(data, options);
 }
 
-export function full(shape: Shape, value: number | boolean | bigint, options?: TensorOptions): Tensor {
+export function full(shape: Shape, fillValue: number | boolean | bigint, options?: TensorOptions): Tensor {
   return make(
     'full',
     'full',
-    [shape, value],
+    [shape, fillValue],
     options,
-    typeof value === 'boolean' ? 'bool' : typeof value === 'bigint' ? 'int64' : 'float32',
+    typeof fillValue === 'boolean' ? 'bool' : typeof fillValue === 'bigint' ? 'int64' : 'float32',
   );
 }
 
@@ -84,12 +92,18 @@ export function randperm(n: number, options?: TensorOptions): Tensor {
 
 /** From `start` up to, but without, `end`. int64 if all the numbers are whole. */
 export function arange(end: number, options?: TensorOptions): Tensor;
-export function arange(start: number, end: number, options?: TensorOptions): Tensor;
+export function arange(start: number, end: number, options?: TensorOptions & { step?: number }): Tensor;
+export function arange(options: TensorOptions & { start?: number; end: number; step?: number }): Tensor;
 export function arange(start: number, end: number, step: number, options?: TensorOptions): Tensor;
-export function arange(...values: (number | TensorOptions | undefined)[]): Tensor {
-  const options = values.length > 3 || typeof values.at(-1) === 'object' ? (values.pop() as TensorOptions) : undefined;
-  const [first, second, step = 1] = values;
-  return make('arange', 'arange', second === undefined ? [0, first, step] : [first, second, step], options);
+export function arange(...values: unknown[]): Tensor {
+  const [start, end, step = 1, options] = settleArguments(ARANGE, values);
+  const isEndAlone = end === undefined && start === values[0];
+  return make(
+    'arange',
+    'arange',
+    isEndAlone ? [0, start, step] : [start === undefined ? 0 : start, end, step],
+    options as TensorOptions,
+  );
 }
 
 /** `steps` evenly spaced values, with both ends. */
@@ -98,11 +112,11 @@ export function linspace(start: number, end: number, steps: number, options?: Te
 }
 
 /** Ones on the diagonal, and zeros elsewhere. */
-export function eye(rows: number, options?: TensorOptions): Tensor;
-export function eye(rows: number, columns?: number, options?: TensorOptions): Tensor;
-export function eye(rows: number, columns?: number | TensorOptions, options?: TensorOptions): Tensor {
-  if (typeof columns === 'object') return eye(rows, rows, columns);
-  return make('eye', 'eye', [rows, columns ?? rows], options, 'float32');
+export function eye(n: number, options?: TensorOptions & { m?: number }): Tensor;
+export function eye(n: number, m?: number, options?: TensorOptions): Tensor;
+export function eye(...values: unknown[]): Tensor {
+  const [n, m, options] = settleArguments(EYE, values);
+  return make('eye', 'eye', [n, m ?? n], options as TensorOptions, 'float32');
 }
 
 export function zerosLike(like: Tensor, options?: TensorOptions): Tensor {
@@ -113,8 +127,8 @@ export function onesLike(like: Tensor, options?: TensorOptions): Tensor {
   return makeLike('onesLike', 'full', like, [1], options);
 }
 
-export function fullLike(like: Tensor, value: number | boolean | bigint, options?: TensorOptions): Tensor {
-  return makeLike('fullLike', 'full', like, [value], options);
+export function fullLike(like: Tensor, fillValue: number | boolean | bigint, options?: TensorOptions): Tensor {
+  return makeLike('fullLike', 'full', like, [fillValue], options);
 }
 
 export function randLike(like: Tensor, options?: TensorOptions): Tensor {

@@ -5,7 +5,7 @@ import { ops } from './bridge.js';
 import { tensor, zeros, zerosLike } from './create.js';
 import { stack } from './functional/shape.js';
 import { enableGrad } from './modes.js';
-import { checkOptions, describeValue } from './options.js';
+import { describeValue } from './options.js';
 import { Tensor } from './tensor.js';
 
 /** One tensor or several. Results come in the same form. */
@@ -42,7 +42,6 @@ class Trace<Output extends OneOrMany> {
     inputs: OneOrMany,
     options?: DerivativeOptions,
   ) {
-    checkOptions(op, options, ['createGraph']);
     if (typeof fn !== 'function') throw new Error(`${op}: needs a function, got ${describeValue(fn)}`);
     this.createGraph = options?.createGraph ?? false;
     const own = (x: Tensor): Tensor =>
@@ -181,7 +180,6 @@ export interface GradcheckOptions {
  * none does. Float inputs are converted to float64 first.
  */
 export function gradcheck(fn: TensorFunction<OneOrMany>, inputs: OneOrMany, options?: GradcheckOptions): boolean {
-  checkOptions('gradcheck', options, ['eps', 'atol', 'rtol', 'raiseException']);
   const { eps = 1e-6, atol = 1e-5, rtol = 1e-3, raiseException = true } = options ?? {};
   const given = listOf('gradcheck', 'inputs', inputs);
   const isFloat = (x: Tensor): boolean => x.dtype.includes('float');

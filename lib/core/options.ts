@@ -15,34 +15,55 @@ export function describeValue(value: unknown): string {
   return kind && kind !== 'Object' ? `${/^[AEIO]/.test(kind) ? 'an' : 'a'} ${kind}` : 'an object';
 }
 
+export function isPlainObject(value: unknown): value is Record<string, unknown> {
+  if (typeof value !== 'object' || value === null) return false;
+  const prototype: unknown = Object.getPrototypeOf(value);
+  // Comparing with Object.prototype alone would refuse objects from another realm, such as a test runner's.
+  return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+/** The fewest letters to add, drop, change or swap with a neighbour to turn `a` into `b`. */
 function editDistance(a: string, b: string): number {
-  let row = Array.from({ length: b.length + 1 }, (_, j) => j);
+  const rows = [Array.from({ length: b.length + 1 }, (_, j) => j)];
   for (let i = 1; i <= a.length; i++) {
-    const next = [i];
+    const [above, row] = [rows[i - 1], (rows[i] = [i])];
     for (let j = 1; j <= b.length; j++) {
-      next[j] = Math.min(row[j] + 1, next[j - 1] + 1, row[j - 1] + (a[i - 1] === b[j - 1] ? 0 : 1));
+      row[j] = Math.min(above[j] + 1, row[j - 1] + 1, above[j - 1] + (a[i - 1] === b[j - 1] ? 0 : 1));
+      if (i > 1 && j > 1 && a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1]) {
+        row[j] = Math.min(row[j], rows[i - 2][j - 2] + 1);
+      }
     }
-    row = next;
   }
-  return row[b.length];
+  return rows[a.length][b.length];
+}
+
+/** `" Did you mean 'x'?"` if one of `known` is near enough to `name` for that to be a slip, and else nothing. */
+export function didYouMean(name: string, known: readonly string[]): string {
+  const plain = (text: string): string => text.slice(0, 64).toLowerCase().replaceAll('_', '');
+  const [nearest] = known
+    .map((candidate) => ({ candidate, distance: editDistance(plain(name), plain(candidate)) }))
+    .filter(({ candidate, distance }) => distance <= Math.max(name.length, candidate.length) / 3.5)
+    .sort((a, b) => a.distance - b.distance);
+  return nearest ? ` Did you mean '${nearest.candidate}'?` : '';
 }
 
 /** Throws unless `options` is absent, or a plain object with only the `known` keys. */
 export function checkOptions(op: string, options: unknown, known: readonly string[]): void {
   if (options === undefined) return;
-  const prototype: unknown =
-    typeof options === 'object' && options !== null ? Object.getPrototypeOf(options) : Array.prototype;
-  // Comparing with Object.prototype would refuse objects from another realm, such as a test runner's.
-  if (prototype !== null && Object.getPrototypeOf(prototype) !== null) {
+  if (!isPlainObject(options)) {
     throw new Error(`${op}: needs an options object { ${known.join(', ')} }, got ${describeValue(options)}`);
   }
-  for (const key of Object.keys(options as object)) {
+  for (const key of Object.keys(options)) {
     if (known.includes(key)) continue;
-    const distance = (name: string): number => editDistance(key.slice(0, 64).toLowerCase(), name.toLowerCase());
-    const [nearest] = [...known].sort((a, b) => distance(a) - distance(b));
-    const hint = nearest === undefined ? 'It takes none' : `Did you mean '${nearest}'? It takes: ${known.join(', ')}`;
-    throw new Error(`${op}: unknown option ${describeValue(key)}. ${hint}`);
+    const takes = known.length === 0 ? 'It takes none' : `It takes: ${known.join(', ')}`;
+    throw new Error(`${op}: unknown option ${describeValue(key)}.${didYouMean(key, known)} ${takes}`);
   }
+}
+
+/** Returns `value`, which must be true, false or absent. */
+export function checkFlag(op: string, name: string, value: boolean | undefined): boolean | undefined {
+  if (value === undefined || typeof value === 'boolean') return value;
+  throw new Error(`${op}: ${name} must be true or false, got ${describeValue(value)}`);
 }
 
 /** What registered back ends have thrown. It reaches the caller untouched. */

@@ -294,7 +294,6 @@ export class Tensor extends TensorHandle {
 
   /** Adds this tensor's gradient to the `grad` of each leaf that it depends on. One that is not a scalar needs `gradient`. */
   backward(options?: { gradient?: Tensor; retainGraph?: boolean }): void {
-    checkOptions('backward', options, ['gradient', 'retainGraph']);
     backward(this, options?.gradient, options?.retainGraph ?? false);
   }
 

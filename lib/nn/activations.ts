@@ -2,14 +2,7 @@
 import { dropout, elu, gelu, leakyRelu, relu, sigmoid, silu, softmax, tanh } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
 import { Module } from './module.js';
-import { finite, fraction, integer, nameArguments, oneOf, readOptions } from './rules.js';
-import type { Rule } from './rules.js';
-
-/** Reads a module's only setting, which may come bare or in an options object. */
-function onlySetting<T>(owner: string, given: unknown, name: string, rule: Rule, fallback: T): T {
-  const options = nameArguments<Record<string, T>>(owner, [given], [name]);
-  return readOptions<Record<string, T>>(owner, options, { [name]: [rule, fallback] })[name];
-}
+import { finite, fraction, integer, oneOf, onlySetting } from './rules.js';
 
 /** `max(x, 0)`. */
 export class ReLU extends Module {

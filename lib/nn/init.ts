@@ -41,8 +41,8 @@ function write<T extends Tensor>(op: string, tensor: T, fill: () => unknown): T 
 }
 
 /** Fills with one value. */
-export function constant_<T extends Tensor>(tensor: T, value: number): T {
-  return write('init.constant_', tensor, () => tensor.fill_(value));
+export function constant_<T extends Tensor>(tensor: T, val: number): T {
+  return write('init.constant_', tensor, () => tensor.fill_(val));
 }
 
 /** Fills with zeros. */
@@ -55,9 +55,9 @@ export function ones_<T extends Tensor>(tensor: T): T {
   return write('init.ones_', tensor, () => tensor.fill_(1));
 }
 
-/** Draws evenly from `[low, high)`. */
-export function uniform_<T extends Tensor>(tensor: T, low = 0, high = 1): T {
-  return write('init.uniform_', tensor, () => tensor.uniform_(low, high));
+/** Draws evenly from `[a, b)`. */
+export function uniform_<T extends Tensor>(tensor: T, a = 0, b = 1): T {
+  return write('init.uniform_', tensor, () => tensor.uniform_(a, b));
 }
 
 /** Draws from a normal distribution. */
@@ -73,25 +73,25 @@ export function eye_<T extends Tensor>(tensor: T): T {
   });
 }
 
-/** Draws from a normal distribution cut to `[low, high]`. The bounds are values, not counts of `std`. */
-export function truncNormal_<T extends Tensor>(tensor: T, mean = 0, std = 1, low = -2, high = 2): T {
+/** Draws from a normal distribution cut to `[a, b]`. The bounds are values, not counts of `std`. */
+export function truncNormal_<T extends Tensor>(tensor: T, mean = 0, std = 1, a = -2, b = 2): T {
   const op = 'init.truncNormal_';
   check(op, 'mean', mean, finite);
   check(op, 'std', std, positive);
-  if (check(op, 'low', low, anyNumber) >= check(op, 'high', high, anyNumber)) {
-    throw new Error(`${op}: low must be below high, got ${low} and ${high}`);
+  if (check(op, 'a', a, anyNumber) >= check(op, 'b', b, anyNumber)) {
+    throw new Error(`${op}: a must be below b, got ${a} and ${b}`);
   }
   return write(op, tensor, () => {
     checkFloat(op, tensor);
     if (tensor.size === 0) return;
-    const propose = standardProposal(tensor, (low - mean) / std, (high - mean) / std);
+    const propose = standardProposal(tensor, (a - mean) / std, (b - mean) / std);
     let [values, accepted] = propose();
     while (!accepted.all().item()) {
       const [more, alsoAccepted] = propose();
       values = values.where(accepted, more);
       accepted = accepted.logicalOr(alsoAccepted);
     }
-    tensor.copy_(values.mul(std).add(mean).clamp(low, high));
+    tensor.copy_(values.mul(std).add(mean).clamp(a, b));
   });
 }
 

@@ -1,13 +1,14 @@
 // The base of every layer and model: it finds the parameters, buffers and submodules in an object's fields.
 import { nativeEffect } from '../core/bridge.js';
-import { Device, Tensor, zeros } from '../core/index.js';
+import { Tensor, zeros } from '../core/index.js';
 import type { DeviceLike, DType } from '../core/index.js';
 import { announceForward, repeated, tracing } from '../core/tracing.js';
 import { Hooks } from './hooks.js';
 import type { HookHandle } from './hooks.js';
-import { copyInto, isBuffer, isSaved, LAYER_SCHEMA, Parameter } from './parameter.js';
+import { type ListArguments, listMembers } from './listing.js';
+import { copyInto, isBuffer, isSaved, Parameter, readTarget } from './parameter.js';
 import type { LayerOptions } from './parameter.js';
-import { callable, check, flag, isFloat, isPlainObject, readOptions, text } from './rules.js';
+import { callable, check, flag, isFloat, isPlainObject, onlySetting, text } from './rules.js';
 import { planLoad } from './state-dict.js';
 import type { LoadOptions, LoadResult, StateDict } from './state-dict.js';
 
@@ -72,24 +73,27 @@ export abstract class Module {
     return '';
   }
 
-  /** Every parameter, frozen ones too. A shared one is listed once. */
-  parameters(): Parameter[] {
-    return this.namedParameters().map(([, parameter]) => parameter);
+  /** Every parameter, frozen ones too. A shared one is listed once. `recurse: false` leaves out the submodules'. */
+  parameters(recurse: boolean | { recurse?: boolean } = true): Parameter[] {
+    const all = recurse === true || onlySetting('parameters', recurse, 'recurse', flag, true);
+    return (all ? this.namedParameters() : this.namedParameters('', false)).map(([, parameter]) => parameter);
   }
 
   /** `parameters()` as `[key, parameter]` pairs. */
-  namedParameters(): [string, Parameter][] {
-    return this.#find('once', (member) => member instanceof Parameter);
+  namedParameters(...args: ListArguments): [string, Parameter][] {
+    return listMembers('namedParameters', args, (reach) => this.#find(reach, (member) => member instanceof Parameter));
   }
 
   /** Every tensor marked with `buffer()`. */
-  buffers(): Tensor[] {
-    return this.namedBuffers().map(([, tensor]) => tensor);
+  buffers(recurse: boolean | { recurse?: boolean } = true): Tensor[] {
+    const all = recurse === true || onlySetting('buffers', recurse, 'recurse', flag, true);
+    return (all ? this.namedBuffers() : this.namedBuffers('', false)).map(([, tensor]) => tensor);
   }
 
   /** `buffers()` as `[key, buffer]` pairs. */
-  namedBuffers(): [string, Tensor][] {
-    return this.#find('once', (member): member is Tensor => member instanceof Tensor && isBuffer(member));
+  namedBuffers(...args: ListArguments): [string, Tensor][] {
+    const wanted = (member: Member): member is Tensor => member instanceof Tensor && isBuffer(member);
+    return listMembers('namedBuffers', args, (reach) => this.#find(reach, wanted));
   }
 
   /** The modules that this one holds directly. */
@@ -162,14 +166,15 @@ export abstract class Module {
     return this.requiresGrad_(true);
   }
 
-  /** Sets every parameter's `grad` to null. */
-  zeroGrad(): void {
-    zeroGrad(this.parameters());
+  /** Sets every parameter's `grad` to null, or with `setToNone: false` fills it with zeros. */
+  zeroGrad(setToNone: boolean | { setToNone?: boolean } = true): void {
+    if (setToNone === true || onlySetting('zeroGrad', setToNone, 'setToNone', flag, true)) zeroGrad(this.parameters());
+    else for (const parameter of this.parameters()) parameter.grad &&= parameter.grad.detach().zero_();
   }
 
   /** Moves or converts parameters and buffers in place. A dtype applies to the floating-point ones only. */
-  to(target: DeviceLike | DType | LayerOptions): this {
-    const { device, dtype } = readOptions<LayerOptions>('Module.to', nameTarget(target ?? null), LAYER_SCHEMA);
+  to(target: DeviceLike | DType | LayerOptions, more?: DType | LayerOptions): this {
+    const { device, dtype } = readTarget(target, more);
     // A target that cannot be had should fail before half of the module has moved.
     zeros([1], { device, dtype });
     for (const [, tensor] of this.#find('once', (member) => member instanceof Tensor)) {
@@ -288,10 +293,4 @@ const switching = new Set<Module>();
 
 function isState(tensor: Tensor): boolean {
   return tensor instanceof Parameter || isBuffer(tensor);
-}
-
-function nameTarget(target: DeviceLike | DType | LayerOptions): LayerOptions {
-  if (target instanceof Device) return { device: target };
-  if (typeof target !== 'string') return target;
-  return /^(b?float|u?int|bool)\d*$/.test(target) ? { dtype: target as DType } : { device: target as DeviceLike };
 }

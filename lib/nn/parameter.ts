@@ -1,8 +1,19 @@
 // The two kinds of state that a module holds: parameters, which are trained, and buffers, which are only saved.
-import { empty, keep, noGrad, Tensor } from '../core/index.js';
+import { Device, empty, keep, noGrad, Tensor } from '../core/index.js';
 import type { DeviceLike, DType, MoveTarget, TensorData, TensorDataOptions } from '../core/index.js';
 import { asPlaceholder, isBuildingPlaceholders } from './placeholders.js';
-import { aTensor, check, flag, floatType, formatShape, optional, readOptions, sameShape, unchecked } from './rules.js';
+import {
+  aTensor,
+  check,
+  flag,
+  floatType,
+  formatShape,
+  nameArguments,
+  optional,
+  readOptions,
+  sameShape,
+  unchecked,
+} from './rules.js';
 import type { Schema } from './rules.js';
 
 /** How often any parameter has been moved or converted. An optimizer compares it to know when its state must follow. */
@@ -72,6 +83,16 @@ export type Settled<T, Open extends keyof T = never> = Required<Omit<T, Open | k
   Pick<T, Open | (keyof LayerOptions & keyof T)>;
 
 export const LAYER_SCHEMA: Schema<LayerOptions> = { device: [unchecked], dtype: [optional(floatType)] };
+
+/** Reads the arguments of `Module.to`: a device, a dtype, both in that order, or options. */
+export function readTarget(target: DeviceLike | DType | LayerOptions, more?: DType | LayerOptions): LayerOptions {
+  const isDType = typeof target === 'string' && /^(b?float|u?int|bool)\d*$/.test(target);
+  if (typeof target !== 'string' && !(target instanceof Device) && more === undefined) {
+    return readOptions<LayerOptions>('Module.to', target ?? null, LAYER_SCHEMA);
+  }
+  const given = nameArguments<LayerOptions>('Module.to', [target, more], isDType ? ['dtype'] : ['device', 'dtype']);
+  return readOptions('Module.to', given, LAYER_SCHEMA);
+}
 
 /** A parameter whose values are yet to be set. */
 export function emptyParameter(shape: readonly number[], { device, dtype }: LayerOptions): Parameter {

@@ -1,6 +1,8 @@
 // Checks for the settings of layers, optimizers and schedulers, so that a bad one fails where it is written.
 import { Tensor } from '../core/index.js';
-import { checkOptions, describeValue } from '../core/options.js';
+import { checkOptions, describeValue, isPlainObject } from '../core/options.js';
+
+export { isPlainObject };
 
 /** A test of a value, with the words that finish "x must be ...". */
 export interface Rule {
@@ -62,13 +64,6 @@ export function oneOrEach(rule: Rule, length?: number): Rule {
   };
 }
 
-export function isPlainObject(value: unknown): value is Record<string, unknown> {
-  if (typeof value !== 'object' || value === null) return false;
-  const prototype: unknown = Object.getPrototypeOf(value);
-  // Not compared with `Object.prototype`, because test runners make objects in another realm.
-  return prototype === null || Object.getPrototypeOf(prototype) === null;
-}
-
 /** Returns `value`, or throws if it breaks `rule`. */
 export function check<T>(owner: string, name: string, value: T, rule: Rule): T {
   if (!rule.accepts(value)) throw new Error(`${owner}: ${name} must be ${rule.needs}, got ${describeValue(value)}`);
@@ -109,6 +104,12 @@ export function nameArguments<T>(owner: string, args: readonly unknown[], names:
     named[name] = value;
   });
   return named as Partial<T>;
+}
+
+/** Reads an only setting, which may come bare or in an options object. */
+export function onlySetting<T>(owner: string, given: unknown, name: string, rule: Rule, fallback: T): T {
+  const options = nameArguments<Record<string, T>>(owner, [given], [name]);
+  return readOptions<Record<string, T>>(owner, options, { [name]: [rule, fallback] })[name];
 }
 
 export function formatShape(shape: readonly number[]): string {

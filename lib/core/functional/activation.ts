@@ -1,5 +1,5 @@
 import { ops } from '../bridge.js';
-import { checkOptions } from '../options.js';
+import { computeAs, type DTypeOptions } from '../methods/composed.js';
 import type { Tensor } from '../tensor.js';
 
 export interface GeluOptions {
@@ -38,26 +38,26 @@ export function elu(input: Tensor, alpha = 1): Tensor {
 }
 
 export function gelu(input: Tensor, options?: GeluOptions): Tensor {
-  checkOptions('gelu', options, ['approximate']);
   const { approximate = 'none' } = options ?? {};
   return ops.gelu(input, approximate);
 }
 
 export function softplus(input: Tensor, options?: SoftplusOptions): Tensor {
-  checkOptions('softplus', options, ['beta', 'threshold']);
   const { beta = 1, threshold = 20 } = options ?? {};
   return ops.softplus(input, beta, threshold);
 }
 
-export function softmax(input: Tensor, dim = -1): Tensor {
-  return ops.softmax(input, dim);
+export function softmax(input: Tensor, dim = -1, options?: DTypeOptions): Tensor {
+  const dtype = options?.dtype;
+  return dtype === undefined ? ops.softmax(input, dim) : computeAs(dtype, 'softmax', input, dim);
 }
 
-export function logSoftmax(input: Tensor, dim = -1): Tensor {
-  return ops.logSoftmax(input, dim);
+export function logSoftmax(input: Tensor, dim = -1, options?: DTypeOptions): Tensor {
+  const dtype = options?.dtype;
+  return dtype === undefined ? ops.logSoftmax(input, dim) : computeAs(dtype, 'logSoftmax', input, dim);
 }
 
-/** In training, zeroes each element with probability `rate` and scales up the rest. */
-export function dropout(input: Tensor, rate = 0.5, training = true): Tensor {
-  return ops.dropout(input, rate, training);
+/** In training, zeroes each element with probability `p` and scales up the rest. */
+export function dropout(input: Tensor, p = 0.5, training = true): Tensor {
+  return ops.dropout(input, p, training);
 }

@@ -1,7 +1,6 @@
 import { ops } from '../bridge.js';
 import { asIndex } from '../host-data.js';
 import type { Index } from '../methods/indexing.js';
-import { checkOptions } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
 /** How the losses of the elements combine. */
@@ -31,7 +30,6 @@ export interface BceWithLogitsOptions extends WeightedLossOptions {
 
 /** For logits with the classes on the last dim, and a label or class probabilities for each row. */
 export function crossEntropyLoss(input: Tensor, target: Index, options?: CrossEntropyOptions): Tensor {
-  checkOptions('crossEntropyLoss', options, ['weight', 'ignoreIndex', 'reduction', 'labelSmoothing']);
   const { weight, ignoreIndex = -100, reduction = 'mean', labelSmoothing = 0 } = options ?? {};
   return ops.crossEntropyLoss(
     input,
@@ -45,31 +43,26 @@ export function crossEntropyLoss(input: Tensor, target: Index, options?: CrossEn
 
 /** For log-probabilities with the classes on the last dim, and a label for each row. */
 export function nllLoss(input: Tensor, target: Index, options?: NllOptions): Tensor {
-  checkOptions('nllLoss', options, ['weight', 'ignoreIndex', 'reduction']);
   const { weight, ignoreIndex = -100, reduction = 'mean' } = options ?? {};
   return ops.nllLoss(input, asIndex('nllLoss', target, input), weight, ignoreIndex, reduction);
 }
 
 export function mseLoss(input: Tensor, target: Tensor, options?: LossOptions): Tensor {
-  checkOptions('mseLoss', options, ['reduction']);
   const { reduction = 'mean' } = options ?? {};
   return ops.mseLoss(input, target, reduction);
 }
 
 export function l1Loss(input: Tensor, target: Tensor, options?: LossOptions): Tensor {
-  checkOptions('l1Loss', options, ['reduction']);
   const { reduction = 'mean' } = options ?? {};
   return ops.l1Loss(input, target, reduction);
 }
 
 export function smoothL1Loss(input: Tensor, target: Tensor, options?: LossOptions & { beta?: number }): Tensor {
-  checkOptions('smoothL1Loss', options, ['reduction', 'beta']);
   const { reduction = 'mean', beta = 1 } = options ?? {};
   return ops.smoothL1Loss(input, target, reduction, beta);
 }
 
 export function huberLoss(input: Tensor, target: Tensor, options?: LossOptions & { delta?: number }): Tensor {
-  checkOptions('huberLoss', options, ['reduction', 'delta']);
   const { reduction = 'mean', delta = 1 } = options ?? {};
   return ops.huberLoss(input, target, reduction, delta);
 }
@@ -80,21 +73,18 @@ export function klDivLoss(
   target: Tensor,
   options?: { reduction?: Reduction | 'batchmean'; logTarget?: boolean },
 ): Tensor {
-  checkOptions('klDivLoss', options, ['reduction', 'logTarget']);
   const { reduction = 'mean', logTarget = false } = options ?? {};
   return ops.klDivLoss(input, target, reduction, logTarget);
 }
 
 /** Binary cross entropy of probabilities. */
 export function bceLoss(input: Tensor, target: Tensor, options?: WeightedLossOptions): Tensor {
-  checkOptions('bceLoss', options, ['weight', 'reduction']);
   const { weight, reduction = 'mean' } = options ?? {};
   return ops.bceLoss(input, target, weight, reduction);
 }
 
 /** Binary cross entropy of logits, which stays accurate where a sigmoid would saturate. */
 export function bceWithLogitsLoss(input: Tensor, target: Tensor, options?: BceWithLogitsOptions): Tensor {
-  checkOptions('bceWithLogitsLoss', options, ['weight', 'reduction', 'posWeight']);
   const { weight, reduction = 'mean', posWeight } = options ?? {};
   return ops.bceWithLogitsLoss(input, target, weight, reduction, posWeight);
 }

@@ -1,6 +1,5 @@
 import { ops } from '../bridge.js';
 import type { Dims } from '../methods/reduction.js';
-import { checkOptions } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
 export interface GroupNormFunctionOptions {
@@ -27,7 +26,6 @@ export function rmsNorm(input: Tensor, weight?: Tensor | null, eps?: number | nu
 
 /** Normalises each group of channels of `[batch, channels, ...]`. */
 export function groupNorm(input: Tensor, numGroups: number, options?: GroupNormFunctionOptions): Tensor {
-  checkOptions('groupNorm', options, ['weight', 'bias', 'eps']);
   const { weight, bias, eps = 1e-5 } = options ?? {};
   return ops.groupNorm(input, numGroups, weight, bias, eps);
 }
@@ -39,20 +37,17 @@ export function batchNorm(
   runningVar?: Tensor | null,
   options?: BatchNormFunctionOptions,
 ): Tensor {
-  checkOptions('batchNorm', options, ['weight', 'bias', 'training', 'momentum', 'eps']);
   const { weight, bias, training = false, momentum = 0.1, eps = 1e-5 } = options ?? {};
   return ops.batchNorm(input, runningMean, runningVar, weight, bias, training, momentum, eps);
 }
 
 /** Scales to unit length along a dim. */
 export function normalize(input: Tensor, options?: { p?: number; dim?: Dims; eps?: number }): Tensor {
-  checkOptions('normalize', options, ['p', 'dim', 'eps']);
   const { p = 2, dim = 1, eps = 1e-12 } = options ?? {};
   return ops.normalize(input, p, dim, eps);
 }
 
 export function cosineSimilarity(x1: Tensor, x2: Tensor, options?: { dim?: number; eps?: number }): Tensor {
-  checkOptions('cosineSimilarity', options, ['dim', 'eps']);
   const { dim = 1, eps = 1e-8 } = options ?? {};
   return ops.cosineSimilarity(x1, x2, dim, eps);
 }

@@ -2,7 +2,6 @@ import { ops } from '../bridge.js';
 import { asIndex } from '../host-data.js';
 import { asAttentionMask } from '../masks.js';
 import type { Index } from '../methods/indexing.js';
-import { checkOptions } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
 export interface AttentionOptions {
@@ -42,7 +41,6 @@ export function einsum(equation: string, ...operands: Tensor[] | [readonly Tenso
 
 /** The rows of `weight` that `input` names. The row at `paddingIdx` gets no gradient. */
 export function embedding(input: Index, weight: Tensor, options?: { paddingIdx?: number | null }): Tensor {
-  checkOptions('embedding', options, ['paddingIdx']);
   const { paddingIdx } = options ?? {};
   return ops.embedding(asIndex('embedding', input, weight), weight, paddingIdx);
 }
@@ -54,7 +52,6 @@ export function scaledDotProductAttention(
   value: Tensor,
   options?: AttentionOptions,
 ): Tensor {
-  checkOptions('scaledDotProductAttention', options, ['attnMask', 'dropoutP', 'isCausal', 'scale', 'enableGqa']);
   const { attnMask, dropoutP = 0, isCausal = false, scale, enableGqa = false } = options ?? {};
   return ops.scaledDotProductAttention(
     query,
@@ -70,7 +67,6 @@ export function scaledDotProductAttention(
 
 /** Rotary position embedding of `[..., time, features]`. */
 export function rotaryEmbedding(input: Tensor, options?: RotaryOptions): Tensor {
-  checkOptions('rotaryEmbedding', options, ['offset', 'base', 'interleaved']);
   const { offset = 0, base = 10000, interleaved = false } = options ?? {};
   return ops.rotaryEmbedding(input, offset, base, interleaved);
 }

@@ -3,7 +3,6 @@ import { asIndex } from '../host-data.js';
 import { asMask } from '../masks.js';
 import type { Operand } from '../methods/elementwise.js';
 import type { Index } from '../methods/indexing.js';
-import { checkOptions } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
 export interface PadOptions {
@@ -26,11 +25,10 @@ export function tile(input: Tensor, dims: readonly number[]): Tensor {
   return ops.tile(input, dims);
 }
 
-/** `amounts` holds a before and an after for each dim, starting from the last. A negative one crops. */
-export function pad(input: Tensor, amounts: readonly number[], options?: PadOptions): Tensor {
-  checkOptions('pad', options, ['mode', 'value']);
+/** `pad` holds a before and an after for each dim, starting from the last. A negative one crops. */
+export function pad(input: Tensor, pad: readonly number[], options?: PadOptions): Tensor {
   const { mode = 'constant', value } = options ?? {};
-  return ops.pad(input, amounts, mode, value);
+  return ops.pad(input, pad, mode, value);
 }
 
 /** `input` where `condition` is true, else `other`. */

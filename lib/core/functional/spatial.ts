@@ -1,7 +1,7 @@
 // Ops on `[batch, channels, ...]`, where the batch may be left out.
 
 import { ops } from '../bridge.js';
-import { checkOptions, onBehalfOf } from '../options.js';
+import { onBehalfOf } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
 /** One number for every spatial dim, or one for each. */
@@ -45,14 +45,12 @@ export interface InterpolateOptions {
 
 /** `weight` is `[out, in / groups, width]`. */
 export function conv1d(input: Tensor, weight: Tensor, bias?: Tensor | null, options?: ConvOptions): Tensor {
-  checkOptions('conv1d', options, ['stride', 'padding', 'dilation', 'groups']);
   const { stride = 1, padding = 0, dilation = 1, groups = 1 } = options ?? {};
   return ops.conv1d(input, weight, bias, stride, padding, dilation, groups);
 }
 
 /** `weight` is `[out, in / groups, height, width]`. */
 export function conv2d(input: Tensor, weight: Tensor, bias?: Tensor | null, options?: ConvOptions): Tensor {
-  checkOptions('conv2d', options, ['stride', 'padding', 'dilation', 'groups']);
   const { stride = 1, padding = 0, dilation = 1, groups = 1 } = options ?? {};
   return ops.conv2d(input, weight, bias, stride, padding, dilation, groups);
 }
@@ -64,31 +62,26 @@ export function convTranspose2d(
   bias?: Tensor | null,
   options?: ConvTransposeOptions,
 ): Tensor {
-  checkOptions('convTranspose2d', options, ['stride', 'padding', 'outputPadding', 'groups', 'dilation']);
   const { stride = 1, padding = 0, outputPadding = 0, groups = 1, dilation = 1 } = options ?? {};
   return ops.convTranspose2d(input, weight, bias, stride, padding, outputPadding, groups, dilation);
 }
 
 export function maxPool1d(input: Tensor, kernelSize: Extent, options?: MaxPoolOptions): Tensor {
-  checkOptions('maxPool1d', options, ['stride', 'padding', 'dilation', 'ceilMode']);
   const { stride = kernelSize, padding = 0, dilation = 1, ceilMode = false } = options ?? {};
   return ops.maxPool1d(input, kernelSize, stride, padding, dilation, ceilMode);
 }
 
 export function maxPool2d(input: Tensor, kernelSize: Extent, options?: MaxPoolOptions): Tensor {
-  checkOptions('maxPool2d', options, ['stride', 'padding', 'dilation', 'ceilMode']);
   const { stride = kernelSize, padding = 0, dilation = 1, ceilMode = false } = options ?? {};
   return ops.maxPool2d(input, kernelSize, stride, padding, dilation, ceilMode);
 }
 
 export function avgPool1d(input: Tensor, kernelSize: Extent, options?: AvgPoolOptions): Tensor {
-  checkOptions('avgPool1d', options, ['stride', 'padding', 'ceilMode', 'countIncludePad']);
   const { stride = kernelSize, padding = 0, ceilMode = false, countIncludePad = true } = options ?? {};
   return ops.avgPool1d(input, kernelSize, stride, padding, ceilMode, countIncludePad);
 }
 
 export function avgPool2d(input: Tensor, kernelSize: Extent, options?: AvgPoolOptions): Tensor {
-  checkOptions('avgPool2d', options, ['stride', 'padding', 'ceilMode', 'countIncludePad']);
   const { stride = kernelSize, padding = 0, ceilMode = false, countIncludePad = true } = options ?? {};
   return ops.avgPool2d(input, kernelSize, stride, padding, ceilMode, countIncludePad);
 }
@@ -110,7 +103,6 @@ export function adaptiveAvgPool2d(input: Tensor, outputSize: number | readonly (
 
 /** Resizes to `size`, or by `scaleFactor`. */
 export function interpolate(input: Tensor, options?: InterpolateOptions): Tensor {
-  checkOptions('interpolate', options, ['size', 'scaleFactor', 'mode', 'alignCorners']);
   const { size, scaleFactor, mode = 'nearest', alignCorners } = options ?? {};
   return ops.interpolate(input, size, scaleFactor, mode, alignCorners);
 }

@@ -1,23 +1,10 @@
 import { ops } from '../bridge.js';
 import { asMask } from '../masks.js';
-import { checkOptions, describeValue } from '../options.js';
 import type { Tensor } from '../tensor.js';
+import { type AddOptions, bernoulliLike, type DivOptions, divideRounding, roundTo, scaled } from './composed.js';
 
 /** A tensor, which is broadcast, or a plain value. */
 export type Operand = Tensor | number | boolean | bigint;
-
-export interface AddOptions {
-  /** Multiplies `other` first. */
-  alpha?: number;
-}
-
-export function scaled(op: string, other: Operand, options: AddOptions | undefined): Operand {
-  checkOptions(op, options, ['alpha']);
-  const alpha = options?.alpha ?? 1;
-  if (typeof alpha !== 'number') throw new Error(`${op}: alpha must be a number, got ${describeValue(alpha)}`);
-  if (alpha === 1) return other;
-  return typeof other === 'number' ? other * alpha : ops.mul(other, alpha);
-}
 
 export abstract class ElementwiseMethods {
   add(this: Tensor, other: Operand, options?: AddOptions): Tensor {
@@ -32,10 +19,10 @@ export abstract class ElementwiseMethods {
     return ops.mul(this, other);
   }
 
-  /** True division: integers give float32. To round the quotient use `floorDivide`. */
-  div(this: Tensor, other: Operand, options?: Record<string, never>): Tensor {
-    checkOptions('div', options, []);
-    return ops.div(this, other);
+  /** True division, in which integers give float32, unless `roundingMode` is given. */
+  div(this: Tensor, other: Operand, options?: DivOptions): Tensor {
+    const mode = options?.roundingMode ?? undefined;
+    return mode === undefined ? ops.div(this, other) : divideRounding('div', this, other, mode);
   }
 
   /** Rounds the quotient down. */
@@ -196,8 +183,9 @@ export abstract class ElementwiseMethods {
   }
 
   /** Halves go to the even neighbour. */
-  round(this: Tensor): Tensor {
-    return ops.round(this);
+  round(this: Tensor, options?: { decimals?: number }): Tensor {
+    const { decimals = 0 } = options ?? {};
+    return decimals === 0 ? ops.round(this) : roundTo(this, decimals);
   }
 
   trunc(this: Tensor): Tensor {
@@ -246,12 +234,11 @@ export abstract class ElementwiseMethods {
 
   /** Replaces NaN, by default with 0, and infinities, by default with the dtype's extremes. */
   nanToNum(this: Tensor, options?: { nan?: number; posinf?: number; neginf?: number }): Tensor {
-    checkOptions('nanToNum', options, ['nan', 'posinf', 'neginf']);
     return ops.nanToNum(this, options?.nan ?? 0, options?.posinf, options?.neginf);
   }
 
-  /** 1 with the probability that each element gives, else 0. */
-  bernoulli(this: Tensor): Tensor {
-    return ops.bernoulli(this);
+  /** 1 with the probability `p`, or by default with the one that each element gives, else 0. */
+  bernoulli(this: Tensor, p?: number): Tensor {
+    return p === undefined ? ops.bernoulli(this) : bernoulliLike(this, p);
   }
 }

@@ -3,7 +3,8 @@
 import { ops } from '../bridge.js';
 import { onBehalfOf } from '../options.js';
 import type { Tensor } from '../tensor.js';
-import { type AddOptions, type Operand, scaled } from './elementwise.js';
+import { type AddOptions, divideRounding, type DivOptions, isFloat, scaled } from './composed.js';
+import type { Operand } from './elementwise.js';
 import type { SliceIndex } from './indexing.js';
 
 export abstract class InPlaceMethods {
@@ -24,8 +25,15 @@ export abstract class InPlaceMethods {
     return ops.mul_(this, other) as T;
   }
 
-  div_<T extends Tensor>(this: T, other: Operand): T {
-    return ops.div_(this, other) as T;
+  div_<T extends Tensor>(this: T, other: Operand, options?: DivOptions): T {
+    const mode = options?.roundingMode ?? undefined;
+    if (mode === undefined) return ops.div_(this, other) as T;
+    const quotient = divideRounding('div_', this, other, mode);
+    // uint8 with a whole number gives float32, whose values are whole all the same.
+    if (isFloat(quotient) && !isFloat(this) && !(Number.isInteger(other) && (other as number) > 0)) {
+      throw new Error(`div_: the result is ${quotient.dtype}, which a tensor of ${this.dtype} cannot hold`);
+    }
+    return onBehalfOf('div_', () => ops.copy_(this, quotient) as T);
   }
 
   clamp_<T extends Tensor>(this: T, min?: Operand | null, max?: Operand | null): T {
@@ -53,8 +61,8 @@ export abstract class InPlaceMethods {
     return ops.leakyRelu_(this, negativeSlope) as T;
   }
 
-  uniform_<T extends Tensor>(this: T, low = 0, high = 1): T {
-    return ops.uniform_(this, low, high) as T;
+  uniform_<T extends Tensor>(this: T, from = 0, to = 1): T {
+    return ops.uniform_(this, from, to) as T;
   }
 
   normal_<T extends Tensor>(this: T, mean = 0, std = 1): T {

@@ -1,7 +1,9 @@
 import { ops } from '../bridge.js';
 import { asIndex, type HostData } from '../host-data.js';
 import { asMask } from '../masks.js';
+import { checkFlag, describeValue, onBehalfOf } from '../options.js';
 import type { Tensor } from '../tensor.js';
+import { type AddOptions, scaled } from './composed.js';
 import type { Operand } from './elementwise.js';
 
 /** An int32 or int64 tensor, or (nested) arrays of whole numbers. */
@@ -22,8 +24,8 @@ export abstract class IndexingMethods {
   }
 
   /** A copy with the slices of `source` added at `index`. */
-  indexAdd(this: Tensor, dim: number, index: Index, source: Tensor): Tensor {
-    return ops.indexAdd(this, dim, asIndex('indexAdd', index, this), source);
+  indexAdd(this: Tensor, dim: number, index: Index, source: Tensor, options?: AddOptions): Tensor {
+    return ops.indexAdd(this, dim, asIndex('indexAdd', index, this), scaled('indexAdd', source, options));
   }
 
   /** `out[i][j] = this[index[i][j]][j]`, for dim 0. */
@@ -32,8 +34,11 @@ export abstract class IndexingMethods {
   }
 
   /** A copy with `out[index[i][j]][j] = src[i][j]`, for dim 0. */
-  scatter(this: Tensor, dim: number, index: Index, src: Operand): Tensor {
-    return ops.scatter(this, dim, asIndex('scatter', index, this), src);
+  scatter(this: Tensor, dim: number, index: Index, src: Operand, options?: { reduce?: 'add' }): Tensor {
+    const reduce = options?.reduce;
+    if (reduce === undefined) return ops.scatter(this, dim, asIndex('scatter', index, this), src);
+    if (reduce !== 'add') throw new Error(`scatter: reduce can only be 'add', got ${describeValue(reduce)}`);
+    return onBehalfOf('scatter', () => this.scatterAdd(dim, index, src));
   }
 
   /** Like `scatter`, adding. */
@@ -46,8 +51,11 @@ export abstract class IndexingMethods {
     return ops.maskedSelect(this, asMask(mask));
   }
 
-  /** The coordinates of the elements that are not 0, as `[count, dims]`. */
-  nonzero(this: Tensor): Tensor {
-    return ops.nonzero(this);
+  /** The coordinates of the elements that are not 0: as `[count, dims]`, or with `asTuple` as a tensor for each dim. */
+  nonzero(this: Tensor, options: { asTuple: true }): Tensor[];
+  nonzero(this: Tensor, options?: { asTuple?: false }): Tensor;
+  nonzero(this: Tensor, options?: { asTuple?: boolean }): Tensor | Tensor[] {
+    if (!checkFlag('nonzero', 'asTuple', options?.asTuple)) return ops.nonzero(this);
+    return ops.nonzero(this.dims === 0 ? this.reshape(1) : this).unbind(1);
   }
 }

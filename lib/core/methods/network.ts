@@ -2,6 +2,7 @@ import { ops } from '../bridge.js';
 import { gelu, type GeluOptions, softplus, type SoftplusOptions } from '../functional/activation.js';
 import type { ConvOptions, Extent } from '../functional/spatial.js';
 import type { Tensor } from '../tensor.js';
+import { computeAs, type DTypeOptions } from './composed.js';
 
 export abstract class NetworkMethods {
   /** The matrix product. Leading dims are a batch, and broadcast. */
@@ -38,12 +39,14 @@ export abstract class NetworkMethods {
     return ops.elu(this, alpha);
   }
 
-  softmax(this: Tensor, dim = -1): Tensor {
-    return ops.softmax(this, dim);
+  softmax(this: Tensor, dim = -1, options?: DTypeOptions): Tensor {
+    const dtype = options?.dtype;
+    return dtype === undefined ? ops.softmax(this, dim) : computeAs(dtype, 'softmax', this, dim);
   }
 
-  logSoftmax(this: Tensor, dim = -1): Tensor {
-    return ops.logSoftmax(this, dim);
+  logSoftmax(this: Tensor, dim = -1, options?: DTypeOptions): Tensor {
+    const dtype = options?.dtype;
+    return dtype === undefined ? ops.logSoftmax(this, dim) : computeAs(dtype, 'logSoftmax', this, dim);
   }
 
   gelu(this: Tensor, options?: GeluOptions): Tensor {

@@ -1,6 +1,7 @@
 import { nativeOp, ops } from '../bridge.js';
-import { checkOptions } from '../options.js';
+import { checkFlag, checkOptions } from '../options.js';
 import type { Tensor } from '../tensor.js';
+import { computeAs, type DTypeOptions } from './composed.js';
 
 /** One dim or several. None means all. */
 export type Dims = number | readonly number[] | null;
@@ -11,19 +12,41 @@ export interface Ranked {
   indices: Tensor;
 }
 
+export interface VarianceOptions {
+  correction?: number;
+  /** False is a `correction` of 0. */
+  unbiased?: boolean;
+}
+
+export interface SortOptions {
+  descending?: boolean;
+  /** The sort is stable either way. */
+  stable?: boolean;
+}
+
+function correctionOf(op: string, options: VarianceOptions | undefined): number {
+  const unbiased = checkFlag(op, 'unbiased', options?.unbiased);
+  if (unbiased === undefined) return options?.correction ?? 1;
+  if (options?.correction !== undefined) throw new Error(`${op}: needs correction or unbiased, got both`);
+  return unbiased ? 1 : 0;
+}
+
 const [sort, topk] = ['sort', 'topk'].map(nativeOp<Tensor[]>);
 
 export abstract class ReductionMethods {
-  sum(this: Tensor, dim?: Dims, keepdim = false): Tensor {
-    return ops.sum(this, dim, keepdim);
+  sum(this: Tensor, dim?: Dims, keepdim = false, options?: DTypeOptions): Tensor {
+    const dtype = options?.dtype;
+    return dtype === undefined ? ops.sum(this, dim, keepdim) : computeAs(dtype, 'sum', this, dim, keepdim);
   }
 
-  mean(this: Tensor, dim?: Dims, keepdim = false): Tensor {
-    return ops.mean(this, dim, keepdim);
+  mean(this: Tensor, dim?: Dims, keepdim = false, options?: DTypeOptions): Tensor {
+    const dtype = options?.dtype;
+    return dtype === undefined ? ops.mean(this, dim, keepdim) : computeAs(dtype, 'mean', this, dim, keepdim);
   }
 
-  prod(this: Tensor, dim?: Dims, keepdim = false): Tensor {
-    return ops.prod(this, dim, keepdim);
+  prod(this: Tensor, dim?: Dims, keepdim = false, options?: DTypeOptions): Tensor {
+    const dtype = options?.dtype;
+    return dtype === undefined ? ops.prod(this, dim, keepdim) : computeAs(dtype, 'prod', this, dim, keepdim);
   }
 
   /** The largest values, without their positions: see `argmax`. */
@@ -59,53 +82,56 @@ export abstract class ReductionMethods {
   }
 
   /** The variance. It divides by the count less `correction`, which is 1 by default. */
-  var(this: Tensor, dim?: Dims, keepdim = false, options?: { correction?: number }): Tensor {
-    checkOptions('var', options, ['correction']);
-    return ops.var(this, dim, keepdim, options?.correction ?? 1);
+  var(this: Tensor, dim?: Dims, keepdim = false, options?: VarianceOptions): Tensor {
+    return ops.var(this, dim, keepdim, correctionOf('var', options));
   }
 
   /** The standard deviation. It divides by the count less `correction`, which is 1 by default. */
-  std(this: Tensor, dim?: Dims, keepdim = false, options?: { correction?: number }): Tensor {
-    checkOptions('std', options, ['correction']);
-    return ops.std(this, dim, keepdim, options?.correction ?? 1);
+  std(this: Tensor, dim?: Dims, keepdim = false, options?: VarianceOptions): Tensor {
+    return ops.std(this, dim, keepdim, correctionOf('std', options));
   }
 
-  /** The vector norm. */
-  norm(this: Tensor, ord = 2, dim?: Dims, keepdim = false): Tensor {
-    return ops.norm(this, ord, dim, keepdim);
+  /** The vector norm, by default of order 2. `p` is another name for `ord`. */
+  norm(this: Tensor, ord?: number, dim?: Dims, keepdim = false, options?: DTypeOptions & { p?: number }): Tensor {
+    const { p, dtype } = options ?? {};
+    if (p !== undefined && ord !== undefined) throw new Error('norm: needs ord or p, got both');
+    const values = [p ?? (ord === undefined ? 2 : ord), dim, keepdim];
+    return dtype === undefined ? ops.norm(this, ...values) : computeAs(dtype, 'norm', this, ...values);
   }
 
-  cumsum(this: Tensor, dim: number): Tensor {
-    return ops.cumsum(this, dim);
+  cumsum(this: Tensor, dim: number, options?: DTypeOptions): Tensor {
+    const dtype = options?.dtype;
+    return dtype === undefined ? ops.cumsum(this, dim) : computeAs(dtype, 'cumsum', this, dim);
   }
 
-  cumprod(this: Tensor, dim: number): Tensor {
-    return ops.cumprod(this, dim);
+  cumprod(this: Tensor, dim: number, options?: DTypeOptions): Tensor {
+    const dtype = options?.dtype;
+    return dtype === undefined ? ops.cumprod(this, dim) : computeAs(dtype, 'cumprod', this, dim);
   }
 
   /** A stable sort, in which NaN is largest. */
-  sort(this: Tensor, dim = -1, options?: { descending?: boolean }): Ranked {
-    checkOptions('sort', options, ['descending']);
+  sort(this: Tensor, dim = -1, options?: SortOptions): Ranked {
+    checkFlag('sort', 'stable', options?.stable);
     const [values, indices] = sort(this, dim, options?.descending ?? false);
     return { values, indices };
   }
 
-  argsort(this: Tensor, dim = -1, options?: { descending?: boolean }): Tensor {
-    checkOptions('argsort', options, ['descending']);
+  argsort(this: Tensor, dim = -1, options?: SortOptions): Tensor {
+    checkFlag('argsort', 'stable', options?.stable);
     return ops.argsort(this, dim, options?.descending ?? false);
   }
 
-  /** The `k` largest or smallest along a dim, in order. */
-  topk(this: Tensor, k: number, dim = -1, options?: { largest?: boolean }): Ranked {
-    checkOptions('topk', options, ['largest']);
+  /** The `k` largest or smallest along a dim, in order whatever `sorted` says. */
+  topk(this: Tensor, k: number, dim = -1, options?: { largest?: boolean; sorted?: boolean }): Ranked {
+    checkFlag('topk', 'sorted', options?.sorted);
     const [values, indices] = topk(this, k, dim, options?.largest ?? true);
     return { values, indices };
   }
 
-  /** Draws `count` class indices from each row of weights. */
-  multinomial(this: Tensor, count: number, options?: boolean | { replacement?: boolean }): Tensor {
-    if (typeof options === 'boolean') return ops.multinomial(this, count, options);
-    checkOptions('multinomial', options, ['replacement']);
-    return ops.multinomial(this, count, options?.replacement ?? false);
+  /** Draws `numSamples` class indices from each row of weights. */
+  multinomial(this: Tensor, numSamples: number, replacement?: boolean | { replacement?: boolean }): Tensor {
+    if (typeof replacement === 'boolean') return ops.multinomial(this, numSamples, replacement);
+    checkOptions('multinomial', replacement, ['replacement']);
+    return ops.multinomial(this, numSamples, replacement?.replacement ?? false);
   }
 }

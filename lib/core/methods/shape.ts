@@ -1,32 +1,39 @@
+import { isKeywords } from '../arguments.js';
 import { nativeOp, ops } from '../bridge.js';
 import { asIndex } from '../host-data.js';
-import { onBehalfOf } from '../options.js';
+import { checkOptions, onBehalfOf } from '../options.js';
 import type { Tensor } from '../tensor.js';
 
-/** A list, given as one array or spread. */
-type Sizes = number[] | [readonly number[]];
+/** A list, given as one array, spread, or under its name. */
+type Sizes<Name extends string> = number[] | [readonly number[]] | [Record<Name, number | readonly number[]>];
 
-const listed = (sizes: Sizes): unknown => (sizes.length === 1 ? sizes[0] : sizes);
+function listed<Name extends string>(op: string, name: Name, sizes: Sizes<Name>): unknown {
+  if (sizes.length !== 1) return sizes;
+  if (!isKeywords(sizes[0])) return sizes[0];
+  checkOptions(op, sizes[0], [name]);
+  return (sizes[0] as Record<Name, unknown>)[name];
+}
+
 const [split, chunk, unbind] = ['split', 'chunk', 'unbind'].map(nativeOp<Tensor[]>);
 
 export abstract class ShapeMethods {
   /** The same elements in another shape; one size may be -1. A view where strides allow, else a copy. */
-  reshape(this: Tensor, ...shape: Sizes): Tensor {
-    return ops.reshape(this, listed(shape));
+  reshape(this: Tensor, ...shape: Sizes<'shape'>): Tensor {
+    return ops.reshape(this, listed('reshape', 'shape', shape));
   }
 
   /** The same as `reshape`. */
-  view(this: Tensor, ...shape: Sizes): Tensor {
-    return onBehalfOf('view', () => ops.reshape(this, listed(shape)));
+  view(this: Tensor, ...shape: Sizes<'shape'>): Tensor {
+    return onBehalfOf('view', () => ops.reshape(this, listed('view', 'shape', shape)));
   }
 
-  permute(this: Tensor, ...dims: Sizes): Tensor {
-    return ops.permute(this, listed(dims));
+  permute(this: Tensor, ...dims: Sizes<'dims'>): Tensor {
+    return ops.permute(this, listed('permute', 'dims', dims));
   }
 
   /** Repeats dims of size 1 without copying. -1 keeps a size. */
-  expand(this: Tensor, ...size: Sizes): Tensor {
-    return ops.expand(this, listed(size));
+  expand(this: Tensor, ...size: Sizes<'size'>): Tensor {
+    return ops.expand(this, listed('expand', 'size', size));
   }
 
   transpose(this: Tensor, dim0 = 0, dim1 = 1): Tensor {
@@ -34,8 +41,8 @@ export abstract class ShapeMethods {
   }
 
   /** Drops dims of size 1: the named ones, or all. */
-  squeeze(this: Tensor, dim?: number | readonly number[]): Tensor {
-    return ops.squeeze(this, dim);
+  squeeze(this: Tensor, ...dim: Sizes<'dim'> | [dim?: number | readonly number[]]): Tensor {
+    return ops.squeeze(this, dim.length === 0 ? undefined : listed('squeeze', 'dim', dim as Sizes<'dim'>));
   }
 
   unsqueeze(this: Tensor, dim: number): Tensor {
@@ -78,8 +85,8 @@ export abstract class ShapeMethods {
   }
 
   /** A reversed copy. */
-  flip(this: Tensor, ...dims: Sizes): Tensor {
-    return ops.flip(this, listed(dims));
+  flip(this: Tensor, ...dims: Sizes<'dims'>): Tensor {
+    return ops.flip(this, listed('flip', 'dims', dims));
   }
 
   roll(this: Tensor, shifts: number | readonly number[], dims?: number | readonly number[]): Tensor {
@@ -87,8 +94,8 @@ export abstract class ShapeMethods {
   }
 
   /** Repeats the whole tensor along each dim. */
-  tile(this: Tensor, ...dims: Sizes): Tensor {
-    return ops.tile(this, listed(dims));
+  tile(this: Tensor, ...dims: Sizes<'dims'>): Tensor {
+    return ops.tile(this, listed('tile', 'dims', dims));
   }
 
   /** Repeats each element. */
