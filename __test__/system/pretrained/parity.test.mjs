@@ -8,9 +8,9 @@ import { fileURLToPath } from 'node:url';
 import { AdamW, crossEntropyLoss, load, loadImage, noGrad } from '@weft-ml/framework';
 import { GPT2, Llama, loadTokenizer, ResNet } from '@weft-ml/framework/models';
 import { classOf, loadModel, newFolder, readJson } from '../../helpers/models.mjs';
+import { ROOT } from '../../helpers/processes.mjs';
 
 const here = fileURLToPath(new URL('.', import.meta.url));
-const root = join(here, '..', '..');
 const plan = readJson(here, 'plan.json');
 
 /** Runs reference.py, and returns its results as `{ model: { name: tensor } }`. */
@@ -47,7 +47,7 @@ for (const [name, repo] of Object.entries(plan.languageModels)) {
     ];
     const prompt = tokenizer.encode(plan.prompts[name]);
     assert.deepEqual(prompt, expected.ids.toArray());
-    assert.deepEqual(tokenizer.encode(readFileSync(join(root, plan.text), 'utf8')), expected.textIds.toArray());
+    assert.deepEqual(tokenizer.encode(readFileSync(join(ROOT, plan.text), 'utf8')), expected.textIds.toArray());
     assertLogits(t, repo, model, expected);
     const greedy = model.generate(prompt, { maxNewTokens: plan.newTokens });
     assert.deepEqual(greedy, expected.greedy.toArray());
@@ -60,7 +60,7 @@ test(`${plan.resnet} gives PyTorch's logits, and prepares an image as timm does`
   const model = await ResNet.fromPretrained(plan.resnet);
   assertLogits(t, plan.resnet, model, pytorch.resnet);
   // PIL rounds and clips to 8 bits as it resizes, so the images agree only roughly.
-  const picture = model.transform()(await loadImage(join(root, plan.image)));
+  const picture = model.transform()(await loadImage(join(ROOT, plan.image)));
   assert.ok(picture.sub(pytorch.resnet.images.select(0, 0)).abs().mean().item() < 0.02);
   model.resetClassifier(['warp', 'weft']).savePretrained(join(saved, 'resnet'));
 });

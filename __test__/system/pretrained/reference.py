@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 Tensors = dict[str, torch.Tensor]
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PLAN = json.loads((Path(__file__).parent / "plan.json").read_text(encoding="utf-8"))
 TEXT = (ROOT / PLAN["text"]).read_text(encoding="utf-8")
 
