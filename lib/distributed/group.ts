@@ -70,6 +70,8 @@ export function initProcessGroup(options?: ProcessGroupOptions): ProcessGroup {
 }
 
 function join(launch: Exclude<Launch, { by: 'nobody' }>, timeoutSeconds: number): number[] {
+  // UCX, which many MPIs use, rewrites libc's memory calls as it loads. That is safe only before other threads exist.
+  if (launch.by === 'mpi') process.env.UCX_MEM_EVENTS ??= 'no';
   const [rank, size] =
     launch.by === 'mpi' ? native.joinByMpi(launch.libraries, timeoutSeconds) : [launch.rank, launch.size];
   if (launch.by === 'torchrun') native.joinAt(launch.host, launch.port, rank, size, timeoutSeconds);
