@@ -7,6 +7,7 @@ interface Libraries {
   'node:crypto': typeof import('node:crypto');
   'node:zlib': typeof import('node:zlib');
   '@huggingface/hub': typeof import('@huggingface/hub');
+  '@huggingface/jinja': typeof import('@huggingface/jinja', { with: { 'resolution-mode': 'import' } });
   '@huggingface/tokenizers': typeof import('@huggingface/tokenizers', { with: { 'resolution-mode': 'import' } });
   '@viz-js/viz': typeof import('@viz-js/viz', { with: { 'resolution-mode': 'import' } });
   echarts: typeof import('echarts', { with: { 'resolution-mode': 'import' } });

@@ -17,4 +17,7 @@ export type { LoadingInfo, PretrainedOptions } from './pretrained.js';
 export type { ResNetConfig } from './resnet-config.js';
 export { ResNet } from './resnet.js';
 export type { RopeScaling } from './rope.js';
-export { loadTokenizer, type Tokenizer } from './tokenizer.js';
+export type { ChatMessage, ChatTemplateOptions } from './text/chat.js';
+export { loadTokenizer, type TokenizerOptions } from './text/load.js';
+export type { Encoding } from './text/post-processor.js';
+export type { DecodeStream, EncodeBatchOptions, EncodedBatch, EncodeOptions, Tokenizer } from './text/tokenizer.js';

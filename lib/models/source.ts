@@ -56,6 +56,23 @@ export class Source {
     return [join(this.#name, file)].find(existsSync);
   }
 
+  /** The first of `files` that exists. */
+  async firstOf(files: readonly string[]): Promise<string> {
+    let firstError: unknown;
+    for (const file of files) {
+      try {
+        await this.path(file);
+        return file;
+      } catch (error) {
+        firstError ??= error;
+        const { cause } = error as Error;
+        const isMissing = cause instanceof NotFound && (cause.missing === 'file' || cause.missing === 'uncached');
+        if (this.#snapshot && !isMissing) throw error;
+      }
+    }
+    throw firstError;
+  }
+
   /** The paths of the files in one of the model's subfolders, from the model's root. */
   async list(subfolder: string): Promise<string[]> {
     if (this.#snapshot) return this.#snapshot.list(subfolder);
