@@ -1,25 +1,11 @@
 // Calls a user's back end on behalf of src/node/backends.rs, and checks what it returns.
 
 import { types } from 'node:util';
+import { BackendAction, LaunchOutcome } from '../core/generated.js';
 import { describeValue, usersErrors } from '../core/options.js';
 import { tracing } from '../core/tracing.js';
 import { readLaunch } from './description.js';
 import type { Backend, KernelName } from './protocol.js';
-
-/** src/node/backends.rs numbers these the same. */
-const enum Action {
-  Allocate,
-  Free,
-  Read,
-  Write,
-  Synchronize,
-  Run,
-}
-const enum Outcome {
-  Ran,
-  FallBack,
-  Refuse,
-}
 
 /** Launches so far, by kernel. A kernel that has had none is left out. */
 export interface BackendStats {
@@ -40,20 +26,20 @@ export class Adapter {
     readonly isStrict: boolean,
   ) {}
 
-  serve(action: Action, details: unknown[]): unknown {
+  serve(action: BackendAction, details: unknown[]): unknown {
     const [number, offset, last] = details as [number, number, unknown];
     switch (action) {
-      case Action.Allocate:
+      case BackendAction.Allocate:
         return this.#allocate(number);
-      case Action.Free:
+      case BackendAction.Free:
         return this.#free(number);
-      case Action.Read:
+      case BackendAction.Read:
         return this.#read(this.#buffers.get(number), offset, last as number);
-      case Action.Write:
+      case BackendAction.Write:
         return this.#write(this.#buffers.get(number), offset, new Uint8Array(last as ArrayBuffer));
-      case Action.Synchronize:
+      case BackendAction.Synchronize:
         return this.#call('synchronize', () => this.backend.synchronize?.());
-      case Action.Run:
+      case BackendAction.Run:
         return this.#run(...(details as [KernelName, string]));
     }
   }
@@ -112,13 +98,13 @@ export class Adapter {
     this.#call('write', () => this.backend.write(buffer, offset, bytes));
   }
 
-  #run(name: KernelName, json: string): Outcome {
+  #run(name: KernelName, json: string): LaunchOutcome {
     const launch = readLaunch(json, this.#buffers);
     const kernels = this.backend.kernels as Partial<Record<KernelName, (launch: object) => unknown>>;
     const hasRun = launch !== undefined && this.#call(name, () => kernels[name]!(launch)) !== false;
-    if (!hasRun && this.isStrict) return Outcome.Refuse;
+    if (!hasRun && this.isStrict) return LaunchOutcome.Refuse;
     const counts = hasRun ? this.stats.ran : this.stats.fallbacks;
     counts[name] = (counts[name] ?? 0) + 1;
-    return hasRun ? Outcome.Ran : Outcome.FallBack;
+    return hasRun ? LaunchOutcome.Ran : LaunchOutcome.FallBack;
   }
 }

@@ -1,6 +1,7 @@
 // Reads the launches that src/backend/registered/describe.rs writes.
 
-import { BINARY_OPS, type Program, UNARY_OPS } from './program.js';
+import { BINARY_OPS, UNARY_OPS } from '../core/generated.js';
+import type { Program } from './program.js';
 import { BACKEND_PROTOCOL } from './protocol.js';
 
 const KNOWN_OPS = new Set<string>(['input', 'constant', 'position', 'random', 'select', ...UNARY_OPS, ...BINARY_OPS]);

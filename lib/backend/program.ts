@@ -1,15 +1,6 @@
 // Elementwise programs, as a registered back end gets them. src/expr/program.rs is the original.
 
-// prettier-ignore
-export const UNARY_OPS = [
-  'neg', 'abs', 'floor', 'ceil', 'round', 'trunc', 'sqrt', 'exp', 'expm1', 'log', 'log1p', 'log2', 'log10',
-  'sin', 'cos', 'tan', 'asin', 'acos', 'atan', 'sinh', 'cosh', 'tanh', 'sigmoid', 'erf',
-] as const;
-
-// prettier-ignore
-export const BINARY_OPS = [
-  'add', 'sub', 'mul', 'div', 'floorDiv', 'remainder', 'pow', 'atan2', 'max', 'min', 'eq', 'ne', 'lt', 'le',
-] as const;
+import type { BINARY_OPS, UNARY_OPS } from '../core/generated.js';
 
 /** `round` takes halves to the even neighbour. An int64 program has only `neg`, `abs` and the four roundings. */
 export type UnaryOp = (typeof UNARY_OPS)[number];

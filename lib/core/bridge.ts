@@ -2,6 +2,7 @@
 
 import { getHeapStatistics } from 'node:v8';
 import { addCallback, callbacks, collect } from './callbacks.js';
+import { ArgumentTag, Request, ResultKind } from './generated.js';
 import { answer, callOp, native } from './native.js';
 import { describeValue } from './options.js';
 import type { Tensor } from './tensor.js';
@@ -24,31 +25,6 @@ export class TensorHandle {
   }
 }
 
-const enum Tag {
-  Absent,
-  Tensor,
-  Number,
-  Boolean,
-  Text,
-  Other,
-  List,
-  BigInt,
-  Function,
-}
-const enum Returned {
-  Nothing = 0,
-  FirstArgument = -1,
-  Number = -2,
-  Tensors = -3,
-}
-const enum Request {
-  MinorCollection,
-  MajorCollection,
-  HeapBytes,
-  Callback,
-  Backend,
-}
-
 /** Deeper arrays are no op's argument, and may be cycles. */
 const DEEPEST_LIST = 3;
 
@@ -69,14 +45,14 @@ function reserve(cells: number): void {
   mailbox = larger;
 }
 
-function put(at: number, tag: Tag, payload: number): number {
+function put(at: number, tag: ArgumentTag, payload: number): number {
   if (at + 3 > mailbox.length) reserve(at + 3);
   mailbox[at] = tag;
   mailbox[at + 1] = payload;
   return at + 2;
 }
 
-function putText(at: number, tag: Tag, text: string): number {
+function putText(at: number, tag: ArgumentTag, text: string): number {
   reserve(at + 2 + text.length);
   at = put(at, tag, text.length);
   for (let i = 0; i < text.length; i++) mailbox[at++] = text.charCodeAt(i);
@@ -85,27 +61,27 @@ function putText(at: number, tag: Tag, text: string): number {
 
 /** Writes a value at cell `at`, and returns the next free cell. */
 function write(at: number, value: unknown, depth: number): number {
-  if (value === undefined || value === null) return put(at, Tag.Absent, 0);
-  if (typeof value === 'object' && isTensor(value)) return put(at, Tag.Tensor, handleOf(value));
-  if (typeof value === 'number') return put(at, Tag.Number, value);
-  if (typeof value === 'boolean') return put(at, Tag.Boolean, value ? 1 : 0);
+  if (value === undefined || value === null) return put(at, ArgumentTag.Absent, 0);
+  if (typeof value === 'object' && isTensor(value)) return put(at, ArgumentTag.Tensor, handleOf(value));
+  if (typeof value === 'number') return put(at, ArgumentTag.Number, value);
+  if (typeof value === 'boolean') return put(at, ArgumentTag.Boolean, value ? 1 : 0);
   return writeCompound(at, value, depth);
 }
 
 function writeCompound(at: number, value: unknown, depth: number): number {
-  if (typeof value === 'string') return putText(at, Tag.Text, value);
+  if (typeof value === 'string') return putText(at, ArgumentTag.Text, value);
   if (Array.isArray(value) && depth < DEEPEST_LIST) {
-    at = put(at, Tag.List, value.length);
+    at = put(at, ArgumentTag.List, value.length);
     for (let i = 0; i < value.length; i++) at = write(at, value[i], depth + 1);
     return at;
   }
   if (typeof value === 'bigint' && BigInt.asIntN(64, value) === value) {
-    at = put(at, Tag.BigInt, Number(value >> 32n));
+    at = put(at, ArgumentTag.BigInt, Number(value >> 32n));
     mailbox[at] = Number(value & 0xffffffffn);
     return at + 1;
   }
-  if (typeof value !== 'function') return putText(at, Tag.Other, describeValue(value));
-  return put(at, Tag.Function, addCallback(value as () => unknown));
+  if (typeof value !== 'function') return putText(at, ArgumentTag.Other, describeValue(value));
+  return put(at, ArgumentTag.Function, addCallback(value as () => unknown));
 }
 
 /** @internal */
@@ -144,9 +120,9 @@ function invoke(op: number, values: readonly unknown[], result: Tensor): unknown
   writeArguments(values);
   const code: number = callOp(op, result);
   if (code > 0) return attach(result, code);
-  if (code === Returned.FirstArgument) return values[0];
-  if (code === Returned.Number) return mailbox[0];
-  return code === Returned.Tensors ? adoptResults() : null;
+  if (code === ResultKind.FirstArgument) return values[0];
+  if (code === ResultKind.Number) return mailbox[0];
+  return code === ResultKind.Tensors ? adoptResults() : null;
 }
 
 type NativeOp<Result> = (...values: unknown[]) => Result;

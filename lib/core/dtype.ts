@@ -1,16 +1,8 @@
-/** The element types. Each is also a plain string, such as `'float32'`. */
-export const DType = Object.freeze({
-  BOOL: 'bool',
-  UINT8: 'uint8',
-  INT32: 'int32',
-  INT64: 'int64',
-  FLOAT16: 'float16',
-  BFLOAT16: 'bfloat16',
-  FLOAT32: 'float32',
-  FLOAT64: 'float64',
-} as const);
+// The element types.
 
-export type DType = (typeof DType)[keyof typeof DType];
+import { DType } from './generated.js';
+
+export { DType };
 
 /** In the order of their native numbers. */
 export const DTYPES: readonly DType[] = Object.values(DType);

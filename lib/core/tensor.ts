@@ -18,6 +18,7 @@ import { type Device, type DeviceLike, deviceName, deviceNumbered } from './devi
 import { type DType, DTYPES } from './dtype.js';
 import { formatTensor } from './format.js';
 import { cat, stack } from './functional/shape.js';
+import { TensorFact } from './generated.js';
 import { download, type HostData, type NestedArray, toNestedArray, type TypedArray, upload } from './host-data.js';
 import { keep } from './memory.js';
 import { ElementwiseMethods } from './methods/elementwise.js';
@@ -53,17 +54,6 @@ export interface TensorJson {
   dtype: DType;
   shape: number[];
   data: NestedArray;
-}
-
-/** Where `native.describe` leaves each fact in the mailbox. */
-const enum Fact {
-  DType,
-  Device,
-  RequiresGrad,
-  IsLeaf,
-  Size,
-  Dims,
-  Shape,
 }
 
 const BLANK = Symbol('blank');
@@ -152,26 +142,26 @@ export class Tensor extends TensorHandle {
   get shape(): number[] {
     const facts = describe(this, 'shape');
     const shape: number[] = [];
-    for (let dim = 0; dim < facts[Fact.Dims]; dim++) shape.push(facts[Fact.Shape + dim]);
+    for (let dim = 0; dim < facts[TensorFact.Dims]; dim++) shape.push(facts[TensorFact.Shape + dim]);
     return shape;
   }
 
   /** The number of elements. */
   get size(): number {
-    return describe(this, 'size')[Fact.Size];
+    return describe(this, 'size')[TensorFact.Size];
   }
 
   /** The number of dims. */
   get dims(): number {
-    return describe(this, 'dims')[Fact.Dims];
+    return describe(this, 'dims')[TensorFact.Dims];
   }
 
   get dtype(): DType {
-    return DTYPES[describe(this, 'dtype')[Fact.DType]];
+    return DTYPES[describe(this, 'dtype')[TensorFact.DType]];
   }
 
   get device(): Device {
-    return deviceNumbered(describe(this, 'device')[Fact.Device]);
+    return deviceNumbered(describe(this, 'device')[TensorFact.Device]);
   }
 
   /** The value of a tensor of one element. A bool reads as 1 or 0. */
@@ -192,12 +182,12 @@ export class Tensor extends TensorHandle {
 
   /** A flat copy in row-major order. int64 gives a `BigInt64Array`, bool a `Uint8Array`, 16-bit floats a `Float32Array`. */
   toTypedArray(): TypedArray {
-    const size = describe(this, 'toTypedArray')[Fact.Size];
+    const size = describe(this, 'toTypedArray')[TensorFact.Size];
     return download('toTypedArray', this, this.dtype, size);
   }
 
   toFloat32(): Float32Array {
-    return download('toFloat32', this, 'float32', describe(this, 'toFloat32')[Fact.Size]) as Float32Array;
+    return download('toFloat32', this, 'float32', describe(this, 'toFloat32')[TensorFact.Size]) as Float32Array;
   }
 
   override toString(): string {
@@ -260,7 +250,7 @@ export class Tensor extends TensorHandle {
   }
 
   get requiresGrad(): boolean {
-    return describe(this, 'requiresGrad')[Fact.RequiresGrad] === 1;
+    return describe(this, 'requiresGrad')[TensorFact.RequiresGrad] === 1;
   }
 
   set requiresGrad(required: boolean) {
@@ -274,7 +264,7 @@ export class Tensor extends TensorHandle {
 
   /** Whether no recorded op made it. */
   get isLeaf(): boolean {
-    return describe(this, 'isLeaf')[Fact.IsLeaf] === 1;
+    return describe(this, 'isLeaf')[TensorFact.IsLeaf] === 1;
   }
 
   /** The gradient that `backward` has accumulated, for a leaf or after `retainGrad`. */
