@@ -112,6 +112,19 @@ test('a checkpoint brings its alpha and dropout, also to a compiled model', () =
   assert.deepEqual(forward(x).toArray(), expected);
 });
 
+test('a checkpoint of the model alone brings alpha too, and one without it still loads', () => {
+  const [saved, restored, path] = [tiny(), tiny(), `${newFolder()}/model.safetensors`];
+  const x = randn([8, 4]);
+  for (const parameter of new LoRA(saved, { alpha: 20 }).parameters()) init.normal_(parameter);
+  saveCheckpoint(path, { model: saved });
+  const { adapters } = new LoRA(restored);
+  const weights = Object.entries(saved.stateDict()).filter(([key]) => /weight|bias/.test(key));
+  restored.loadStateDict(Object.fromEntries(weights));
+  assert.equal(adapters.get('0').alpha, 8);
+  loadCheckpoint(path, { model: restored });
+  assert.deepEqual(restored.forward(x).toArray(), saved.forward(x).toArray());
+});
+
 test('a state that does not fit changes neither weights nor settings', () => {
   const lora = new LoRA(tiny(), { alpha: 0.1 });
   const [state, before] = [new LoRA(tiny(), { alpha: 3 }).stateDict(), snapshot(lora)];

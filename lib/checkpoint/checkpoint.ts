@@ -1,7 +1,8 @@
 // Saves a whole training run in one file, and restores either all of it or none.
-import { defaultDevice, getRngState, setRngState, Tensor } from '../core/index.js';
+import { defaultDevice, getRngState, setRngState, type Tensor } from '../core/index.js';
 import { checkPath, type FilePath } from '../io/checks.js';
-import { check, flag, isPlainObject, readOptions, record } from '../nn/rules.js';
+import { mapTensors } from '../nn/map-tensors.js';
+import { check, flag, readOptions, record } from '../nn/rules.js';
 import { isStateful } from './encoding.js';
 import type { Stateful } from './encoding.js';
 import { readContents, writeContents } from './file.js';
@@ -17,8 +18,7 @@ export interface LoadCheckpointOptions {
   randomState?: boolean;
 }
 
-/** One thing to restore. */
-interface Job {
+interface PendingLoad {
   name: string;
   part: Stateful;
   state: never;
@@ -56,10 +56,10 @@ export function loadCheckpoint<Parts extends object>(
   const contents = readContents(checkPath('loadCheckpoint', path));
   const values = mapTensors(contents.values, toDefaultDevice);
 
-  const { jobs, problems } = match(entries, contents);
+  const { loads, problems } = match(entries, contents);
   if (randomState) {
     const part = { stateDict: getRngState, loadStateDict: setRngState };
-    jobs.push({ name: 'random state', part, state: contents.randomState as never });
+    loads.push({ name: 'random state', part, state: contents.randomState as never });
   }
   const attempt = (name: string, action: () => unknown): void => {
     try {
@@ -69,10 +69,10 @@ export function loadCheckpoint<Parts extends object>(
     }
   };
 
-  const checkable = jobs.filter((job) => canCheck(job.part));
+  const checkable = loads.filter(({ part }) => canCheck(part));
   for (const { name, part, state } of checkable) attempt(name, () => part.checkStateDict?.(state));
   // The only way to learn whether the other parts accept their state is to load it, so keep what they had.
-  const others = jobs.filter((job) => !canCheck(job.part));
+  const others = loads.filter(({ part }) => !canCheck(part));
   const backups = others.map(({ part }) => mapTensors(part.stateDict(), (tensor) => tensor.detach().clone()) as never);
   for (const { name, part, state } of others) {
     attempt(name, () =>
@@ -91,15 +91,18 @@ export function loadCheckpoint<Parts extends object>(
 }
 
 /** Pairs each entry with what the file holds under its name. */
-function match(entries: [string, unknown][], { parts, values }: Contents): { jobs: Job[]; problems: string[] } {
-  const [jobs, problems]: [Job[], string[]] = [[], []];
+function match(
+  entries: [string, unknown][],
+  { parts, values }: Contents,
+): { loads: PendingLoad[]; problems: string[] } {
+  const [loads, problems]: [PendingLoad[], string[]] = [[], []];
   for (const [name, part] of entries) {
     const [saved, kind] = isStateful(part) ? [parts, 'stateful part'] : [values, 'value'];
     if (!Object.hasOwn(saved, name)) {
       problems.push(`${name}: the file has no such ${kind}. It has: ${Object.keys(saved).join(', ') || 'none'}`);
-    } else if (isStateful(part)) jobs.push({ name, part, state: saved[name] as never });
+    } else if (isStateful(part)) loads.push({ name, part, state: saved[name] as never });
   }
-  return { jobs, problems };
+  return { loads, problems };
 }
 
 /** An inherited `checkStateDict` says nothing about a `loadStateDict` that a subclass has replaced. */
@@ -111,12 +114,4 @@ function canCheck(part: Stateful): boolean {
 
 function toDefaultDevice(tensor: Tensor): Tensor {
   return tensor.to(defaultDevice());
-}
-
-/** A deep copy of `value` with each tensor replaced. */
-function mapTensors<T>(value: T, replace: (tensor: Tensor) => Tensor): T {
-  if (value instanceof Tensor) return replace(value) as T;
-  if (Array.isArray(value)) return value.map((item) => mapTensors(item, replace)) as T;
-  if (!isPlainObject(value)) return value;
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, mapTensors(item, replace)])) as T;
 }

@@ -3,20 +3,21 @@
 import { native } from '../core/native.js';
 import { describeValue } from '../core/options.js';
 import { tracing } from '../core/tracing.js';
+import { Module } from '../nn/module.js';
 import { Recording } from './recording.js';
 import { at, currentSite } from './site.js';
-import { split, type Split } from './structure.js';
-import { MOST_TRIES, Outcome, Variant } from './variant.js';
+import { areSame, flatten, type Flattened } from './structure.js';
+import { MAX_TRIES, Outcome, REMEDY, Variant } from './variant.js';
 
-const MOST_VARIANTS = 32;
+const MAX_VARIANTS = 32;
 
 type AnyFunction = (...args: unknown[]) => unknown;
 
 class Compiled {
   /** The most recently used comes first. */
   readonly variants: Variant[] = [];
-  /** Calls in a row in which the function changed JS state that it also reads. */
-  #ownChanges = 0;
+  /** Like calls in a row in which the function changed JS state that it also reads. A cache may grow with each new shape. */
+  #mutations = { count: 0, signature: [] as unknown[] };
   #hasWarned = false;
 
   constructor(readonly fn: AnyFunction) {}
@@ -24,8 +25,8 @@ class Compiled {
   call(self: unknown, args: unknown[]): unknown {
     // An outer recording takes these ops as its own, and anomalies are found op by op.
     if (tracing.current || native.isDetectingAnomalies()) return this.fn.apply(self, args);
-    const call = split(args);
-    call.outline.push(self);
+    const call = flatten(args);
+    call.spec.push(self);
     const { variants } = this;
     for (let i = 0; i < variants.length; i++) {
       const variant = variants[i];
@@ -38,19 +39,22 @@ class Compiled {
     return this.#record(self, call, undefined);
   }
 
-  #record(self: unknown, call: Split, variant: Variant | undefined): unknown {
-    const recording = new Recording();
-    const results = recording.run(this.fn.bind(self), { ...call, outline: call.outline.slice(0, -1) });
-    const change = recording.ownChange();
-    this.#ownChanges = change === undefined ? 0 : this.#ownChanges + 1;
+  #record(self: unknown, call: Flattened, variant: Variant | undefined): unknown {
+    const recording = new Recording(variant?.isConfirmed ? variant.recording : undefined);
+    const fn = (...args: unknown[]): unknown => {
+      if (self instanceof Module) recording.guardObject(self);
+      return this.fn.apply(self, args);
+    };
+    const results = recording.run(fn, { ...call, spec: call.spec.slice(0, -1) });
+    const change = recording.mutatedState();
+    const signature = change === undefined ? [] : [...call.spec, ...call.tensors.flatMap((tensor) => tensor.shape)];
+    const isRepeat = change !== undefined && areSame(signature, this.#mutations.signature);
+    this.#mutations = { count: isRepeat ? this.#mutations.count + 1 : 1, signature };
     if (change !== undefined) {
       native.dropRecording(recording.number);
-      if (variant?.isSettled || this.#ownChanges >= MOST_TRIES) {
-        if (variant) this.variants.shift()?.drop();
-        throw new Error(
-          `compile: the function changes ${change}${at(currentSite())}, and a replay runs no JS to do that. ` +
-            'Change it outside the function, or keep it in a tensor that is written in place',
-        );
+      if (variant) this.variants.shift()?.drop();
+      if (variant?.isConfirmed || this.#mutations.count >= MAX_TRIES) {
+        throw new Error(`compile: the function changes ${change}${at(currentSite())}. ${REMEDY}`);
       }
     } else if (variant) {
       try {
@@ -60,20 +64,22 @@ class Compiled {
         throw error;
       }
     } else {
-      this.#add(new Variant(call.outline, recording));
+      this.#add(new Variant(call.spec, recording));
     }
     return recording.result(results, call);
   }
 
   #add(variant: Variant): void {
-    if (this.variants.unshift(variant) <= MOST_VARIANTS) return;
+    if (this.variants.unshift(variant) <= MAX_VARIANTS) return;
     this.variants.pop()?.drop();
     if (this.#hasWarned) return;
     this.#hasWarned = true;
+    const change = this.variants[1].recording.guards.firstChange();
     process.emitWarning(
-      `compile: a function has been called in more than ${MOST_VARIANTS} ways${at(currentSite())}, so it keeps being ` +
+      `compile: a function has been called in more than ${MAX_VARIANTS} ways${at(currentSite())}, so it keeps being ` +
         'recorded, which is slower than eager mode. Each shape, plain argument and module setting makes a way: ' +
-        'pad to a few shapes, and pass numbers that change as tensors',
+        'pad to a few shapes, and pass numbers that change as tensors' +
+        (change ? `. Since the call before, ${change} has changed` : ''),
       { code: 'WEFT_COMPILE_CHURN' },
     );
   }
@@ -102,7 +108,7 @@ export function compile<Args extends unknown[], Result>(fn: (...args: Args) => R
 export function explain(fn: (...args: never[]) => unknown): string {
   const compiled = compiledFunctions.get(fn);
   if (!compiled) throw new Error(`explain: needs a function from compile(), got ${describeValue(fn)}`);
-  const plans = compiled.variants.filter((variant) => variant.isSettled);
+  const plans = compiled.variants.filter((variant) => variant.isConfirmed);
   if (plans.length === 0) return 'No plan yet: it is made once two calls in a row have done the same.';
   return plans.map(({ recording }, i) => `Plan ${i + 1}: ${native.describeRecording(recording.number)}`).join('\n\n');
 }

@@ -2,4 +2,3 @@
 
 export { compile, explain } from './compile.js';
 export { profile, type Profile, type ProfileRow } from './profile.js';
-export { train, type TrainHistory, type TrainOptions } from './train.js';

@@ -20,10 +20,10 @@ export interface ProfileRow {
 type KernelEvent = ReturnType<typeof native.finishProfile>[number];
 
 const SHOWN_ROWS = 40;
-const WIDEST_TEXT = 60;
+const MAX_TEXT_WIDTH = 60;
 
 function abridged(text: string): string {
-  return text.length > WIDEST_TEXT ? `${text.slice(0, WIDEST_TEXT - 3)}...` : text;
+  return text.length > MAX_TEXT_WIDTH ? `${text.slice(0, MAX_TEXT_WIDTH - 3)}...` : text;
 }
 
 /** What `profile` found. Printing it gives a table. */

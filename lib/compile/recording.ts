@@ -6,9 +6,9 @@ import { native } from '../core/native.js';
 import { type Tracer, tracing } from '../core/tracing.js';
 import { Guards } from './guards.js';
 import { currentSite, type Site, withSite } from './site.js';
-import { areSame, join, type Outline, split, type Split } from './structure.js';
+import { areSame, unflatten, type TreeSpec, flatten, type Flattened } from './structure.js';
 
-/** In the outline of a result, stands for the tensor argument with this number. */
+/** In the spec of a result, stands for the tensor argument with this number. */
 class Argument {
   static readonly #all: Argument[] = [];
 
@@ -34,40 +34,49 @@ function untraced<T>(work: () => T): T {
 export class Recording implements Tracer {
   /** The native side's number for it. */
   number = 0;
-  readonly guards = new Guards();
+  readonly guards: Guards;
   /** Where each native call came from. */
   readonly sites: (Site | undefined)[] = [];
-  resultOutline: Outline = [];
+  resultSpec: TreeSpec = [];
   readonly #liveReaders: (() => number[])[] = [];
-  readonly #repeated: { action: () => void; changes: Changes }[] = [];
+  /** The live numbers that this run used. */
+  readonly usedNumbers: number[] = [];
+  /** JS effects, each with the number of native calls before it. */
+  readonly #repeated: { action: () => void; changes: Changes; position: number }[] = [];
   readonly #made = new WeakSet<Tensor>();
-  /** Held, so that their handles stay theirs. */
+  /** Held, so that their handles are not reused. */
   readonly #outside = new Set<Tensor>();
 
+  /** A run that only checks `earlier` reuses its guards and lines, which cost more to find than small ops to run. */
+  constructor(readonly earlier?: Recording) {
+    this.guards = earlier?.guards ?? new Guards(() => (tracing.current === this ? this.sites.length : undefined));
+  }
+
   /** Runs `fn` on the arguments in `call`. Gives the tensors of its result. */
-  run(fn: (...args: unknown[]) => unknown, call: Split): Tensor[] {
+  run(fn: (...args: unknown[]) => unknown, call: Flattened): Tensor[] {
     writeArguments([call.tensors]);
     native.beginRecording();
     try {
       tracing.current = this;
       const given = adoptResults() as Tensor[];
       given.forEach((tensor, i) => call.tensors[i].name !== undefined && (tensor.name = call.tensors[i].name));
-      const values = join(call.outline, given) as unknown[];
+      const values = unflatten(call.spec, given) as unknown[];
+      call.spec.forEach((value) => this.guardObject(value));
       const result = fn(...values);
       if (typeof (result as { then?: unknown } | null | undefined)?.then === 'function') {
         this.refuse('compile', 'return a promise', 'Await outside it');
       }
-      const after = split(values);
-      if (!areSame(after.outline, call.outline) || !areSame(after.tensors, given)) {
+      const after = flatten(values);
+      if (!areSame(after.spec, call.spec) || !areSame(after.tensors, given)) {
         this.refuse('compile', 'change an array or object that is an argument', 'Return the new values');
       }
-      const { outline, tensors } = split(result, (tensor) => {
+      const { spec, tensors } = flatten(result, (tensor) => {
         if (given.includes(tensor)) return Argument.numbered(given.indexOf(tensor));
         return this.#made.has(tensor) ? undefined : tensor;
       });
-      this.resultOutline = outline;
+      this.resultSpec = spec;
       tracing.current = undefined;
-      this.sites.push(currentSite());
+      this.#addSite();
       writeArguments([tensors]);
       this.number = native.finishRecording(this, call.tensors.map(handleOf), given.map(handleOf));
       return adoptResults() as Tensor[];
@@ -77,13 +86,14 @@ export class Recording implements Tracer {
       throw isRefusal ? withSite(error, this.sites.at(-1)) : error;
     } finally {
       tracing.current = undefined;
+      this.guards.restoreGetters();
     }
   }
 
   /** What the caller gets, from the tensors that a run or a replay made. */
-  result(tensors: Tensor[], call: Split): unknown {
-    if (this.resultOutline.length === 1 && tensors.length === 1) return tensors[0];
-    return join(this.resultOutline, tensors, (value) =>
+  result(tensors: Tensor[], call: Flattened): unknown {
+    if (this.resultSpec.length === 1 && tensors.length === 1) return tensors[0];
+    return unflatten(this.resultSpec, tensors, (value) =>
       value instanceof Argument ? call.tensors[value.index] : value,
     );
   }
@@ -94,12 +104,13 @@ export class Recording implements Tracer {
     return numbers;
   }
 
-  afterReplay(): void {
-    for (const { action } of this.#repeated) action();
+  /** Repeats the JS effects. After a failure, only those that came before the failed call. */
+  afterReplay(failedCall = Infinity): void {
+    for (const { action, position } of this.#repeated) if (position <= failedCall) action();
   }
 
   /** Names guarded state that the run itself changed, and that a replay would not. */
-  ownChange(): string | undefined {
+  mutatedState(): string | undefined {
     return this.guards.firstChange((object, key) => this.#isRepeatedlyChanged(object, key));
   }
 
@@ -113,8 +124,19 @@ export class Recording implements Tracer {
   }
 
   beforeCall(values: readonly unknown[]): void {
-    native.recordCall(this.sites.push(currentSite()) - 1);
-    for (const value of values.flat(3)) {
+    native.recordCall(this.#addSite());
+    this.#noteOutsideTensors(values, 3);
+  }
+
+  /** Returns the number of the call. */
+  #addSite(): number {
+    const known = this.earlier?.sites ?? [];
+    return this.sites.push(this.sites.length < known.length ? known[this.sites.length] : currentSite()) - 1;
+  }
+
+  #noteOutsideTensors(values: readonly unknown[], depth: number): void {
+    for (const value of values) {
+      if (Array.isArray(value) && depth > 0) this.#noteOutsideTensors(value, depth - 1);
       if (!(value instanceof Tensor) || this.#made.has(value) || this.#outside.has(value)) continue;
       this.#outside.add(value);
       native.recordOutsideTensor(handleOf(value));
@@ -129,16 +151,17 @@ export class Recording implements Tracer {
     if (this.#isRepeatedlyChanged(object, key)) {
       this.refuse('compile', `read ${String(key)} after stepping a scheduler`, 'Read it outside');
     }
-    this.guards.addField(object, key, value);
+    if (!this.earlier) this.guards.addField(object, key, value);
   }
 
   guard(what: string, read: () => unknown): void {
+    if (this.earlier) return;
     const value = untraced(read);
     this.guards.addCheck(what, () => Object.is(read(), value));
   }
 
-  guardModule(module: object): void {
-    untraced(() => this.guards.addFieldsOf(module));
+  guardObject(object: unknown): void {
+    if (!this.earlier) untraced(() => this.guards.addObject(object));
   }
 
   live(source: object, read: () => number[]): number[] {
@@ -146,12 +169,14 @@ export class Recording implements Tracer {
       this.refuse('step', 'step an optimizer after its scheduler', 'Call scheduler.step() last, or outside');
     }
     this.#liveReaders.push(read);
-    return untraced(read);
+    const numbers = untraced(read);
+    this.usedNumbers.push(...numbers);
+    return numbers;
   }
 
   repeat(action: () => void, changes: Changes): void {
     untraced(action);
-    this.#repeated.push({ action, changes });
+    this.#repeated.push({ action, changes, position: this.sites.length });
   }
 
   refuse(op: string, what: string, remedy: string): never {

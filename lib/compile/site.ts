@@ -11,7 +11,7 @@ export interface Site {
 }
 
 const LIBRARY = dirname(__dirname) + sep;
-const DEEPEST_CALL = 40;
+const MAX_STACK_DEPTH = 40;
 
 /** Keeps no stack frame, since a frame would keep the tensor that it was called on. */
 function firstOutsideLibrary(_: Error, frames: NodeJS.CallSite[]): Site | undefined {
@@ -28,7 +28,7 @@ export function currentSite(): Site | undefined {
   const holder: { stack?: Site } = {};
   // Reflect.set, because these are read-only under --frozen-intrinsics.
   Reflect.set(Error, 'prepareStackTrace', firstOutsideLibrary);
-  Reflect.set(Error, 'stackTraceLimit', DEEPEST_CALL);
+  Reflect.set(Error, 'stackTraceLimit', MAX_STACK_DEPTH);
   try {
     Error.captureStackTrace(holder);
     return typeof holder.stack === 'object' ? holder.stack : undefined;

@@ -5,58 +5,59 @@ import { describeValue } from '../core/options.js';
 import { isPlainObject } from '../nn/rules.js';
 
 const [TENSOR, ARRAY, OBJECT, BARE_OBJECT] = [Symbol('tensor'), Symbol('array'), Symbol('object'), Symbol('bare')];
-const DEEPEST = 64;
+const MAX_DEPTH = 64;
 
-/** A value without its tensors, as a flat list: two values are alike if their outlines are. */
-export type Outline = unknown[];
+/** A value without its tensors, as a flat list: two values are alike if their specs are. */
+export type TreeSpec = unknown[];
 
-export interface Split {
-  outline: Outline;
+export interface Flattened {
+  spec: TreeSpec;
   tensors: Tensor[];
 }
 
-/** `standIn` may give a value that goes in the outline in a tensor's place. */
-export function split(value: unknown, standIn?: (tensor: Tensor) => unknown): Split {
-  const parts: Split = { outline: [], tensors: [] };
-  add(value, parts, standIn, 0);
+/** `substitute` may give a value that goes in the spec in a tensor's place. */
+export function flatten(value: unknown, substitute?: (tensor: Tensor) => unknown): Flattened {
+  const parts: Flattened = { spec: [], tensors: [] };
+  add(value, parts, substitute, 0);
   return parts;
 }
 
-function add(value: unknown, parts: Split, standIn: Parameters<typeof split>[1], depth: number): void {
-  const { outline } = parts;
-  if (depth > DEEPEST) throw new Error(`compile: arguments and results may nest ${DEEPEST} deep, got more, or a cycle`);
+function add(value: unknown, parts: Flattened, substitute: Parameters<typeof flatten>[1], depth: number): void {
+  const { spec } = parts;
+  if (depth > MAX_DEPTH)
+    throw new Error(`compile: arguments and results may nest ${MAX_DEPTH} deep, got more, or a cycle`);
   if (value instanceof Tensor) {
-    const other = standIn?.(value);
-    outline.push(other ?? TENSOR);
+    const other = substitute?.(value);
+    spec.push(other ?? TENSOR);
     if (other === undefined) parts.tensors.push(value);
   } else if (Array.isArray(value)) {
-    outline.push(ARRAY, value.length);
-    for (let i = 0; i < value.length; i++) add(value[i], parts, standIn, depth + 1);
+    spec.push(ARRAY, value.length);
+    for (let i = 0; i < value.length; i++) add(value[i], parts, substitute, depth + 1);
   } else if (isPlainObject(value)) {
     const keys = Object.keys(value);
-    outline.push(Object.getPrototypeOf(value) === null ? BARE_OBJECT : OBJECT, keys.length);
+    spec.push(Object.getPrototypeOf(value) === null ? BARE_OBJECT : OBJECT, keys.length);
     for (const key of keys) {
-      outline.push(key);
-      add(value[key], parts, standIn, depth + 1);
+      spec.push(key);
+      add(value[key], parts, substitute, depth + 1);
     }
   } else if (ArrayBuffer.isView(value) || value instanceof Map || value instanceof Set) {
     const needs = 'arguments and results may hold tensors, plain values, arrays and plain objects';
     throw new Error(`compile: ${needs}, got ${describeValue(value)}. Pass data as a tensor`);
   } else {
-    outline.push(value);
+    spec.push(value);
   }
 }
 
-/** The value that `outline` and `tensors` were split from. `resolve` undoes a stand-in. */
-export function join(outline: Outline, tensors: readonly Tensor[], resolve = (value: unknown) => value): unknown {
+/** The value that `spec` and `tensors` were flattened from. `resolve` undoes a substitution. */
+export function unflatten(spec: TreeSpec, tensors: readonly Tensor[], resolve = (value: unknown) => value): unknown {
   let [read, used] = [0, 0];
   const next = (): unknown => {
-    const mark = outline[read++];
+    const mark = spec[read++];
     if (mark === TENSOR) return tensors[used++];
     if (mark !== ARRAY && mark !== OBJECT && mark !== BARE_OBJECT) return resolve(mark);
-    const length = outline[read++] as number;
+    const length = spec[read++] as number;
     if (mark === ARRAY) return Array.from({ length }, next);
-    const object = Object.fromEntries(Array.from({ length }, () => [outline[read++] as string, next()]));
+    const object = Object.fromEntries(Array.from({ length }, () => [spec[read++] as string, next()]));
     return mark === OBJECT ? object : Object.setPrototypeOf(object, null);
   };
   return next();

@@ -1,13 +1,13 @@
 // One way of calling a compiled function: its latest recording, and when that may be replayed.
 
 import { adoptResults, handleOf, mailbox, writeArguments } from '../core/bridge.js';
-import type { Tensor } from '../core/index.js';
+import { defaultDevice, type Tensor } from '../core/index.js';
 import { native } from '../core/native.js';
 import type { Recording } from './recording.js';
 import { at, currentSite, withSite } from './site.js';
-import { areSame, type Outline, type Split } from './structure.js';
+import { areSame, type TreeSpec, type Flattened } from './structure.js';
 
-/** What a call comes to. src/node/compile.rs numbers the first three the same. */
+/** How a call and a variant match. src/node/compile.rs numbers the first three the same. */
 export const enum Outcome {
   Replayed,
   MustRecord,
@@ -16,64 +16,72 @@ export const enum Outcome {
 }
 
 /** Recordings in a row that may differ, which leaves room for state that is made on first use. */
-export const MOST_TRIES = 4;
-/** Replays before the function is run again to see that it still does the same. The gap doubles each time. */
-const FIRST_GAP = 8;
-const LONGEST_GAP = 4096;
+export const MAX_TRIES = 4;
+/**
+ * Replays before the function is run again to see that it still does the same. The interval doubles up to its limit.
+ * It is a count, not a time: a replay's sums may differ in the last bits, and a seeded run must repeat exactly.
+ */
+const FIRST_CHECK_INTERVAL = 8;
+/** On CUDA a check also costs capturing the graph again. */
+const maxCheckInterval = (): number => (defaultDevice().type === 'cuda' ? 1024 : 256);
 
-const REMEDY =
+export const REMEDY =
   'A replay runs no JS, so a counter or a variable in a closure would be frozen. ' +
   'Pass a value that changes as a tensor, a choice as a plain argument, and keep state in tensors that are written in place';
 
 export class Variant {
   /** Whether two recordings in a row have matched. */
-  isSettled = false;
+  isConfirmed = false;
   #hasReplayed = false;
   #tries = 0;
-  #gap = FIRST_GAP;
+  #checkInterval = FIRST_CHECK_INTERVAL;
   #replaysLeft = 0;
+  /** The live numbers that a replay of the latest call used, or would have used. */
+  #liveNumbers: number[] = [];
   /**
-   * For a recording that adds to gradients and steps no optimizer: a hidden counter may be about to step one.
-   * So it replays only as far into a run of such calls as the function has been seen to go.
+   * Set if the recording accumulates gradients and steps no optimizer. A hidden counter may be about to step one,
+   * so no more calls in a row are replayed than `fn` has been seen to run without stepping.
    */
-  #run: { stamp: number | null; length: number; longestSeen: number } | undefined;
+  #accumulation: { stamp: number | null; length: number; longestSeen: number } | undefined;
 
   constructor(
-    readonly outline: Outline,
+    readonly spec: TreeSpec,
     public recording: Recording,
   ) {
     const stamp = native.accumulationStamp(recording.number);
-    if (stamp !== null) this.#run = { stamp, length: 1, longestSeen: 1 };
+    if (stamp !== null) this.#accumulation = { stamp, length: 1, longestSeen: 1 };
   }
 
   /** After a replay, the results wait in the store. */
-  enter(call: Split): Outcome {
+  enter(call: Flattened): Outcome {
     const { recording } = this;
-    if (!areSame(call.outline, this.outline) || !recording.guards.hold()) return Outcome.DoesNotFit;
-    const run = this.#run;
+    if (!areSame(call.spec, this.spec) || !recording.guards.hold()) return Outcome.DoesNotFit;
+    const run = this.#accumulation;
     const stamp = run ? native.accumulationStamp(recording.number) : null;
     const length = run?.stamp === stamp ? run.length + 1 : 1;
     const replays = this.#replaysLeft > 0 && (!run || length <= run.longestSeen);
     const outcome = this.#enterNatively(call, replays);
     if (outcome === Outcome.DoesNotFit || outcome === Outcome.Obsolete) return outcome;
-    if (run) this.#run = { stamp, length, longestSeen: Math.max(length, run.longestSeen) };
+    if (run) this.#accumulation = { stamp, length, longestSeen: Math.max(length, run.longestSeen) };
     if (!replays) return outcome;
     this.#replaysLeft--;
     this.#hasReplayed = true;
     return outcome;
   }
 
-  #enterNatively(call: Split, replays: boolean): Outcome {
+  #enterNatively(call: Flattened, replays: boolean): Outcome {
     const { recording } = this;
-    writeArguments([call.tensors, recording.liveNumbers()]);
+    writeArguments([call.tensors, (this.#liveNumbers = recording.liveNumbers())]);
     try {
       return native.enterRecording(recording.number, replays);
     } catch (error) {
-      throw withSite(error, recording.sites[mailbox[0]]);
+      const failedCall = mailbox[0];
+      recording.afterReplay(failedCall);
+      throw withSite(error, recording.sites[failedCall]);
     }
   }
 
-  collect(call: Split): unknown {
+  collect(call: Flattened): unknown {
     const tensors = adoptResults() as Tensor[];
     this.recording.afterReplay();
     return this.recording.result(tensors, call);
@@ -85,16 +93,19 @@ export class Variant {
     if (difference === undefined) {
       // A tensor that the function stored outside would go stale. Freed, it throws instead.
       native.freeRecordedTensors(results.map(handleOf));
-      if (this.#replaysLeft === 0) [this.#replaysLeft, this.#gap] = [this.#gap, Math.min(2 * this.#gap, LONGEST_GAP)];
-      this.isSettled = true;
+      if (this.#replaysLeft === 0) {
+        this.#replaysLeft = this.#checkInterval;
+        this.#checkInterval = Math.min(2 * this.#checkInterval, maxCheckInterval());
+      }
+      this.isConfirmed = true;
       return native.dropRecording(later.number);
     }
     native.dropRecording(this.recording.number);
     this.recording = later;
     const stamp = native.accumulationStamp(later.number);
     // State that is made on first use can explain a difference, but not that only one of the two stepped an optimizer.
-    const stepsSometimes = (stamp === null) !== (this.#run === undefined);
-    if (this.isSettled || stepsSometimes || ++this.#tries >= MOST_TRIES) {
+    const stepsSometimes = (stamp === null) !== (this.#accumulation === undefined);
+    if (this.isConfirmed || stepsSometimes || ++this.#tries >= MAX_TRIES) {
       const replayed = this.#hasReplayed ? ' Calls that were replayed since the change did not follow it.' : '';
       const problem = 'the function must do the same in each call with like arguments';
       throw new Error(`compile: ${problem}, but ${difference}.${replayed} ${REMEDY}`);
@@ -107,11 +118,14 @@ export class Variant {
       const site = later.sites[found.call ?? -1] ?? this.recording.sites[found.earlierCall ?? -1];
       return found.what + at(site ?? currentSite());
     }
-    if (!areSame(later.resultOutline, this.recording.resultOutline)) {
+    if (!areSame(later.resultSpec, this.recording.resultSpec)) {
       return `it returned other JS values than the time before${at(currentSite())}`;
     }
-    if (later.hasSameEffects(this.recording)) return undefined;
-    return `it stepped schedulers or switched modules otherwise than the time before${at(currentSite())}`;
+    if (!later.hasSameEffects(this.recording)) {
+      return `it stepped schedulers or switched modules otherwise than the time before${at(currentSite())}`;
+    }
+    if (areSame(later.usedNumbers, this.#liveNumbers)) return undefined;
+    return `an optimizer's scalar() depends on JS state that the function changes${at(currentSite())}`;
   }
 
   drop(): void {

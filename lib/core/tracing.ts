@@ -11,8 +11,8 @@ export interface Tracer {
   guardField(object: object, key: PropertyKey, value: unknown): void;
   /** The recording holds only while `read` gives what it gives now. `what` names it for errors. */
   guard(what: string, read: () => unknown): void;
-  /** The recording holds only while the fields of a module, and of all below it, stay as they are. */
-  guardModule(module: object): void;
+  /** The recording holds only while the fields of `object`, and of all that they lead to, stay as they are. */
+  guardObject(object: unknown): void;
   /** The next native op takes these numbers, which are read again for each replay. */
   live(source: object, read: () => number[]): number[];
   /** Runs `action` now, and again after each replay. `changes` says whether it may change a field. */
@@ -35,19 +35,21 @@ export function repeated(action: () => void, changes: Parameters<Tracer['repeat'
   else action();
 }
 
-const announcing = new WeakSet<object>();
+const traced = new WeakSet<object>();
 
-/** @internal Has a module class's `forward` tell a recording which instance is running. */
-export function announceForward(prototype: object | null): void {
-  if (prototype === null || announcing.has(prototype)) return;
-  announcing.add(prototype);
-  const descriptor = Object.getOwnPropertyDescriptor(prototype, 'forward');
-  if (descriptor === undefined) return announceForward(Object.getPrototypeOf(prototype) as object | null);
-  const inner: unknown = descriptor.value;
-  if (typeof inner !== 'function') return;
-  function forward(this: object, ...inputs: unknown[]): unknown {
-    tracing.current?.guardModule(this);
-    return (inner as (...inputs: unknown[]) => unknown).apply(this, inputs);
+/** @internal Has the methods of a module class, and of its bases below `Module`, tell a recording which instance runs. */
+export function traceMethods(prototype: object): void {
+  const parent = Object.getPrototypeOf(prototype) as object;
+  if (traced.has(prototype) || parent === Object.prototype) return;
+  traced.add(prototype);
+  for (const [name, { value: inner }] of Object.entries(Object.getOwnPropertyDescriptors(prototype))) {
+    if (name === 'constructor' || Object.prototype.toString.call(inner) !== '[object Function]') continue;
+    const method = function (this: object, ...args: unknown[]): unknown {
+      tracing.current?.guardObject(this);
+      return inner.apply(this, args);
+    };
+    Object.defineProperties(method, { name: { value: name }, length: { value: inner.length } });
+    Reflect.defineProperty(prototype, name, { value: method });
   }
-  Reflect.defineProperty(prototype, 'forward', { ...descriptor, value: forward });
+  traceMethods(parent);
 }

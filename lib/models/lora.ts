@@ -1,11 +1,11 @@
 // Low-rank adaptation (Hu et al., 2021). A layer's weight stays frozen, and a product of two thin matrices is trained
 // beside it. Gradients, optimizer state and checkpoints shrink to the size of those.
 
-import { noGrad, tensor, Tensor } from '../core/index.js';
+import { noGrad, type Tensor } from '../core/index.js';
 import { Dropout, init, Linear, Module } from '../nn/index.js';
 import type { HookHandle, Parameter } from '../nn/index.js';
-import type { LoadOptions, LoadResult, StateDict } from '../nn/state-dict.js';
-import { check, fraction, listOf, optional, positive, readOptions, record, size, text } from '../nn/rules.js';
+import { check, fraction, listOf, optional, positive, readOptions, size, text } from '../nn/rules.js';
+import { saveSettings } from '../nn/saved-settings.js';
 import { TransposedLinear } from './layers.js';
 
 export interface LoRAOptions {
@@ -22,14 +22,6 @@ export interface LoRAOptions {
 type Target = (Linear | TransposedLinear) & { lora?: LoRAAdapter };
 
 const aModule = { needs: 'a Module', accepts: (value: unknown) => value instanceof Module };
-const aScalar = {
-  needs: 'a tensor of one number',
-  accepts: (value: unknown) => value instanceof Tensor && value.size === 1,
-};
-
-/** What decides an adapter's result besides its weights. Its rank shows in their shapes. */
-const SAVED_SETTINGS = { alpha: positive, dropout: fraction };
-type Setting = keyof typeof SAVED_SETTINGS;
 
 /** What LoRA adds to one layer's output. */
 export class LoRAAdapter extends Module {
@@ -50,6 +42,7 @@ export class LoRAAdapter extends Module {
     init.zeros_(this.up.weight);
     this.scale = alpha / rank;
     this.train(layer.training);
+    saveSettings(this, { alpha: positive, dropout: fraction });
   }
 
   get alpha(): number {
@@ -139,50 +132,8 @@ export class LoRA extends Module {
     for (const parameter of this.#frozen.splice(0)) parameter.setRequiresGrad(true);
   }
 
-  /** Each adapter's weights, and its `alpha` and `dropout` as tensors of one number. */
-  override stateDict(): StateDict {
-    const state = super.stateDict();
-    for (const { key, adapter, name } of this.#settings()) {
-      state[key] = tensor(adapter[name], { device: adapter.up.weight.device });
-    }
-    return state;
-  }
-
-  override checkStateDict(state: StateDict, options?: LoadOptions): void {
-    super.checkStateDict(this.#split(state).weights, options);
-  }
-
-  /** Also takes over the saved `alpha` and `dropout`. A state that has only weights leaves them as they are. */
-  override loadStateDict(state: StateDict, options?: LoadOptions): LoadResult {
-    const { weights, changes } = this.#split(state);
-    const result = super.loadStateDict(weights, options);
-    for (const { adapter, name, value } of changes) adapter[name] = value;
-    return result;
-  }
-
   protected override stateKey(field: string): string {
     return field === 'adapters' ? '' : field;
-  }
-
-  #settings(): { key: string; adapter: LoRAAdapter; name: Setting }[] {
-    const names = Object.keys(SAVED_SETTINGS) as Setting[];
-    return [...this.adapters].flatMap(([layer, adapter]) =>
-      names.map((name) => ({ key: layer ? `${layer}.${name}` : name, adapter, name })),
-    );
-  }
-
-  #split(state: StateDict) {
-    const weights = { ...check('loadStateDict', 'the state', state, record) };
-    const changes = [];
-    for (const { key, adapter, name } of this.#settings()) {
-      if (!Object.hasOwn(weights, key)) continue;
-      const saved = check('loadStateDict', key, weights[key], aScalar);
-      const value = check('loadStateDict', key, Number(saved.item()), SAVED_SETTINGS[name]);
-      // A setting is saved in float32, so one that rounds to the same is the more exact of the two.
-      if (value !== Math.fround(adapter[name])) changes.push({ adapter, name, value });
-      delete weights[key];
-    }
-    return { weights, changes };
   }
 }
 

@@ -51,7 +51,7 @@ export class Hooks {
 
   #run(forward: Forwarding['forward'], inputs: unknown[]): unknown {
     const entries = this.#entries;
-    tracing.current?.guardModule(this.#module);
+    tracing.current?.guardObject(this.#module);
     tracing.current?.guard("a module's hooks", () => this.#entries);
     for (const { when, hook } of entries) {
       const replaced = when === 'before' ? hook(this.#module, inputs) : undefined;

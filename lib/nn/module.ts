@@ -2,13 +2,14 @@
 import { nativeEffect } from '../core/bridge.js';
 import { Tensor, zeros } from '../core/index.js';
 import type { DeviceLike, DType } from '../core/index.js';
-import { announceForward, repeated, tracing } from '../core/tracing.js';
+import { traceMethods, repeated, tracing } from '../core/tracing.js';
 import { Hooks } from './hooks.js';
 import type { HookHandle } from './hooks.js';
 import { type ListArguments, listMembers } from './listing.js';
 import { copyInto, isBuffer, isSaved, Parameter, readTarget } from './parameter.js';
 import type { LayerOptions } from './parameter.js';
 import { callable, check, flag, isFloat, isPlainObject, onlySetting, text } from './rules.js';
+import { settingsAsTensors, splitSettings } from './saved-settings.js';
 import { planLoad } from './state-dict.js';
 import type { LoadOptions, LoadResult, StateDict } from './state-dict.js';
 
@@ -34,17 +35,17 @@ export abstract class Module {
   #hooks: Hooks | undefined;
 
   constructor() {
-    announceForward(new.target.prototype);
+    traceMethods(new.target.prototype);
   }
 
   /** Whether dropout and batch norm act as in training. Set it with `train()` and `eval()`. */
   get training(): boolean {
-    tracing.current?.guardModule(this);
+    tracing.current?.guardObject(this);
     return this.#training;
   }
 
   set training(on: boolean) {
-    tracing.current?.guardModule(this);
+    tracing.current?.guardObject(this);
     repeated(
       () => (this.#training = on),
       (object, key) => object === this && key === 'training',
@@ -190,18 +191,20 @@ export abstract class Module {
       if (!detached.has(tensor)) detached.set(tensor, tensor.detach());
       return [key, detached.get(tensor)];
     });
-    return Object.fromEntries(entries);
+    return Object.fromEntries([...entries, ...settingsAsTensors(this.namedModules())]);
   }
 
   /** Throws what `loadStateDict` would, and changes nothing. */
   checkStateDict(state: StateDict, options?: LoadOptions): void {
-    planLoad(this.savedTensors(), state, options);
+    planLoad(this.savedTensors(), splitSettings(this.namedModules(), state)[0], options);
   }
 
   /** Copies `state` in, converting dtype and device. If any of it does not fit, it throws and changes nothing. */
   loadStateDict(state: StateDict, options?: LoadOptions): LoadResult {
-    const { sources, missingKeys, unexpectedKeys } = planLoad(this.savedTensors(), state, options);
+    const [weights, applySettings] = splitSettings(this.namedModules(), state);
+    const { sources, missingKeys, unexpectedKeys } = planLoad(this.savedTensors(), weights, options);
     for (const [target, [, source]] of sources) copyInto(target, source);
+    applySettings();
     return { missingKeys, unexpectedKeys };
   }
 

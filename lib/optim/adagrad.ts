@@ -1,8 +1,8 @@
 import { nativeEffect } from '../core/bridge.js';
 import { flag, nameArguments, nonNegative } from '../nn/rules.js';
-import type { GroupState } from './group-state.js';
-import { liveSettings, Optimizer } from './optimizer.js';
-import type { Algorithm, Params } from './optimizer.js';
+import type { GroupState, ParamState } from './group-state.js';
+import { Optimizer, type OptimizerDefinition } from './optimizer.js';
+import { liveSettings, type Params } from './param-group.js';
 
 const adagradStep = nativeEffect('adagradStep');
 
@@ -15,7 +15,7 @@ export interface AdagradSettings {
   maximize: boolean;
 }
 
-const ALGORITHM: Algorithm<AdagradSettings> = {
+const DEFINITION: OptimizerDefinition<AdagradSettings> = {
   name: 'Adagrad',
   schema: {
     lr: [nonNegative, 1e-2],
@@ -25,18 +25,18 @@ const ALGORITHM: Algorithm<AdagradSettings> = {
     eps: [nonNegative, 1e-10],
     maximize: [flag, false],
   },
-  state: { always: ['step', 'sum'], sometimes: [] },
+  columns: { required: ['step', 'sum'] },
 };
 
 /** Divides each gradient by the root of the sum of its squares so far. */
-export class Adagrad extends Optimizer<AdagradSettings> {
+export class Adagrad extends Optimizer<AdagradSettings, ParamState> {
   constructor(params: Params<AdagradSettings>, options?: Partial<AdagradSettings>);
   constructor(params: Params<AdagradSettings>, lr: number, options?: Partial<AdagradSettings>);
   constructor(params: Params<AdagradSettings>, ...args: unknown[]) {
-    super(ALGORITHM, params, nameArguments('Adagrad', args, ['lr']));
+    super(DEFINITION, params, nameArguments('Adagrad', args, ['lr']));
   }
 
-  protected update(group: AdagradSettings, state: GroupState): void {
+  protected override update(group: AdagradSettings, state: GroupState): void {
     const numbers = liveSettings(group, ['lr', 'lrDecay', 'eps', 'weightDecay'], ['weightDecay']);
     const sums = state.column('sum', group.initialAccumulatorValue);
     adagradStep(state.params, state.column('step'), sums, ...numbers, group.maximize);

@@ -1,8 +1,8 @@
 import { nativeEffect } from '../core/bridge.js';
 import { belowOne, flag, nameArguments, nonNegative } from '../nn/rules.js';
-import type { GroupState } from './group-state.js';
-import { liveSettings, Optimizer } from './optimizer.js';
-import type { Algorithm, Params } from './optimizer.js';
+import type { GroupState, ParamState } from './group-state.js';
+import { Optimizer, type OptimizerDefinition } from './optimizer.js';
+import { liveSettings, type Params } from './param-group.js';
 
 const adamStep = nativeEffect('adamStep');
 
@@ -24,7 +24,7 @@ type AdamArguments =
 
 const IN_ORDER = ['lr', 'beta1', 'beta2', 'eps', 'weightDecay'] as const;
 
-function algorithm(name: string, weightDecay: number): Algorithm<AdamSettings> {
+function define(name: string, weightDecay: number): OptimizerDefinition<AdamSettings> {
   return {
     name,
     schema: {
@@ -36,7 +36,7 @@ function algorithm(name: string, weightDecay: number): Algorithm<AdamSettings> {
       amsgrad: [flag, false],
       maximize: [flag, false],
     },
-    state: { always: ['step', 'expAvg', 'expAvgSq'], sometimes: ['maxExpAvgSq'] },
+    columns: { required: ['step', 'expAvg', 'expAvgSq'], optional: ['maxExpAvgSq'] },
   };
 }
 
@@ -54,23 +54,23 @@ function step(group: AdamSettings, state: GroupState, decoupled: boolean): void 
 }
 
 /** Adam. Its `weightDecay` is added to the gradient. */
-export class Adam extends Optimizer<AdamSettings> {
+export class Adam extends Optimizer<AdamSettings, ParamState> {
   constructor(params: Params<AdamSettings>, ...args: AdamArguments) {
-    super(algorithm('Adam', 0), params, nameArguments('Adam', args, IN_ORDER));
+    super(define('Adam', 0), params, nameArguments('Adam', args, IN_ORDER));
   }
 
-  protected update(group: AdamSettings, state: GroupState): void {
+  protected override update(group: AdamSettings, state: GroupState): void {
     step(group, state, false);
   }
 }
 
 /** Adam whose `weightDecay` (default 0.01) shrinks the parameters directly. */
-export class AdamW extends Optimizer<AdamSettings> {
+export class AdamW extends Optimizer<AdamSettings, ParamState> {
   constructor(params: Params<AdamSettings>, ...args: AdamArguments) {
-    super(algorithm('AdamW', 0.01), params, nameArguments('AdamW', args, IN_ORDER));
+    super(define('AdamW', 0.01), params, nameArguments('AdamW', args, IN_ORDER));
   }
 
-  protected update(group: AdamSettings, state: GroupState): void {
+  protected override update(group: AdamSettings, state: GroupState): void {
     step(group, state, true);
   }
 }

@@ -4,7 +4,7 @@ import { noGrad } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
 import { check, flag, nameArguments, readOptions } from '../nn/rules.js';
 import type { Rule, Schema } from '../nn/rules.js';
-import { listTensors } from './optimizer.js';
+import { listTensors } from './param-group.js';
 
 export const gradNorm = nativeOp('gradNorm');
 const clipByNorm = nativeOp('clipGradNorm');

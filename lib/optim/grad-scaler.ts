@@ -79,7 +79,7 @@ export class GradScaler {
     check('GradScaler.scale', 'the loss', loss, aTensor);
     if (!this.enabled) return loss;
     // The default scale is itself past the largest float16.
-    return (loss.dtype === 'float16' ? loss.to('float32') : loss).mul(this.#beside(loss).scale);
+    return (loss.dtype === 'float16' ? loss.to('float32') : loss).mul(this.#tensorsOn(loss).scale);
   }
 
   /** Divides the gradients by the scale. `step` does it for you; call it first if you clip. */
@@ -97,7 +97,7 @@ export class GradScaler {
     if (params.some((param) => param.dtype === 'float16')) {
       throw new Error(`${op}: float16 gradients would vanish again. Keep parameters in float32 and use autocast`);
     }
-    scaleGrads(params, this.#beside(params[0]).scale.reciprocal());
+    scaleGrads(params, this.#tensorsOn(params[0]).scale.reciprocal());
     this.#unscaled.set(optimizer, { isFinite: keep(gradNorm(params, Infinity).isFinite()), stepped: false });
   }
 
@@ -139,7 +139,7 @@ export class GradScaler {
 
   #adapt(isFinite: Tensor): void {
     const { growthFactor, backoffFactor, growthInterval } = this.#state;
-    const { scale, growthTracker } = this.#beside(isFinite);
+    const { scale, growthTracker } = this.#tensorsOn(isFinite);
     const [run, grown] = [growthTracker.add(1).mul(isFinite), scale.mul(growthFactor)];
     const isDue = run.ge(growthInterval);
     scale.copy_(where(isFinite, where(isDue.logicalAnd(grown.isFinite()), grown, scale), scale.mul(backoffFactor)));
@@ -147,7 +147,7 @@ export class GradScaler {
   }
 
   /** The scale and the tracker, on the device of `tensor`. */
-  #beside({ device }: Tensor): { scale: Tensor; growthTracker: Tensor } {
+  #tensorsOn({ device }: Tensor): { scale: Tensor; growthTracker: Tensor } {
     const { scale, growthTracker } = (this.#tensors ??= {
       scale: keep(full([], this.#state.scale, { device })),
       growthTracker: keep(full([], this.#state.growthTracker, { device, dtype: 'int64' })),

@@ -1,96 +1,90 @@
-// What an optimizer remembers about one group's parameters, laid out as the arrays that a native step takes.
-import { full, keep } from '../core/index.js';
-import type { DeviceLike, DType, Tensor } from '../core/index.js';
-import { tracing } from '../core/tracing.js';
-import { conversions, copyInto } from '../nn/parameter.js';
+// What an optimizer remembers about each parameter, and the view of it that `update` gets for one group.
+import { full, keep, Tensor } from '../core/index.js';
+import type { DeviceLike, DType } from '../core/index.js';
+import { describeValue } from '../core/options.js';
+import { mapTensors } from '../nn/map-tensors.js';
+import { copyInto } from '../nn/parameter.js';
+import { formatShape, sameShape } from '../nn/rules.js';
 
-/** One parameter's state by name, such as `step` and `expAvg`. */
+/** One parameter's state by name. An optimizer may declare another type, with numbers, arrays and plain objects. */
 export type ParamState = Record<string, Tensor>;
 
-/** The shape, dtype and device of the state `name` of `param`. Moments of 16-bit parameters are float32. */
-export function stateLayout(name: string, param: Tensor): { shape: number[]; dtype: DType; device: DeviceLike } {
+/** The names of the state that comes from `column`: those that a parameter always has, and those that it may have. */
+export interface Columns {
+  required: readonly string[];
+  optional?: readonly string[];
+}
+
+function isColumn(name: string, columns: Columns | undefined): boolean {
+  return columns !== undefined && (columns.required.includes(name) || columns.optional?.includes(name) === true);
+}
+
+/** Moments of 16-bit parameters are float32. */
+function columnLayout(name: string, param: Tensor): { shape: number[]; dtype: DType; device: DeviceLike } {
   if (name === 'step') return { shape: [], dtype: 'int64', device: param.device };
   return { shape: param.shape, dtype: param.dtype === 'float64' ? 'float64' : 'float32', device: param.device };
 }
 
-/** A parameter gets state when it first has a gradient, so a frozen one costs no memory. */
-export class GroupState {
-  /** The parameters that have state. */
-  params: Tensor[] = [];
-  readonly #all: readonly Tensor[];
-  #waiting: readonly Tensor[];
-  readonly #states = new Map<Tensor, ParamState>();
-  readonly #columns = new Map<string, Tensor[]>();
-  #conversionsSeen = conversions;
+/** The state of one group's parameters, for the length of one `update`. */
+export class GroupState<State extends object = ParamState> {
+  /** The parameters that have a gradient or have had one, so that a frozen one costs no memory. */
+  readonly params: Tensor[];
+  /** @internal The states that `get` has handed out. */
+  readonly handedOut: object[] = [];
+  readonly #states: Map<Tensor, Partial<State>>;
 
-  constructor(params: readonly Tensor[]) {
-    this.#all = params;
-    this.#waiting = params;
+  /** @internal */
+  constructor(params: readonly Tensor[], states: Map<Tensor, Partial<State>>) {
+    for (const param of params) if (!states.has(param) && param.grad) states.set(param, {});
+    this.params = params.filter((param) => states.has(param));
+    this.#states = states;
   }
 
-  /** Readies the state for a step. Once every parameter has had a gradient, this is two comparisons. */
-  refresh(): void {
-    if (this.#conversionsSeen !== conversions) this.#followParams();
-    if (this.#waiting.some((param) => param.grad)) {
-      for (const param of this.#waiting) if (param.grad) this.#states.set(param, {});
-      this.#relist();
-    }
-    tracing.current?.guardField(this, 'params', this.params);
+  /** The state of one of `params`, to read and to add to. It starts empty. */
+  get(param: Tensor): Partial<State> {
+    const state = this.#states.get(param);
+    if (!state) throw new Error(`state.get: needs one of state.params, got ${describeValue(param)} that is not`);
+    this.handedOut.push(state);
+    return state;
   }
 
-  /** The state `name` of each of `params`, made and filled with `initial` on first use. */
+  /** The tensor `name` of each of `params`, made on first use: like the parameter, or for `'step'` an int64 count. */
   column(name: string, initial = 0): Tensor[] {
-    let column = this.#columns.get(name);
-    if (!column) {
-      column = this.params.map((param) => this.#tensor(param, name, initial));
-      this.#columns.set(name, column);
-    }
-    return column;
-  }
-
-  get(param: Tensor): ParamState | undefined {
-    return this.#states.get(param);
-  }
-
-  /** Replaces all state with `saved`, which is parallel to the group. Tensors that exist are overwritten in place. */
-  load(saved: readonly (ParamState | undefined)[]): void {
-    this.#followParams();
-    this.#all.forEach((param, i) => {
-      const entries = Object.entries(saved[i] ?? {}).map(([name, source]) => {
-        if (!this.#states.has(param)) this.#states.set(param, {});
-        const target = this.#tensor(param, name, 0);
-        copyInto(target, source);
-        return [name, target];
-      });
-      if (entries.length > 0) this.#states.set(param, Object.fromEntries(entries));
-      else this.#states.delete(param);
+    return this.params.map((param) => {
+      const state = this.#states.get(param) as ParamState;
+      if (state[name]) return state[name];
+      const { shape, ...options } = columnLayout(name, param);
+      return (state[name] = keep(full(shape, initial, options)));
     });
-    this.#relist();
   }
+}
 
-  #tensor(param: Tensor, name: string, initial: number): Tensor {
-    const state = this.#states.get(param) as ParamState;
-    if (!state[name]) {
-      const { shape, ...options } = stateLayout(name, param);
-      state[name] = keep(full(shape, initial, options));
-    }
-    return state[name];
+/** Moves `state` to the device of `param`, and its columns to the dtype that suits `param`. */
+export function followParam(state: ParamState, param: Tensor, columns: Columns | undefined): void {
+  for (const [name, value] of Object.entries(state)) {
+    const dtype = isColumn(name, columns) ? columnLayout(name, param).dtype : undefined;
+    state[name] = mapTensors(value, (tensor) => keep(tensor.to({ device: param.device, dtype })));
   }
+}
 
-  #followParams(): void {
-    for (const [param, state] of this.#states) {
-      for (const [name, tensor] of Object.entries(state)) {
-        const { device, dtype } = stateLayout(name, param);
-        state[name] = keep(tensor.to({ device, dtype }));
-      }
-    }
-    this.#columns.clear();
-    this.#conversionsSeen = conversions;
+/** Makes `state` a copy of `saved`. A tensor that fits is overwritten in place, so a compiled step keeps its plan. */
+export function copyState(state: ParamState, saved: ParamState, param: Tensor): void {
+  for (const name of Object.keys(state)) if (!Object.hasOwn(saved, name)) delete state[name];
+  for (const [name, source] of Object.entries(saved)) {
+    const old = state[name];
+    const areTensors = old instanceof Tensor && source instanceof Tensor;
+    if (areTensors && old.dtype === source.dtype && sameShape(old.shape, source.shape)) copyInto(old, source);
+    else state[name] = mapTensors(source, (tensor) => tensor.detach().to(param.device).clone());
   }
+}
 
-  #relist(): void {
-    this.params = this.#all.filter((param) => this.#states.has(param));
-    this.#waiting = this.#all.filter((param) => !this.#states.has(param));
-    this.#columns.clear();
-  }
+/** What is wrong with the columns in the saved `state` of `param`. */
+export function columnProblems(state: ParamState, param: Tensor, columns: Columns, owner: string): string[] {
+  const names = [...columns.required, ...(columns.optional ?? []).filter((name) => name in state)];
+  return names.flatMap((name) => {
+    const [value, { shape }] = [state[name], columnLayout(name, param)];
+    if (!(value instanceof Tensor)) return `${name} of ${owner} must be a tensor, got ${describeValue(value)}`;
+    if (sameShape(value.shape, shape)) return [];
+    return `${name} of ${owner} needs ${formatShape(shape)}, got ${formatShape(value.shape)}`;
+  });
 }

@@ -5,15 +5,18 @@ export type { AdamSettings } from './adam.js';
 export { clipGradNorm, clipGradValue } from './clip.js';
 export { GradScaler } from './grad-scaler.js';
 export type { GradScalerOptions } from './grad-scaler.js';
+export type { GroupState, ParamState } from './group-state.js';
 export { Muon } from './muon.js';
 export type { MuonSettings } from './muon.js';
 export { OneCycleLR } from './one-cycle.js';
 export { Optimizer } from './optimizer.js';
-export type { OptimizerState, ParamGroup } from './optimizer.js';
+export type { OptimizerDefinition, OptimizerState } from './optimizer.js';
+export type { ParamGroup, ParamGroupOptions, Params } from './param-group.js';
 export { ReduceLROnPlateau } from './plateau.js';
 export { RMSprop } from './rmsprop.js';
 export type { RMSpropSettings } from './rmsprop.js';
-export type { LRScheduler, SchedulerState } from './scheduler.js';
+export { LRScheduler, Scheduler } from './scheduler.js';
+export type { RateContext, SchedulerDefinition, SchedulerState } from './scheduler.js';
 export {
   CosineAnnealingLR,
   CosineAnnealingWarmRestarts,

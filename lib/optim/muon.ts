@@ -1,8 +1,5 @@
 // Muon, written on public ops: momentum, then an update whose singular values are all pushed towards 1.
-import { ops } from '../core/bridge.js';
-import { noGrad } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
-import { live } from '../core/tracing.js';
 import {
   finite,
   flag,
@@ -14,9 +11,9 @@ import {
   numberRule,
   oneOf,
 } from '../nn/rules.js';
-import type { GroupState } from './group-state.js';
-import { Optimizer } from './optimizer.js';
-import type { Algorithm, Params } from './optimizer.js';
+import type { GroupState, ParamState } from './group-state.js';
+import { Optimizer, type OptimizerDefinition } from './optimizer.js';
+import type { Params } from './param-group.js';
 
 /** Factors on the learning rate that make up for a matrix's shape. */
 const LR_ADJUSTMENTS = {
@@ -37,7 +34,7 @@ export interface MuonSettings {
   adjustLrFn: keyof typeof LR_ADJUSTMENTS;
 }
 
-const ALGORITHM: Algorithm<MuonSettings> = {
+const DEFINITION: OptimizerDefinition<MuonSettings> = {
   name: 'Muon',
   schema: {
     lr: [nonNegative, 1e-3],
@@ -49,7 +46,7 @@ const ALGORITHM: Algorithm<MuonSettings> = {
     nsSteps: [numberRule('a whole number from 0 to 99', (n) => Number.isInteger(n) && n >= 0 && n < 100), 5],
     adjustLrFn: [oneOf(...Object.keys(LR_ADJUSTMENTS)), 'original'],
   },
-  state: { always: ['momentumBuffer'], sometimes: [] },
+  columns: { required: ['momentumBuffer'] },
   checkGroup(_, params) {
     const other = params.find((param) => param.dims !== 2);
     if (other)
@@ -77,41 +74,26 @@ function orthogonalise(matrix: Tensor, { nsCoefficients: [a, b, c], nsSteps, eps
 }
 
 /** Muon, for the weight matrices of hidden layers. Train biases, norms and embeddings with AdamW beside it. */
-export class Muon extends Optimizer<MuonSettings> {
+export class Muon extends Optimizer<MuonSettings, ParamState> {
   constructor(params: Params<MuonSettings>, options?: Partial<MuonSettings>);
   constructor(params: Params<MuonSettings>, lr: number, options?: Partial<MuonSettings>);
   constructor(params: Params<MuonSettings>, ...args: unknown[]) {
-    super(ALGORITHM, params, nameArguments('Muon', args, ['lr']));
+    super(DEFINITION, params, nameArguments('Muon', args, ['lr']));
   }
 
-  protected update(group: MuonSettings, state: GroupState): void {
-    const { nesterov, adjustLrFn } = group;
-    noGrad(() => {
-      state.column('momentumBuffer').forEach((average, i) => {
-        const param = state.params[i];
-        const grad = param.grad?.to(average.dtype);
-        if (!grad) return;
-        // As tensors, so that a compiled step follows a scheduler.
-        const setting = (read: () => number) => ops.liveScalar(...live(group, () => [read()]), String(param.device));
-        average.copy_(
-          average.lerp(
-            grad,
-            setting(() => 1 - group.momentum),
-          ),
-        );
-        const direction = orthogonalise(
-          nesterov
-            ? grad.lerp(
-                average,
-                setting(() => group.momentum),
-              )
-            : average,
-          group,
-        );
-        const adjustment = LR_ADJUSTMENTS[adjustLrFn](param.shape[0], param.shape[1]);
-        const decayed = param.to(average.dtype).mul(setting(() => 1 - group.lr * group.weightDecay));
-        param.copy_(decayed.sub(direction.to(average.dtype).mul(setting(() => group.lr * adjustment))));
-      });
+  protected override update(group: MuonSettings, state: GroupState): void {
+    state.column('momentumBuffer').forEach((average, i) => {
+      const param = state.params[i];
+      const grad = param.grad?.to(average.dtype);
+      if (!grad) return;
+      const scalar = (read: () => number) => this.scalar(read, param);
+      const gain = scalar(() => 1 - group.momentum);
+      average.copy_(average.lerp(grad, gain));
+      const momentum = group.nesterov && scalar(() => group.momentum);
+      const direction = orthogonalise(momentum ? grad.lerp(average, momentum) : average, group);
+      const adjustment = LR_ADJUSTMENTS[group.adjustLrFn](param.shape[0], param.shape[1]);
+      const decayed = param.to(average.dtype).mul(scalar(() => 1 - group.lr * group.weightDecay));
+      param.copy_(decayed.sub(direction.to(average.dtype).mul(scalar(() => group.lr * adjustment))));
     });
   }
 }

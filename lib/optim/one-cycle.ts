@@ -3,7 +3,7 @@ import { belowOne, flag, fraction, oneOf, oneOrEach, optional, positive, size } 
 import type { Schema } from '../nn/rules.js';
 import type { Optimizer } from './optimizer.js';
 import { forGroup, LRScheduler } from './scheduler.js';
-import type { Moment } from './scheduler.js';
+import type { RateContext } from './scheduler.js';
 import { cosineFall } from './schedules.js';
 
 type PerGroup = number | readonly number[];
@@ -50,10 +50,14 @@ const SCHEMA: Schema<Settings> = {
 /** Warms up to `maxLr` and anneals over a known number of steps. Step it after every batch. */
 export class OneCycleLR extends LRScheduler<Settings> {
   constructor(optimizer: Optimizer, options: OneCycleOptions) {
-    super({ name: NAME, options: SCHEMA }, optimizer, options);
+    super(optimizer, options, { name: NAME, options: SCHEMA });
   }
 
-  protected rate({ epoch, group, index }: Moment): number {
+  protected override scheduledKeys(): string[] {
+    return [...super.scheduledKeys(), ...(this.options.cycleMomentum ? ['beta1', 'momentum'] : [])];
+  }
+
+  protected rate({ epoch, group, index }: RateContext): number {
     const { totalSteps, epochs = NaN, stepsPerEpoch = NaN, pctStart, threePhase, ...options } = this.options;
     const total = totalSteps ?? epochs * stepsPerEpoch;
     if (Number.isNaN(total)) throw new Error(`${NAME}: needs the option totalSteps, or both epochs and stepsPerEpoch`);
@@ -82,7 +86,7 @@ export class OneCycleLR extends LRScheduler<Settings> {
         throw new Error(`${NAME}: this optimizer has no momentum to cycle. Pass cycleMomentum: false`);
       const momentum = to.momentum + (from.momentum - to.momentum) * remaining;
       // The step after the last overshoots a linear phase. No update uses it, so it need only be valid.
-      Reflect.set(group, key, epoch < total ? momentum : to.momentum);
+      group[key] = epoch < total ? momentum : to.momentum;
     }
     group.initialLr = first;
     return Math.max(0, to.lr + (from.lr - to.lr) * remaining);

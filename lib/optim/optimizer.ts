@@ -1,102 +1,77 @@
-// What all optimizers share: parameter groups, checked settings, and saving and loading.
-import { nativeEffect } from '../core/bridge.js';
-import { Tensor } from '../core/index.js';
-import { describeValue } from '../core/options.js';
+// The base of every optimizer, built in or a user's: parameter groups, state, and saving and loading.
+import { nativeEffect, ops } from '../core/bridge.js';
+import { enableGrad, keep, noGrad } from '../core/index.js';
+import type { Tensor } from '../core/index.js';
 import { live, tracing } from '../core/tracing.js';
-import { Module } from '../nn/module.js';
-import { aTensor, check, formatShape, isFloat, isPlainObject, list, nonNegative } from '../nn/rules.js';
-import { oneOf, optional, readOptions, record, sameShape, text } from '../nn/rules.js';
+import { mapTensors } from '../nn/map-tensors.js';
+import { conversions } from '../nn/parameter.js';
+import { anyNumber, callable, check, flag, formatShape, isFloat, isPlainObject, list } from '../nn/rules.js';
+import { nonNegative, oneOf, onlySetting, optional, readOptions, record, sameShape } from '../nn/rules.js';
+import { text, unchecked } from '../nn/rules.js';
 import type { Schema } from '../nn/rules.js';
-import { GroupState, stateLayout } from './group-state.js';
-import type { ParamState } from './group-state.js';
+import { columnProblems, copyState, followParam, GroupState } from './group-state.js';
+import type { Columns, ParamState } from './group-state.js';
+import { listTensors, makeGroup, ruleFor, toArray } from './param-group.js';
+import type { BaseSettings, GroupSchema, ParamGroup, ParamGroupOptions, Params } from './param-group.js';
 
 const zeroGrad = nativeEffect('zeroGrad');
 
-export interface BaseSettings {
-  lr: number;
-}
-
-interface GroupExtras {
-  /** A label of your own. */
-  name?: string;
-  /** The rate that schedules are relative to. The first scheduler sets it. */
-  initialLr?: number;
-}
-
-/** Parameters that share settings. The settings may be written at any time, and are checked when they are. */
-export type ParamGroup<S extends BaseSettings = BaseSettings> = S &
-  GroupExtras & { readonly params: readonly Tensor[] };
-
-/** A group as it is given: any setting left out takes the optimizer's. */
-export type ParamGroupOptions<S> = Partial<S> & GroupExtras & { params: Iterable<Tensor> | Tensor };
-
-/** What an optimizer is given to train: parameters, or groups of them. */
-export type Params<S> = Iterable<Tensor> | Iterable<ParamGroupOptions<S>>;
-
-export interface OptimizerState {
+export interface OptimizerState<State = ParamState> {
   type: string;
   /** Each group's settings, with its parameters as positions counted across all groups. */
   paramGroups: (Record<string, unknown> & { params: number[] })[];
   /** By position, for the parameters that have had a gradient. */
-  state: Record<number, ParamState>;
+  state: Record<number, State>;
+  /** The shapes of those parameters, where the state's own shapes do not tell them. */
+  paramShapes?: Record<number, number[]>;
 }
 
-/** What a subclass says about itself. */
-export interface Algorithm<S> {
+/** An optimizer's name, and the checks that go beyond its defaults. */
+export interface OptimizerDefinition<S> {
   name: string;
   schema: Schema<S>;
-  /** The state that a parameter always has, and then the state that depends on a setting. */
-  state: { always: readonly string[]; sometimes: readonly string[] };
+  /** The state that it takes from `GroupState.column`, which a load then checks. */
+  columns?: Columns;
+  /** @deprecated State of any name and shape is saved without being declared. */
+  state?: unknown;
   /** Throws if settings that are each valid do not go together, or do not suit the parameters. */
   checkGroup?(settings: S, params: readonly Tensor[]): void;
 }
 
-function toArray(owner: string, items: unknown): unknown[] {
-  if (items instanceof Tensor) return [items];
-  if (typeof items === 'object' && items !== null && Symbol.iterator in items && !(items instanceof Module)) {
-    return [...(items as Iterable<unknown>)];
-  }
-  const got = items instanceof Module ? 'a Module. Pass model.parameters()' : describeValue(items);
-  throw new Error(`${owner}: needs a list of parameters, got ${got}`);
+function defineByDefaults<S>(name: string, defaults: S): OptimizerDefinition<S> {
+  const entries = Object.entries(check(name, 'the defaults', defaults as object, record));
+  const rules = entries.map(([key, value]) => [key, [typeof value === 'number' ? anyNumber : unchecked, value]]);
+  return { name, schema: { ...Object.fromEntries(rules), lr: [nonNegative, (defaults as BaseSettings).lr] } };
 }
 
-/** A tensor or any iterable of tensors as an array in which each appears once. */
-export function listTensors(owner: string, tensors: unknown): Tensor[] {
-  return [...new Set(toArray(owner, tensors))].map((item) => check(owner, 'each parameter', item as Tensor, aTensor));
-}
+/** The optimizers whose rates came from `loadStateDict`, until their next step. */
+export const justLoaded = new WeakSet<object>();
 
-/**
- * A group's numbers, for a native step to take in this order. A compiled step reads them again for each replay,
- * so a scheduler works from outside it. Only whether each of `switches` is 0 is fixed, since that picks the rule.
- */
-export function liveSettings<Key extends string>(
-  group: Record<NoInfer<Key>, number>,
-  keys: readonly Key[],
-  switches: readonly NoInfer<Key>[],
-): number[] {
-  if (tracing.current) for (const key of switches) tracing.current.guard(key, () => group[key] === 0);
-  return live(group, () => keys.map((key) => group[key]));
-}
-
-/** Updates parameters from their gradients. */
-export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
-  readonly #algorithm: Algorithm<S>;
-  readonly #groupSchema: Schema<S & GroupExtras>;
+/** Updates parameters from their gradients. A subclass writes `update`, or overrides `step`. */
+export abstract class Optimizer<S extends BaseSettings = BaseSettings, State extends object = object> {
+  /** What it remembers about each parameter that has had a gradient. All of it is saved. */
+  readonly state = new Map<Tensor, Partial<State>>();
+  readonly #definition: OptimizerDefinition<S>;
+  readonly #schema: GroupSchema;
   readonly #groups: ParamGroup<S>[] = [];
-  readonly #states: GroupState[] = [];
   #params: Tensor[] = [];
+  #conversionsSeen = conversions;
 
-  protected constructor(algorithm: Algorithm<S>, params: Params<S>, options: Partial<S> | undefined) {
-    this.#algorithm = algorithm;
-    const { name, schema } = algorithm;
+  /** `defaults` names every setting, and `options` may replace some. */
+  constructor(params: Params<S>, defaults: S, options?: Partial<S>);
+  constructor(definition: OptimizerDefinition<S>, params: Params<S>, options?: Partial<S>);
+  constructor(first: Params<S> | OptimizerDefinition<S>, second: S | Params<S>, options?: Partial<S>) {
+    const isDefined = isPlainObject(first) && 'schema' in first;
+    this.#definition = isDefined ? (first as OptimizerDefinition<S>) : defineByDefaults(new.target.name, second as S);
+    const { name, schema } = this.#definition;
     const defaults = Object.entries(readOptions(name, options, schema));
-    this.#groupSchema = {
+    this.#schema = {
       ...Object.fromEntries(defaults.map(([key, value]) => [key, [schema[key as keyof S][0], value]])),
       name: [optional(text)],
       initialLr: [optional(nonNegative)],
-    } as unknown as Schema<S & GroupExtras>;
+    };
 
-    const items = toArray(name, params);
+    const items = toArray(name, isDefined ? second : first);
     for (const group of items.some(isPlainObject) ? items : [{ params: items }]) {
       this.addParamGroup(group as ParamGroupOptions<S>);
     }
@@ -105,10 +80,20 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
         `${name}: got no parameters. A module's tensors are trained only if made with new Parameter(...)`,
       );
     }
+    if (this.step !== Optimizer.prototype.step) this.#wrapOwnStep();
   }
 
-  /** Updates the parameters of one group that have a gradient. */
-  protected abstract update(group: S, state: GroupState): void;
+  /** Updates the parameters of one group that have a gradient. It runs inside `noGrad`. */
+  protected update(group: S, state: GroupState<State>): void;
+  protected update(): void {
+    throw new Error(`${this.#definition.name}: needs a method update(group, state), or its own step()`);
+  }
+
+  /** A number as a 0-d tensor on the device of `like`. A compiled step calls `read` again for each replay. */
+  protected scalar(read: () => number, like: Tensor): Tensor {
+    const numbers = live(this, () => [check(this.#definition.name, 'a scalar', read(), anyNumber)]);
+    return ops.liveScalar(numbers[0], String(like.device));
+  }
 
   /** The groups, in the order given. Parameters given without a group form one. */
   get paramGroups(): readonly ParamGroup<S>[] {
@@ -122,12 +107,12 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
   }
 
   set lr(lr: number) {
-    for (const group of this.#groups) group.lr = lr;
+    for (const group of this.#groups as BaseSettings[]) group.lr = lr;
   }
 
   /** Starts training more parameters. */
   addParamGroup(group: ParamGroupOptions<S>): void {
-    const { name } = this.#algorithm;
+    const { name } = this.#definition;
     const { params: given, ...options } = check(name, 'each parameter group', group, record);
     const params = listTensors(name, given);
     const taken = new Set(this.#params);
@@ -139,41 +124,51 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
         );
       }
     }
-    const settings = this.#readGroup(options, params);
-    this.#groups.push(guarded(name, settings, this.#groupSchema, params));
-    this.#states.push(new GroupState(params));
+    this.#groups.push(makeGroup(name, this.#readGroup(options, params), this.#schema, params));
     this.#params = this.#params.concat(params);
   }
 
-  /** Sets every parameter's `grad` to null. */
-  zeroGrad(): void {
+  /** Sets every parameter's `grad` to null, or with `setToNone: false` fills those that exist with zeros. */
+  zeroGrad(options?: boolean | { setToNone?: boolean }): void {
     this.#guardGroups();
-    zeroGrad(this.#params);
+    if (options === undefined || onlySetting('zeroGrad', options, 'setToNone', flag, true)) zeroGrad(this.#params);
+    else for (const param of this.#params) param.grad &&= param.grad.detach().zero_();
   }
 
-  /** Updates every parameter that has a gradient. */
-  step(): void {
-    this.#guardGroups();
-    for (let i = 0; i < this.#groups.length; i++) {
-      const state = this.#states[i];
-      state.refresh();
-      if (state.params.length > 0) this.update(this.#groups[i], state);
-    }
+  /** Updates every parameter that has a gradient. A `closure` runs first, to compute them, and its loss is returned. */
+  step(): void;
+  step<Loss>(closure: () => Loss): Loss;
+  step(closure?: () => unknown): unknown {
+    check('step', 'the closure', closure, optional(callable));
+    const loss = closure && enableGrad(closure);
+    this.#beforeStep();
+    noGrad(() => {
+      for (const group of this.#groups) {
+        const state = new GroupState(group.params, this.state);
+        try {
+          if (state.params.length > 0) this.update(group, state);
+        } finally {
+          mapTensors(state.handedOut, keep);
+        }
+      }
+    });
+    return loss;
   }
 
   /** The settings and the state. Its tensors share memory with the optimizer. */
   stateDict(): OptimizerState {
-    const state: OptimizerState['state'] = {};
+    const { name: type, columns } = this.#definition;
+    const [state, paramShapes]: [OptimizerState['state'], Record<number, number[]>] = [{}, {}];
     let position = 0;
-    const paramGroups = this.#groups.map(({ params, ...settings }, i) => {
+    const paramGroups = this.#groups.map(({ params, ...settings }) => {
       const positions = params.map((param) => {
-        const own = this.#states[i].get(param);
-        if (own) state[position] = { ...own };
+        const own = this.state.get(param) as ParamState | undefined;
+        if (own && Object.keys(own).length > 0) [state[position], paramShapes[position]] = [own, param.shape];
         return position++;
       });
       return { ...Object.fromEntries(Object.entries(settings).filter(([, v]) => v !== undefined)), params: positions };
     });
-    return { type: this.#algorithm.name, paramGroups, state };
+    return mapTensors({ type, paramGroups, state, ...(!columns && { paramShapes }) }, (tensor) => tensor);
   }
 
   /** Throws what `loadStateDict` would, and changes nothing. */
@@ -184,25 +179,61 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
   /** Restores settings and state, matching parameters by position. If any of it does not fit, nothing changes. */
   loadStateDict(state: OptimizerState): void {
     this.#planLoad(state).forEach(({ settings, states }, i) => {
-      this.#states[i].load(states);
+      this.#groups[i].params.forEach((param, j) => {
+        const saved = states[j];
+        if (!saved) return this.state.delete(param);
+        if (!this.state.has(param)) this.state.set(param, {});
+        copyState(this.state.get(param) as ParamState, saved, param);
+      });
       Object.assign(this.#groups[i], settings);
     });
+    this.#followParams();
+    justLoaded.add(this);
+  }
+
+  /** Gives a subclass's own `step` the care for state that `update` gets. */
+  #wrapOwnStep(): void {
+    const value = (...args: unknown[]): unknown => {
+      this.#beforeStep();
+      try {
+        return Object.getPrototypeOf(this).step.apply(this, args);
+      } finally {
+        mapTensors([...this.state.values()], keep);
+      }
+    };
+    Object.defineProperty(this, 'step', { value, writable: true, configurable: true });
+  }
+
+  #beforeStep(): void {
+    justLoaded.delete(this);
+    if (this.#conversionsSeen !== conversions) this.#followParams();
+    if (!tracing.current) return;
+    this.#guardGroups();
+    for (const object of [this, ...this.state.values()]) tracing.current.guardObject(object);
+  }
+
+  #followParams(): void {
+    for (const [param, state] of this.state) followParam(state as ParamState, param, this.#definition.columns);
+    this.#conversionsSeen = conversions;
   }
 
   #guardGroups(): void {
     tracing.current?.guardField(this.#groups, 'length', this.#groups.length);
   }
 
-  #readGroup(options: object, params: readonly Tensor[]): S & GroupExtras {
-    const settings = readOptions(this.#algorithm.name, options, this.#groupSchema);
-    this.#algorithm.checkGroup?.(settings, params);
+  #readGroup(options: object, params: readonly Tensor[]): S {
+    const { name } = this.#definition;
+    const given = Object.keys(options).map((key) => [key, this.#schema[key] ?? [ruleFor(name, key, this.#schema)]]);
+    const settings = readOptions<S>(name, options, { ...this.#schema, ...Object.fromEntries(given) });
+    this.#definition.checkGroup?.(settings, params);
     return settings;
   }
 
   #planLoad(saved: OptimizerState): { settings: S; states: (ParamState | undefined)[] }[] {
-    const op = `${this.#algorithm.name}.loadStateDict`;
+    const { name, columns } = this.#definition;
+    const op = `${name}.loadStateDict`;
     check(op, 'the state', saved, record);
-    check(op, "the state's type", saved.type, oneOf(this.#algorithm.name));
+    check(op, "the state's type", saved.type, oneOf(name));
     check(op, 'state', saved.state, record);
     const sizes = check(op, 'paramGroups', saved.paramGroups, list).map(
       (group) => check(op, "each group's params", group?.params, list).length,
@@ -216,8 +247,13 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
     const plan = saved.paramGroups.map(({ params: positions, ...options }, i) => {
       const { params } = this.#groups[i];
       const states = positions.map((position, j) => {
-        const state = saved.state[position];
-        if (state !== undefined) problems.push(...this.#misfits(op, state, params[j], position));
+        const [state, shape, owner] = [saved.state[position], saved.paramShapes?.[position], `parameter ${position}`];
+        if (state === undefined) return undefined;
+        check(op, `the state of ${owner}`, state, record);
+        if (columns) problems.push(...columnProblems(state, params[j], columns, owner));
+        if (shape && !sameShape(shape, params[j].shape)) {
+          problems.push(`${owner} is ${formatShape(params[j].shape)}, and its state is for ${formatShape(shape)}`);
+        }
         return state;
       });
       return { settings: this.#readGroup(options, params), states };
@@ -229,43 +265,4 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings> {
     }
     return plan;
   }
-
-  #misfits(op: string, state: ParamState, param: Tensor, position: number): string[] {
-    const { always, sometimes } = this.#algorithm.state;
-    const names = Object.keys(check(op, `the state of parameter ${position}`, state, record));
-    return [...new Set([...always, ...names])].flatMap((name) => {
-      const [label, value, { shape }] = [`${name} of parameter ${position}`, state[name], stateLayout(name, param)];
-      if (!always.includes(name) && !sometimes.includes(name)) return `${label} is unexpected`;
-      if (!(value instanceof Tensor)) return `${label} must be a tensor, got ${describeValue(value)}`;
-      return sameShape(value.shape, shape)
-        ? []
-        : `${label} needs ${formatShape(shape)}, got ${formatShape(value.shape)}`;
-    });
-  }
-}
-
-/** A group whose settings are checked as they are written, so that `step()` need not check them. */
-function guarded<T extends object>(
-  owner: string,
-  settings: T,
-  schema: Schema<T>,
-  params: Tensor[],
-): T & { params: Tensor[] } {
-  const group = Object.defineProperty({}, 'params', { value: Object.freeze([...params]), enumerable: true });
-  for (const key of Object.keys(schema) as (keyof T & string)[]) {
-    let value = settings[key];
-    Object.defineProperty(group, key, {
-      enumerable: true,
-      get: () => {
-        tracing.current?.guardField(group, key, value);
-        return value;
-      },
-      set: (next: typeof value) => {
-        tracing.current?.refuse(owner, `set ${key}`, 'Set it before the call');
-        value = check(owner, key, next, schema[key][0]);
-      },
-    });
-  }
-  // A misspelt setting would otherwise be accepted and ignored.
-  return Object.preventExtensions(group) as T & { params: Tensor[] };
 }

@@ -1,11 +1,10 @@
 // The scheduler that watches a metric rather than the step count.
-import { tracing } from '../core/tracing.js';
 import { Tensor } from '../core/index.js';
 import { anyNumber, belowOne, check, count, nonNegative, oneOf, oneOrEach, optional } from '../nn/rules.js';
 import type { Rule } from '../nn/rules.js';
 import type { Optimizer } from './optimizer.js';
-import { forGroup, PROGRESS, Scheduler } from './scheduler.js';
-import type { Kind, Progress } from './scheduler.js';
+import { forGroup, Scheduler } from './scheduler.js';
+import type { SchedulerDefinition } from './scheduler.js';
 
 interface Settings {
   /** Whether the metric should fall or rise. */
@@ -25,14 +24,8 @@ interface Settings {
 
 export type PlateauOptions = Partial<Settings>;
 
-interface Watch extends Progress {
-  best?: number;
-  badEpochs: number;
-  cooldownLeft: number;
-}
-
 const NAME = 'ReduceLROnPlateau';
-const KIND: Kind<Settings, Watch> = {
+const DEFINITION: SchedulerDefinition<Settings> = {
   name: NAME,
   options: {
     mode: [oneOf('min', 'max'), 'min'],
@@ -44,45 +37,47 @@ const KIND: Kind<Settings, Watch> = {
     minLr: [oneOrEach(nonNegative), 0],
     eps: [nonNegative, 1e-8],
   },
-  progress: { ...PROGRESS, best: [optional(anyNumber)], badEpochs: [count, 0], cooldownLeft: [count, 0] },
+  fields: { best: optional(anyNumber), badEpochs: count, cooldownLeft: count },
 };
 const aMetric: Rule = { needs: 'a number or a tensor', accepts: (v) => typeof v === 'number' || v instanceof Tensor };
 
 /** Multiplies the rate by `factor` when a metric, such as the validation loss, has stopped improving. */
-export class ReduceLROnPlateau extends Scheduler<Settings, Watch> {
+export class ReduceLROnPlateau extends Scheduler<Settings, [metric: number | Tensor, epoch?: number]> {
+  private best?: number;
+  private badEpochs = 0;
+  private cooldownLeft = 0;
+
   constructor(optimizer: Optimizer, options?: PlateauOptions) {
-    super(KIND, optimizer, options);
+    super(optimizer, options, DEFINITION);
     // An array of the wrong length should fail now, not at the first plateau.
-    this.#floor(0);
+    this.#minLr(0);
   }
 
   /** Records the latest value of the metric. NaN counts as no improvement. */
-  step(metric: number | Tensor): void {
+  protected update(metric: number | Tensor, epoch?: number): void {
     check(`${NAME}.step`, 'the metric', metric, aMetric);
-    tracing.current?.refuse(`${NAME}.step`, 'watch a metric', 'Return the metric, and step outside');
     const value = typeof metric === 'number' ? metric : Number(metric.item());
-    const watch = this.progress;
-    watch.lastEpoch++;
-    if (this.#improves(value)) [watch.best, watch.badEpochs] = [value, 0];
-    else watch.badEpochs++;
+    if (epoch !== undefined) this.lastEpoch = epoch;
+    if (this.#improves(value)) [this.best, this.badEpochs] = [value, 0];
+    else this.badEpochs++;
 
-    if (watch.cooldownLeft > 0) [watch.cooldownLeft, watch.badEpochs] = [watch.cooldownLeft - 1, 0];
-    if (watch.badEpochs <= this.options.patience) return;
+    if (this.cooldownLeft > 0) [this.cooldownLeft, this.badEpochs] = [this.cooldownLeft - 1, 0];
+    if (this.badEpochs <= this.options.patience) return;
     this.optimizer.paramGroups.forEach((group, index) => {
-      const lowered = Math.max(group.lr * this.options.factor, this.#floor(index));
+      const lowered = Math.max(group.lr * this.options.factor, this.#minLr(index));
       if (group.lr - lowered > this.options.eps) group.lr = lowered;
     });
-    [watch.cooldownLeft, watch.badEpochs] = [this.options.cooldown, 0];
+    [this.cooldownLeft, this.badEpochs] = [this.options.cooldown, 0];
   }
 
-  #floor(index: number): number {
+  #minLr(index: number): number {
     return forGroup(NAME, 'minLr', this.options.minLr, this.optimizer, index);
   }
 
   #improves(value: number): boolean {
     const { mode, threshold, thresholdMode } = this.options;
     const sign = mode === 'max' ? 1 : -1;
-    const { best = -sign * Infinity } = this.progress;
+    const { best = -sign * Infinity } = this;
     const target = thresholdMode === 'rel' ? best * (1 + sign * threshold) : best + sign * threshold;
     return sign * value > sign * target;
   }

@@ -1,8 +1,8 @@
 import { nativeEffect } from '../core/bridge.js';
 import { flag, fraction, nameArguments, nonNegative } from '../nn/rules.js';
-import type { GroupState } from './group-state.js';
-import { liveSettings, Optimizer } from './optimizer.js';
-import type { Algorithm, Params } from './optimizer.js';
+import type { GroupState, ParamState } from './group-state.js';
+import { Optimizer, type OptimizerDefinition } from './optimizer.js';
+import { liveSettings, type Params } from './param-group.js';
 
 const rmspropStep = nativeEffect('rmspropStep');
 
@@ -18,7 +18,7 @@ export interface RMSpropSettings {
   maximize: boolean;
 }
 
-const ALGORITHM: Algorithm<RMSpropSettings> = {
+const DEFINITION: OptimizerDefinition<RMSpropSettings> = {
   name: 'RMSprop',
   schema: {
     lr: [nonNegative, 1e-2],
@@ -29,18 +29,18 @@ const ALGORITHM: Algorithm<RMSpropSettings> = {
     centered: [flag, false],
     maximize: [flag, false],
   },
-  state: { always: ['step', 'squareAvg'], sometimes: ['gradAvg', 'momentumBuffer'] },
+  columns: { required: ['step', 'squareAvg'], optional: ['gradAvg', 'momentumBuffer'] },
 };
 
 /** Divides each gradient by its running root mean square. */
-export class RMSprop extends Optimizer<RMSpropSettings> {
+export class RMSprop extends Optimizer<RMSpropSettings, ParamState> {
   constructor(params: Params<RMSpropSettings>, options?: Partial<RMSpropSettings>);
   constructor(params: Params<RMSpropSettings>, lr: number, options?: Partial<RMSpropSettings>);
   constructor(params: Params<RMSpropSettings>, ...args: unknown[]) {
-    super(ALGORITHM, params, nameArguments('RMSprop', args, ['lr']));
+    super(DEFINITION, params, nameArguments('RMSprop', args, ['lr']));
   }
 
-  protected update(group: RMSpropSettings, state: GroupState): void {
+  protected override update(group: RMSpropSettings, state: GroupState): void {
     const numbers = liveSettings(group, ['lr', 'alpha', 'eps', 'weightDecay', 'momentum'], ['weightDecay', 'momentum']);
     const momentum = numbers.at(-1);
     rmspropStep(

@@ -1,55 +1,101 @@
-// What all learning-rate schedulers share: their options, their progress, and saving and loading both.
+// The bases of every scheduler, built in or a user's: options, progress, and saving and loading both.
+import { Tensor } from '../core/index.js';
 import { repeated, tracing } from '../core/tracing.js';
-import { check, nonNegative, oneOf, readOptions, record } from '../nn/rules.js';
+import { mapTensors } from '../nn/map-tensors.js';
+import { check, isPlainObject, listOf, nonNegative, oneOf, optional, readOptions, record } from '../nn/rules.js';
 import type { Rule, Schema } from '../nn/rules.js';
-import { Optimizer } from './optimizer.js';
-import type { ParamGroup } from './optimizer.js';
+import { justLoaded, Optimizer } from './optimizer.js';
+import type { ParamGroup } from './param-group.js';
 
 export const anOptimizer: Rule = { needs: 'an optimizer', accepts: (value) => value instanceof Optimizer };
 
+type Fields = Record<string, unknown>;
+
 export interface SchedulerState {
   type: string;
-  options: Record<string, unknown>;
-  progress: Record<string, unknown>;
+  options: Fields;
+  /** `lastEpoch`, and the subclass's own fields. */
+  progress: Fields;
+  /** The settings that it schedules, for each group. */
+  groups?: Fields[];
 }
 
-export interface Progress {
-  lastEpoch: number;
-}
-
-export const PROGRESS: Schema<Progress> = { lastEpoch: [nonNegative, 0] };
-
-/** What a subclass says about itself. */
-export interface Kind<Options, P> {
+/** A scheduler's name, and the rule and default of each option and of each field that a load should check. */
+export interface SchedulerDefinition<Options> {
   name: string;
   options: Schema<Options>;
-  /** The defaults are where it starts. */
-  progress: Schema<P>;
-  /** Options that are code, and so are not saved. */
-  unsaved?: readonly (keyof Options)[];
+  fields?: Record<string, Rule>;
 }
 
-/** Sets an optimizer's learning rates as training goes on. */
-export abstract class Scheduler<Options extends object = object, P extends Progress = Progress> {
-  protected options: Options;
-  protected progress: P;
-  readonly #kind: Kind<Options, P>;
+/** Whether a checkpoint can hold `value`. Functions and class instances are code, and stay as they were given. */
+function isData(value: unknown): boolean {
+  if (Array.isArray(value) || isPlainObject(value)) return Object.values(value).every(isData);
+  return value instanceof Tensor || value === null || !['object', 'function', 'symbol'].includes(typeof value);
+}
 
-  protected constructor(
-    kind: Kind<Options, P>,
+function copyData(object: object): Fields {
+  const data = Object.entries(object).filter(([, value]) => value !== undefined && isData(value));
+  return mapTensors(Object.fromEntries(data), (tensor) => tensor.detach().clone());
+}
+
+/** Sets an optimizer's settings as training goes on. A subclass writes `update`, and its fields are saved. */
+export abstract class Scheduler<Options extends object = object, Args extends unknown[] = []> {
+  readonly #definition: SchedulerDefinition<Options> | undefined;
+  readonly #name: string;
+  #options: Options;
+  #lastEpoch = 0;
+
+  constructor(
     readonly optimizer: Optimizer,
-    options: Partial<Options> | undefined,
+    options?: Partial<Options>,
+    definition?: SchedulerDefinition<Options>,
   ) {
-    check(kind.name, 'the first argument', optimizer, anOptimizer);
-    this.#kind = kind;
-    this.options = readOptions(kind.name, options, kind.options);
-    this.progress = readOptions(kind.name, undefined, kind.progress);
+    [this.#definition, this.#name] = [definition, definition?.name ?? new.target.name];
+    check(this.#name, 'the first argument', optimizer, anOptimizer);
+    this.#options = this.#readOptions(this.#name, options);
+  }
+
+  /** Does the work of `step`, with its arguments. `lastEpoch` already counts this step. */
+  protected abstract update(...args: Args): void;
+
+  /** The keys of a group that it writes. They are saved with it. */
+  protected scheduledKeys(): string[] {
+    return ['lr', 'initialLr'];
+  }
+
+  /** Sets the rates that belong to `lastEpoch`, where they follow from it. */
+  protected recomputeRates(): void {}
+
+  protected get options(): Options {
+    return this.#options;
   }
 
   /** How many times it has stepped. */
   get lastEpoch(): number {
-    tracing.current?.guardField(this, 'lastEpoch', this.progress.lastEpoch);
-    return this.progress.lastEpoch;
+    tracing.current?.guardField(this, 'lastEpoch', this.#lastEpoch);
+    return this.#lastEpoch;
+  }
+
+  protected set lastEpoch(epoch: number) {
+    this.#lastEpoch = check(this.#name, 'epoch', epoch, nonNegative);
+  }
+
+  /** Moves on by one epoch, or one batch: the unit is however often you call it. Call it after the optimizer's. */
+  step(...args: Args): void {
+    if (args.some((arg) => arg !== undefined)) {
+      tracing.current?.refuse(`${this.#name}.step`, 'take a metric or an epoch', 'Step it outside');
+    }
+    const advance = (): void => {
+      const before = this.#lastEpoch++;
+      try {
+        this.update(...args);
+      } catch (error) {
+        this.#lastEpoch = before;
+        throw error;
+      }
+    };
+    const { optimizer } = this;
+    repeated(advance, (object) => [this, optimizer, ...optimizer.paramGroups].includes(object as Optimizer));
   }
 
   /** Each group's learning rate. */
@@ -57,49 +103,53 @@ export abstract class Scheduler<Options extends object = object, P extends Progr
     return this.optimizer.paramGroups.map((group) => group.lr);
   }
 
-  /** Its options and its progress. The rates themselves are in the optimizer's state. */
+  /** Its options, its progress, and the rates that it has reached. */
   stateDict(): SchedulerState {
-    const { name, unsaved = [] } = this.#kind;
-    const saved = Object.entries(this.options).filter(
-      ([key, v]) => v !== undefined && !unsaved.includes(key as keyof Options),
-    );
-    return structuredClone({
-      type: name,
-      options: Object.fromEntries(saved),
-      progress: { ...(this.progress as object) },
-    });
+    const keys = this.scheduledKeys();
+    return {
+      type: this.#name,
+      options: copyData(this.#options),
+      progress: { lastEpoch: this.#lastEpoch, ...copyData(this) },
+      groups: this.optimizer.paramGroups.map((group) => copyData(Object.fromEntries(keys.map((k) => [k, group[k]])))),
+    };
   }
 
   /** Throws what `loadStateDict` would, and changes nothing. */
   checkStateDict(state: SchedulerState): void {
-    this.#read(state);
+    this.#checkedOptions(state);
   }
 
+  /** Restores the scheduler, and sets the optimizer's rates to match. */
   loadStateDict(state: SchedulerState): void {
-    [this.options, this.progress] = this.#read(state);
+    this.#options = this.#checkedOptions(state);
+    for (const key of Object.keys(this.#definition?.fields ?? {})) Reflect.set(this, key, undefined);
+    Object.assign(this, copyData(state.progress));
+    state.groups?.forEach((saved, i) => Object.assign(this.optimizer.paramGroups[i], copyData(saved)));
+    // Some checkpoints hold the rates only in the optimizer's state, which is exact where a formula may not be.
+    if (!state.groups && !justLoaded.has(this.optimizer)) this.recomputeRates();
   }
 
-  /** Runs `step`. A compiled function that calls this runs it again after each replay. */
-  protected repeatedly(step: () => void): void {
-    repeated(step, (object) => object === this || this.optimizer.paramGroups.includes(object as ParamGroup));
+  #readOptions(op: string, options: Partial<Options> | undefined): Options {
+    if (this.#definition) return readOptions(op, options, this.#definition.options);
+    return { ...check(op, 'the options', options, optional(record)) } as Options;
   }
 
-  #read(state: SchedulerState): [Options, P] {
-    const { name, options, progress, unsaved = [] } = this.#kind;
-    const op = `${name}.loadStateDict`;
+  #checkedOptions(state: SchedulerState): Options {
+    const op = `${this.#name}.loadStateDict`;
     check(op, 'the state', state, record);
-    check(op, "the state's type", state.type, oneOf(name));
-    check(op, 'lastEpoch', check(op, 'progress', state.progress, record).lastEpoch, nonNegative);
-    const kept = Object.fromEntries(unsaved.map((key) => [key, this.options[key]]));
-    return [
-      readOptions(op, { ...check(op, 'options', state.options, record), ...kept } as Partial<Options>, options),
-      readOptions(op, state.progress as Partial<P>, progress),
-    ];
+    check(op, "the state's type", state.type, oneOf(this.#name));
+    check(op, 'progress', state.progress, record);
+    const fields = Object.entries({ lastEpoch: nonNegative, ...this.#definition?.fields });
+    for (const [key, rule] of fields) check(op, key, state.progress[key], rule);
+    check(op, 'groups', state.groups, optional(listOf(record, this.optimizer.paramGroups.length)));
+    for (const { lr } of state.groups ?? []) check(op, 'lr', lr, optional(nonNegative));
+    const code = Object.fromEntries(Object.entries(this.#options).filter(([, value]) => !isData(value)));
+    return this.#readOptions(op, { ...copyData(check(op, 'options', state.options, record)), ...code } as Options);
   }
 }
 
 /** What a schedule knows when it picks one group's rate. */
-export interface Moment {
+export interface RateContext {
   epoch: number;
   /** The group's rate until now. Schedules that build on it can be stacked, and respect a rate set by hand. */
   lr: number;
@@ -108,40 +158,45 @@ export interface Moment {
   index: number;
 }
 
-/** A scheduler whose rates depend on the step count alone. Call `step()` after the optimizer's. */
-export abstract class LRScheduler<Options extends object = object> extends Scheduler<Options> {
-  protected constructor(
-    kind: Omit<Kind<Options, Progress>, 'progress'>,
-    optimizer: Optimizer,
-    options: Partial<Options> | undefined,
-  ) {
-    super({ ...kind, progress: PROGRESS }, optimizer, options);
-    this.moveTo(0);
+/** A scheduler whose rates depend on the step count alone. `step(epoch)` jumps to that epoch. */
+export abstract class LRScheduler<Options extends object = object> extends Scheduler<Options, [epoch?: number]> {
+  constructor(optimizer: Optimizer, options?: Partial<Options>, definition?: SchedulerDefinition<Options>) {
+    super(optimizer, options, definition);
+    this.#setRates(false);
   }
 
   /** A group's rate at `epoch`. It first runs during construction, so it may read `options` but no other field. */
-  protected abstract rate(moment: Moment): number;
+  protected abstract rate(context: RateContext): number;
 
-  /** Moves on by one epoch, or one batch: the unit is however often you call it. */
-  step(): void {
-    this.repeatedly(() => this.moveTo(this.lastEpoch + 1));
+  /** The rate after a jump to `epoch`. Override it if `rate` builds on `lr`. */
+  protected closedForm(context: RateContext): number {
+    return this.rate(context);
   }
 
   /** Starts again from each group's initial rate. */
   restart(): void {
     for (const group of this.optimizer.paramGroups) group.lr = group.initialLr ?? group.lr;
-    this.moveTo(0);
+    this.lastEpoch = 0;
+    this.#setRates(false);
   }
 
-  protected moveTo(epoch: number): void {
-    const groups = this.optimizer.paramGroups;
+  protected update(epoch?: number): void {
+    if (epoch !== undefined) this.lastEpoch = epoch;
+    this.#setRates(epoch !== undefined);
+  }
+
+  protected override recomputeRates(): void {
+    this.#setRates(true);
+  }
+
+  #setRates(isJump: boolean): void {
+    const [groups, epoch] = [this.optimizer.paramGroups, this.lastEpoch];
     const rates = groups.map((group, index) => {
-      group.initialLr ??= group.lr;
-      return this.rate({ epoch, lr: group.lr, initialLr: group.initialLr, group, index });
+      const context = { epoch, lr: group.lr, initialLr: (group.initialLr ??= group.lr), group, index };
+      return isJump ? this.closedForm(context) : this.rate(context);
     });
     for (const rate of rates) check(this.constructor.name, `the rate at step ${epoch}`, rate, nonNegative);
     groups.forEach((group, index) => (group.lr = rates[index]));
-    this.progress.lastEpoch = epoch;
   }
 }
 

@@ -1,8 +1,9 @@
 // One schedule after another, such as a warm-up and then a decay.
+import { describeValue } from '../core/options.js';
 import { check, count, listOf, record } from '../nn/rules.js';
 import type { Rule } from '../nn/rules.js';
 import type { Optimizer } from './optimizer.js';
-import { LRScheduler, PROGRESS, Scheduler } from './scheduler.js';
+import { LRScheduler, Scheduler } from './scheduler.js';
 import type { SchedulerState } from './scheduler.js';
 
 const NAME = 'SequentialLR';
@@ -33,7 +34,7 @@ function checkMilestones(owner: string, milestones: readonly number[], scheduler
 export class SequentialLR extends Scheduler<SequentialLROptions> {
   constructor(optimizer: Optimizer, options: SequentialLROptions) {
     const schema = { schedulers: [listOf(aSchedule)], milestones: [listOf(count)] } as const;
-    super({ name: NAME, options: schema, progress: PROGRESS, unsaved: ['schedulers'] }, optimizer, options);
+    super(optimizer, options, { name: NAME, options: schema });
     const { schedulers, milestones } = this.options;
     checkMilestones(NAME, milestones, schedulers.length);
     const stranger = schedulers.findIndex((scheduler) => scheduler.optimizer !== optimizer);
@@ -41,22 +42,21 @@ export class SequentialLR extends Scheduler<SequentialLROptions> {
     this.restart();
   }
 
-  /** Moves on by one step. */
-  step(): void {
-    this.repeatedly(() => this.#moveTo(this.lastEpoch + 1));
-  }
-
   /** Starts again from the first scheduler. */
   restart(): void {
-    this.#moveTo(0);
+    this.lastEpoch = 0;
+    this.update();
   }
 
-  #moveTo(epoch: number): void {
+  protected update(epoch?: never): void {
+    if (epoch !== undefined) throw new Error(`${NAME}.step: takes no epoch, got ${describeValue(epoch)}`);
+    if (this.lastEpoch === 0 || this.options.milestones.includes(this.lastEpoch)) this.#current().restart();
+    else this.#current().step();
+  }
+
+  #current(): LRScheduler | SequentialLR {
     const { schedulers, milestones } = this.options;
-    const current = schedulers[milestones.filter((milestone) => milestone <= epoch).length];
-    if (epoch === 0 || milestones.includes(epoch)) current.restart();
-    else current.step();
-    this.progress.lastEpoch = epoch;
+    return schedulers[milestones.filter((milestone) => milestone <= this.lastEpoch).length];
   }
 
   override stateDict(): SequentialState {
@@ -74,6 +74,10 @@ export class SequentialLR extends Scheduler<SequentialLROptions> {
   override loadStateDict(state: SequentialState): void {
     this.checkStateDict(state);
     super.loadStateDict(state);
-    state.schedulers?.forEach((saved, i) => this.options.schedulers[i].loadStateDict(saved));
+    const { schedulers } = this.options;
+    // Each one sets the rates as it loads, so the current one goes last.
+    for (const scheduler of [...schedulers, this.#current()]) {
+      scheduler.loadStateDict((state.schedulers as SchedulerState[])[schedulers.indexOf(scheduler)]);
+    }
   }
 }

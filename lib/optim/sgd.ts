@@ -1,8 +1,8 @@
 import { nativeEffect } from '../core/bridge.js';
 import { flag, fraction, nameArguments, nonNegative } from '../nn/rules.js';
-import type { GroupState } from './group-state.js';
-import { liveSettings, Optimizer } from './optimizer.js';
-import type { Algorithm, Params } from './optimizer.js';
+import type { GroupState, ParamState } from './group-state.js';
+import { Optimizer, type OptimizerDefinition } from './optimizer.js';
+import { liveSettings, type Params } from './param-group.js';
 
 const sgdStep = nativeEffect('sgdStep');
 
@@ -15,7 +15,7 @@ export interface SGDSettings {
   maximize: boolean;
 }
 
-const ALGORITHM: Algorithm<SGDSettings> = {
+const DEFINITION: OptimizerDefinition<SGDSettings> = {
   name: 'SGD',
   schema: {
     lr: [nonNegative, 1e-3],
@@ -25,7 +25,7 @@ const ALGORITHM: Algorithm<SGDSettings> = {
     nesterov: [flag, false],
     maximize: [flag, false],
   },
-  state: { always: ['step'], sometimes: ['momentumBuffer'] },
+  columns: { required: ['step'], optional: ['momentumBuffer'] },
   checkGroup({ nesterov, momentum, dampening }) {
     if (nesterov && (momentum === 0 || dampening !== 0)) {
       throw new Error(
@@ -36,14 +36,14 @@ const ALGORITHM: Algorithm<SGDSettings> = {
 };
 
 /** Stochastic gradient descent, with optional momentum. */
-export class SGD extends Optimizer<SGDSettings> {
+export class SGD extends Optimizer<SGDSettings, ParamState> {
   constructor(params: Params<SGDSettings>, options?: Partial<SGDSettings>);
   constructor(params: Params<SGDSettings>, lr: number, options?: Partial<SGDSettings>);
   constructor(params: Params<SGDSettings>, ...args: unknown[]) {
-    super(ALGORITHM, params, nameArguments('SGD', args, ['lr']));
+    super(DEFINITION, params, nameArguments('SGD', args, ['lr']));
   }
 
-  protected update(group: SGDSettings, state: GroupState): void {
+  protected override update(group: SGDSettings, state: GroupState): void {
     const numbers = liveSettings(group, ['lr', 'momentum', 'dampening', 'weightDecay'], ['momentum', 'weightDecay']);
     const [, momentum] = numbers;
     const buffers = momentum === 0 ? [] : state.column('momentumBuffer');

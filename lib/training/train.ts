@@ -1,5 +1,6 @@
-// `train`: fits a classifier. Each batch is one native call, which picks its rows, learns from them and keeps score.
+// `train`: fits a classifier. Each batch is one native call, which selects its rows, takes a step and adds up the metrics.
 
+import { compile } from '../compile/index.js';
 import { crossEntropyLoss, enableGrad, noGrad, randperm, arange, Tensor, zeros } from '../core/index.js';
 import type { TensorData } from '../core/index.js';
 import { describeValue } from '../core/options.js';
@@ -9,7 +10,6 @@ import type { Rule, Schema } from '../nn/rules.js';
 import { Adam } from '../optim/adam.js';
 import { type Progress, progress } from '../viz/progress.js';
 import { watch } from '../viz/watch.js';
-import { compile } from './compile.js';
 
 export interface TrainOptions {
   /** Default 10. */
@@ -54,8 +54,8 @@ function asTargets(name: string, y: Tensor): Tensor {
   return y.dims === 2 && y.shape[1] === 1 ? labels.squeeze(1) : labels;
 }
 
-/** Scores a model on one set of examples, batch by batch, and has it learn if there is an optimizer. */
-class Pass {
+/** Scores a model on one set of examples, batch by batch, and trains it if there is an optimizer. */
+class EpochRunner {
   readonly examples: number;
   /** The sum of the losses, the right answers, and the labels seen. They stay on the device until the epoch ends. */
   readonly #totals: Tensor[];
@@ -127,8 +127,8 @@ export function train(model: Layer, x: TensorData, y: TensorData, options?: Trai
   if (!model.parameters().some((parameter) => parameter.requiresGrad)) {
     throw new Error('train: needs a model with parameters that require a gradient, got one with none');
   }
-  const training = new Pass(model, [x, y], '', new Adam(model.parameters(), settings.lr));
-  const validation = settings.validation && new Pass(model, settings.validation, 'validation ');
+  const training = new EpochRunner(model, [x, y], '', new Adam(model.parameters(), settings.lr));
+  const validation = settings.validation && new EpochRunner(model, settings.validation, 'validation ');
   const history: TrainHistory = {
     loss: [],
     accuracy: [],

@@ -1,0 +1,1 @@
+export { train, type TrainHistory, type TrainOptions } from './train.js';
