@@ -1,0 +1,113 @@
+// What the backbones that read a text in both directions share: checking a batch, and choosing the tokens to compute.
+
+import { asIndex } from '../core/host-data.js';
+import { arange, type Index, type Tensor } from '../core/index.js';
+import { onBehalfOf } from '../core/options.js';
+import { tracing } from '../core/tracing.js';
+import type { Embedding } from '../nn/index.js';
+import { aTensor, check, formatShape, optional, readOptions, sameShape } from '../nn/rules.js';
+import { Backbone, type ModelInputs } from './model.js';
+import { TokenSet, type Selection } from './packing.js';
+
+/** A batch of texts, checked. Each tensor is `[batch, time]`. */
+export interface TextBatch {
+  ids: Tensor;
+  /** False for padding. */
+  isText?: Tensor;
+  tokenTypeIds?: Tensor;
+  positionIds?: Tensor;
+}
+
+const someIds = { needs: 'token ids, as an integer tensor or an array', accepts: aTensor.accepts };
+
+export abstract class TextEncoder extends Backbone {
+  constructor(
+    /** The family's name, for errors. */
+    readonly family: string,
+    /** The most tokens that a text may have. */
+    readonly contextLength: number,
+  ) {
+    super();
+  }
+
+  abstract get tokenEmbeddings(): Embedding;
+
+  /** The last hidden state of `selection.outputs`, packed. */
+  protected abstract encode(batch: TextBatch, selection: Selection): Tensor;
+
+  /** Padding gets features too, as in `transformers`. */
+  forward(input: Index, inputs?: ModelInputs): Tensor {
+    return this.encode(this.read(input, inputs), { inputs: TokenSet.ALL, outputs: TokenSet.ALL });
+  }
+
+  override pooled(input: Index, inputs?: ModelInputs): Tensor {
+    const batch = this.read(input, inputs);
+    const { ids } = batch;
+    const needed = this.#textAnd(batch, () => arange(ids.shape[1], { device: ids.device }).eq(0));
+    return this.encode(batch, { inputs: needed, outputs: TokenSet.FIRST }).squeeze(1);
+  }
+
+  override tokens(input: Index, wanted: Tensor, inputs?: ModelInputs): Tensor {
+    if (!wanted.any().item()) return super.tokens(input, wanted, inputs);
+    const batch = this.read(input, inputs);
+    const selection = { inputs: this.#textAnd(batch, () => wanted), outputs: TokenSet.where(wanted) };
+    return this.encode(batch, selection).flatten(0, -2);
+  }
+
+  /** The last hidden state, of which the features of padding mean nothing. That saves computing them. */
+  textFeatures(input: Index, inputs?: ModelInputs): Tensor {
+    const batch = this.read(input, inputs);
+    const text = batch.isText && this.#maySkip(batch) && batch.isText.any().item() ? this.#textAnd(batch) : TokenSet.ALL;
+    return text.unpack(this.encode(batch, { inputs: text, outputs: text }));
+  }
+
+  /** The rows of `table`. An id that it lacks gets an error that says which input held it. */
+  protected lookUp(name: string, table: Embedding, ids: Tensor): Tensor {
+    return onBehalfOf(`${this.family}: ${name}`, () => table.forward(ids));
+  }
+
+  protected read(input: Index, inputs?: ModelInputs): TextBatch {
+    const op = this.family;
+    const given = readOptions<Omit<ModelInputs, 'decoderInputIds'>>(op, inputs, {
+      attentionMask: [optional(aTensor)],
+      tokenTypeIds: [optional(aTensor)],
+      positionIds: [optional(aTensor)],
+    });
+    const ids = check(op, 'the input', asIndex(op, input, this.tokenEmbeddings.weight) as Tensor, someIds);
+    if (ids.dims !== 2 || ids.size === 0) {
+      throw new Error(`${op}: needs token ids of shape [batch, time], got ${formatShape(ids.shape)}`);
+    }
+    const time = ids.shape[1];
+    if (time > this.contextLength && !given.positionIds) {
+      const remedy = `Cut the texts with encodeBatch's { maxLength: ${this.contextLength} }`;
+      throw new Error(`${op}: reads ${this.contextLength} tokens at most, got ${time}. ${remedy}`);
+    }
+    const [mask, tokenTypeIds, positionIds] = Object.entries(given).map(([name, x]) => {
+      if (!x || sameShape(x.shape, ids.shape)) return x;
+      if (sameShape(x.shape, [1, time])) return x.expand(ids.shape);
+      throw new Error(`${op}: ${name} must have shape ${formatShape(ids.shape)}, got ${formatShape(x.shape)}`);
+    });
+    return { ids, isText: mask?.ne(0), tokenTypeIds, positionIds };
+  }
+
+  /** Dropping padding reads the mask, which `compile` cannot follow and which would stall a GPU. */
+  #maySkip({ ids }: TextBatch): boolean {
+    return !tracing.current && ids.device.type === 'cpu';
+  }
+
+  /** The tokens that are text, and some others. */
+  #textAnd(batch: TextBatch, others?: () => Tensor): TokenSet {
+    if (!batch.isText || !this.#maySkip(batch)) return TokenSet.ALL;
+    return TokenSet.where(others ? batch.isText.logicalOr(others()) : batch.isText);
+  }
+}
+
+/** The attention mask that hides padding from every query. */
+export function paddingMask({ isText }: TextBatch): Tensor | undefined {
+  return isText?.unsqueeze(1).unsqueeze(1);
+}
+
+/** Each token's place in its row, unless the batch gives its own. */
+export function countedPositions({ ids, positionIds }: TextBatch): Tensor {
+  return positionIds ?? arange(ids.shape[1], { device: ids.device }).expand(ids.shape);
+}
