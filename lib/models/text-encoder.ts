@@ -57,7 +57,8 @@ export abstract class TextEncoder extends Backbone {
   /** The last hidden state, of which the features of padding mean nothing. That saves computing them. */
   textFeatures(input: Index, inputs?: ModelInputs): Tensor {
     const batch = this.read(input, inputs);
-    const text = batch.isText && this.#maySkip(batch) && batch.isText.any().item() ? this.#textAnd(batch) : TokenSet.ALL;
+    const text =
+      batch.isText && this.#maySkip(batch) && batch.isText.any().item() ? this.#textAnd(batch) : TokenSet.ALL;
     return text.unpack(this.encode(batch, { inputs: text, outputs: text }));
   }
 

@@ -97,7 +97,9 @@ export const MODERNBERT_FORMAT: ModelFormat<ModernBertConfig> = {
     checkHeads(config, name);
     const headDim = config.hiddenSize / config.numAttentionHeads;
     if (headDim % 2 !== 0) throw new Error(`${name}: a head must have an even number of features, got ${headDim}`);
-    config.layerTypes ??= Array.from({ length }, (_, layer) => (layer % every ? 'sliding_attention' : 'full_attention'));
+    config.layerTypes ??= Array.from({ length }, (_, layer) =>
+      layer % every ? 'sliding_attention' : 'full_attention',
+    );
     if (config.layerTypes.length !== length) {
       throw new Error(`${name}: layerTypes must name each of ${length} layers, got ${config.layerTypes.length}`);
     }
