@@ -1,6 +1,6 @@
 // Gives each rank its share of a dataset.
 
-import { mixSeeds, permutation, range, seededRandom } from '../data/random.js';
+import { mixSeeds, permutation, range, seededRandom, type Random } from '../data/random.js';
 import { SHARE, type Share } from '../data/sharing.js';
 import { check, count, flag, numberRule, readOptions, size } from '../nn/rules.js';
 import { initProcessGroup, type ProcessGroup } from './group.js';
@@ -64,6 +64,11 @@ export class DistributedSampler implements Iterable<number> {
     return this[SHARE](0).indices[Symbol.iterator]();
   }
 
+  /** @internal An epoch's order, for all ranks together. */
+  protected shuffled(random: Random): Int32Array {
+    return permutation(this.#samples, random);
+  }
+
   #shareOf(samples: number): number {
     return (this.#settings.dropLast ? Math.floor : Math.ceil)(samples / this.#settings.numReplicas);
   }
@@ -72,7 +77,7 @@ export class DistributedSampler implements Iterable<number> {
   [SHARE](loadersEpoch: number, resumed?: { epoch: number; done: number }): Share {
     const [samples, { numReplicas: ranks, rank, shuffle, seed }] = [this.#samples, this.#settings];
     const { epoch, done } = resumed ?? { epoch: this.#epoch ?? loadersEpoch, done: 0 };
-    const order = shuffle ? permutation(samples, seededRandom(mixSeeds(seed, epoch))) : range(0, samples);
+    const order = shuffle ? this.shuffled(seededRandom(mixSeeds(seed, epoch))) : range(0, samples);
     const turns = range(0, this.#shareOf(Math.max(0, samples - done)));
     return { epoch, done, rank, ranks, indices: turns.map((turn) => order[(done + turn * ranks + rank) % samples]) };
   }

@@ -17,6 +17,19 @@ export type { LoadingInfo, PretrainedOptions } from './pretrained.js';
 export type { ResNetConfig } from './resnet-config.js';
 export { ResNet } from './resnet.js';
 export type { RopeScaling } from './rope.js';
+export type { Collator, CollatorOptions, TextBatch } from './text/batcher.js';
+export { encodeChat } from './text/chat-labels.js';
+export {
+  causalLMCollator,
+  classificationCollator,
+  maskedLMCollator,
+  seq2SeqCollator,
+  tokenClassificationCollator,
+  type CausalLMExample,
+  type ClassificationExample,
+  type Seq2SeqExample,
+  type TokenClassificationExample,
+} from './text/collators.js';
 export type { ChatMessage, ChatTemplateOptions } from './text/chat.js';
 export { loadTokenizer, type TokenizerOptions } from './text/load.js';
 export type { Encoding } from './text/post-processor.js';
