@@ -148,6 +148,24 @@ test("the main entry's functions keep their meaning on these tensors", () => {
   const x = new Parameter(from([3])).value;
   const slope = weft.jacobian((v) => v.pow(3), x, { createGraph: true });
   assertClose(weft.grad(slope.sum(), [x])[0], [18]);
+
+  const inputs = from([-1, 1, -2, 2], [4, 1]);
+  const [plain, own] = [weft.tensor([0, 1, 0, 1]), inputs.gt(0).squeeze(1)].map((labels) => {
+    weft.manualSeed(0);
+    return weft.train(new weft.Linear(1, 2), inputs, labels, { epochs: 3, progress: false });
+  });
+  assert.deepEqual(own, plain);
+});
+
+test('they keep their meaning into and out of a compiled function', () => {
+  const step = weft.compile((x, mask) => x.maskedFill(mask, 0).sum(1));
+  const attend = weft.compile((x, attnMask) => weft.scaledDotProductAttention(x, x, x, { attnMask }));
+  const [x, plain] = [from([1, 2, 3, 4], [2, 2]), weft.tensor([1, 2, 3, 4]).reshape(2, 2)];
+  for (let call = 0; call < 4; call++) {
+    assert.deepEqual(step(x, x.gt(3)).sum(0).toArray(), [[6]]);
+    assert.deepEqual(step(plain, plain.gt(3)).toArray(), [3, 3]);
+    assertClose(attend(x, x.lt(2).add(x.gt(3)).gt(0)), [1, 2, 3, 4]);
+  }
 });
 
 test('clone cuts the tape, and backward starts from ones at any shape', () => {

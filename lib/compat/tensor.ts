@@ -1,5 +1,6 @@
 // Tensors with that package's members and results. They are a subclass, so that the main entry's stay as they are.
 
+import { RESTORE } from '../compile/structure.js';
 import { TO_MASK } from '../core/masks.js';
 import * as weft from '../index.js';
 
@@ -51,6 +52,10 @@ class CompatTensor extends weft.Tensor {
     return { storage: this.toFloat32() };
   }
 
+  get [RESTORE](): (plain: weft.Tensor) => weft.Tensor {
+    return truths.has(this) ? adoptTruths : adopt;
+  }
+
   [TO_MASK](floatsAreScores: boolean): weft.Tensor {
     const isMask = floatsAreScores ? truths.has(this) : this.dtype.includes('float');
     return isMask ? plain.to.call(this, 'bool') : this;
@@ -61,6 +66,11 @@ class CompatTensor extends weft.Tensor {
 export function adopt<T>(value: T): Adopted<T> {
   const isPlain = value instanceof weft.Tensor && value.constructor === weft.Tensor;
   return (isPlain ? Object.setPrototypeOf(value, CompatTensor.prototype) : value) as Adopted<T>;
+}
+
+function adoptTruths(x: weft.Tensor): Tensor {
+  truths.add(x);
+  return adopt(x);
 }
 
 /** A reduction over all dims has shape `[1]` in that package. */
@@ -109,9 +119,7 @@ override(['sum', 'mean', 'max'], (reduce) => {
 
 override(['eq', 'ne', 'lt', 'le', 'gt', 'ge', 'isClose'], (compare) => {
   return function (...values) {
-    const result = compare.apply(this, values).to('float32');
-    truths.add(result);
-    return result;
+    return adoptTruths(compare.apply(this, values).to('float32'));
   };
 });
 

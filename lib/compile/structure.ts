@@ -7,6 +7,10 @@ import { isPlainObject } from '../nn/rules.js';
 const [TENSOR, ARRAY, OBJECT, BARE_OBJECT] = [Symbol('tensor'), Symbol('array'), Symbol('object'), Symbol('bare')];
 const MAX_DEPTH = 64;
 
+/** @internal `compile` passes and returns plain tensors. A subclass names here the function that makes one its own again. */
+export const RESTORE = Symbol('restore');
+type Restore = (plain: Tensor) => Tensor;
+
 /** A value without its tensors, as a flat list: two values are alike if their specs are. */
 export type TreeSpec = unknown[];
 
@@ -28,6 +32,8 @@ function add(value: unknown, parts: Flattened, substitute: Parameters<typeof fla
     throw new Error(`compile: arguments and results may nest ${MAX_DEPTH} deep, got more, or a cycle`);
   if (value instanceof Tensor) {
     const other = substitute?.(value);
+    const restore = (value as { [RESTORE]?: Restore })[RESTORE];
+    if (restore && other === undefined) spec.push(RESTORE, restore);
     spec.push(other ?? TENSOR);
     if (other === undefined) parts.tensors.push(value);
   } else if (Array.isArray(value)) {
@@ -54,6 +60,7 @@ export function unflatten(spec: TreeSpec, tensors: readonly Tensor[], resolve = 
   const next = (): unknown => {
     const mark = spec[read++];
     if (mark === TENSOR) return tensors[used++];
+    if (mark === RESTORE) return (spec[read++] as Restore)(next() as Tensor);
     if (mark !== ARRAY && mark !== OBJECT && mark !== BARE_OBJECT) return resolve(mark);
     const length = spec[read++] as number;
     if (mark === ARRAY) return Array.from({ length }, next);

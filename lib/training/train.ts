@@ -70,7 +70,8 @@ class EpochRunner {
       const shapes = `${formatShape(x.shape)} and ${formatShape(given.shape)}`;
       throw new Error(`train: ${prefix}x and y must hold the same number of examples, at least one, got ${shapes}`);
     }
-    const y = asTargets(`${prefix}y`, given);
+    // As a plain tensor, since compat's compare and reduce in other ways.
+    const y = asTargets(`${prefix}y`, Tensor.prototype.detach.call(given));
     this.examples = x.shape[0];
     this.#totals = (['float32', 'int64', 'int64'] as const).map((dtype) => zeros([], { device, dtype }));
     const [lossSum, right, seen] = this.#totals;
