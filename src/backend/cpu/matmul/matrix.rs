@@ -1,10 +1,10 @@
 //! A strided matrix that threads can share, and the cutting of ranges into blocks.
 
 use super::pack::LINE;
-use super::vector::prefetch;
+use super::prefetch::prefetch;
 use crate::backend::Array;
 use crate::backend::cpu::memory::Pointer;
-use crate::tensor::Element;
+use crate::tensor::{DType, Element};
 use std::ops::Range;
 
 #[derive(Clone, Copy)]
@@ -56,19 +56,87 @@ impl<T: Element> Matrix<T> {
     }
 
     #[inline(always)]
+    pub fn with_columns(self, columns: &Range<usize>) -> Self {
+        self.part(&(0..self.rows), columns)
+    }
+
+    #[inline(always)]
     pub fn transposed(self) -> Self {
         let Matrix { start, rows, columns, row_step, column_step } = self;
         Matrix { start, rows: columns, columns: rows, row_step: column_step, column_step: row_step }
     }
-}
 
-impl Matrix {
+    /// Itself, if `U` is its element type.
+    #[inline(always)]
+    pub fn of_type<U: Element>(self) -> Option<Matrix<U>> {
+        (T::DTYPE == U::DTYPE).then(|| self.retyped())
+    }
+
+    /// The same bfloat16 values with each two neighbours in a row as one word, if they lie so.
+    #[inline(always)]
+    pub fn as_pairs(self) -> Option<Matrix> {
+        let row_step = if self.rows == 1 { 0 } else { self.row_step };
+        let words = Matrix { columns: self.columns / 2, row_step: row_step / 2, ..self.retyped::<f32>() };
+        let is_even = self.columns.is_multiple_of(2) && row_step % 2 == 0 && words.start.0.is_aligned();
+        (T::DTYPE == DType::BF16 && self.column_step == 1 && is_even).then_some(words)
+    }
+
+    #[inline(always)]
+    fn retyped<U>(self) -> Matrix<U> {
+        let Matrix { start, rows, columns, row_step, column_step } = self;
+        Matrix { start: Pointer(start.0.cast()), rows, columns, row_step, column_step }
+    }
+
+    /// # Safety
+    /// The row must exist and have adjacent columns, and nothing else may touch it while the slice is in use.
+    #[inline(always)]
+    pub unsafe fn row<'a>(self, row: usize) -> &'a mut [T] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.at(row, 0), self.columns) }
+    }
+
     /// Starts to load the first lines of each row. Processors do not foresee short rows that lie far apart.
     #[inline(always)]
     pub fn prefetch(self) {
+        let per_line = size_of::<[f32; LINE]>() / size_of::<T>();
         for row in 0..self.rows {
-            (0..self.columns.div_ceil(LINE).min(4)).for_each(|line| prefetch(self.at(row, line * LINE)));
+            (0..self.columns.div_ceil(per_line).min(4)).for_each(|line| prefetch(self.at(row, line * per_line)));
         }
+    }
+}
+
+/// The matrices in an array's last two dims.
+#[derive(Clone, Copy)]
+pub struct Batch<'a, T> {
+    pub first: Matrix<T>,
+    shape: &'a [usize],
+    strides: &'a [isize],
+}
+
+impl<'a, T: Element> Batch<'a, T> {
+    #[inline]
+    pub fn of(array: &'a Array) -> Self {
+        let dims = array.dims() - 2;
+        Batch { first: Matrix::of(array), shape: &array.shape()[..dims], strides: &array.strides()[..dims] }
+    }
+
+    pub fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Matrix number `index`, counted in row-major order.
+    #[inline]
+    pub fn matrix(&self, mut index: usize) -> Matrix<T> {
+        let mut offset = 0;
+        for dim in (1..self.shape.len()).rev() {
+            offset += (index % self.shape[dim]) as isize * self.strides[dim];
+            index /= self.shape[dim];
+        }
+        self.first.shifted(offset + index as isize * self.strides.first().unwrap_or(&0))
+    }
+
+    pub fn transposed(self) -> Self {
+        Batch { first: self.first.transposed(), ..self }
     }
 }
 

@@ -1,13 +1,13 @@
 //! Copies blocks of a matrix into the order in which a tile reads them.
 
-use super::Matrix;
-use super::product::{DEPTH, PACKED_ROWS};
+use super::matrix::Matrix;
 use crate::backend::cpu::simd;
 use std::cell::RefCell;
 
 /// Floats of `b` that are packed at a time. They stay in the L2 cache while every row of `a` passes over them.
 pub const PACKED_B: usize = 128 << 10;
-const PACKED_A: usize = PACKED_ROWS * DEPTH;
+/// Floats of `a` that are packed at a time, where it cannot be read in place.
+pub const PACKED_A: usize = 24 << 10;
 /// Rows between the one that is being copied and the one that is being prefetched.
 const AHEAD: usize = 8;
 /// Floats in a cache line.

@@ -1,0 +1,170 @@
+//! A batch of products that are summed in float32: which way round to compute them, and how sums reach the output.
+//!
+//! Tiles write straight to a float32 output. Any other gets its sums in a room that stays in the cache, and a last
+//! step adds the bias, rounds and stores them.
+
+use super::kernels::MicroKernels;
+use super::matrix::{Batch, Matrix, blocks, even_size, share};
+use super::pack::{self, LINE};
+use super::product::{BLOCK_COLUMNS, FEW_COLUMNS, FEW_ROWS, Method, Product};
+use super::split::Sizes;
+use super::tile::Base;
+use super::vector::Stored;
+use crate::backend::cpu::memory::Pointer;
+use crate::backend::cpu::simd::vectorized;
+use std::cell::RefCell;
+use std::ops::Range;
+
+/// The most sums that wait for their last step on one thread.
+const STAGED: usize = 128 << 10;
+
+/// `c = a b + bias`, or with `accumulate`, `c += a b + bias`. Sums have at least one step.
+pub struct Floats<'a, T> {
+    pub a: Batch<'a, T>,
+    pub b: Batch<'a, T>,
+    pub c: Batch<'a, T>,
+    pub bias: Option<&'a [f32]>,
+    pub accumulate: bool,
+}
+
+/// Whether `cᵀ = bᵀ aᵀ` is quicker than `c = a b`. Tiles read their left operand as it lies, and fill their lanes with
+/// columns of the right one.
+fn gains_by_transposing<T: Stored>(a: Matrix<T>, b: Matrix<T>) -> bool {
+    let (m, k, n, lanes) = (a.rows, a.columns, b.columns, MicroKernels::current().lanes);
+    // A thin output leaves lanes idle. Its transpose has few rows, and reads `a` in place, as streams or for dots.
+    let is_thin = match (a.row_step, a.column_step) {
+        (1, _) => n <= FEW_ROWS && !n.is_multiple_of(lanes) && k >= 16,
+        (_, 1) => 2 * n <= lanes && k >= 32 * n,
+        _ => false,
+    };
+    // A batch of a few dozen rows is less to pack than a layer's weights.
+    let spares_packing = b.row_step == 1 && (FEW_ROWS + 1..=FEW_COLUMNS).contains(&m) && n >= 2 * m && k >= 128;
+    is_thin && n < m || spares_packing
+}
+
+impl<T: Stored> Floats<'_, T> {
+    /// # Safety
+    /// The operands must be valid, and nothing else may touch `c`.
+    pub unsafe fn run(&self) {
+        let transposed = gains_by_transposing(self.a.first, self.b.first);
+        let (a, b) = if transposed { (self.b.transposed(), self.a.transposed()) } else { (self.a, self.b) };
+        let method = Method::of(a.first, b.first);
+        let Matrix { rows, columns: depth, .. } = a.first;
+        let (count, columns, width) = (self.c.count(), b.first.columns, MicroKernels::current().width());
+        let sizes = Sizes { count, rows, depth, columns, reading: method.reading, width };
+        let pieces = sizes.pieces();
+        if pieces > 1 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.in_pieces(a, b, transposed, sizes, pieces) };
+        }
+        // `compile` folds additions into products. That must change no bit, since a resumed run starts with eager
+        // steps. So a sum, with its bias, must be whole before it meets what the output holds.
+        let base = match self.bias {
+            _ if transposed => None,
+            None if self.accumulate => (depth <= method.depth).then_some(Base::Output),
+            None => Some(Base::Zero),
+            Some(bias) => (!self.accumulate).then_some(Base::Bias(Pointer(bias.as_ptr().cast_mut()))),
+        };
+        sizes.for_parts(&|index, rows, columns| {
+            let (a, b, c) = (a.matrix(index), b.matrix(index), self.c.matrix(index));
+            let part = |rows: &Range<usize>, columns: &Range<usize>, c, base| {
+                // SAFETY: the part lies inside the operands, and `c` is this task's own.
+                unsafe { Product { a: a.with_rows(rows), b: b.with_columns(columns), c, base }.compute_by(method) }
+            };
+            if let (Some(c), Some(base)) = (c.of_type(), base) {
+                return part(&rows, &columns, c.part(&rows, &columns), base.skip_columns(columns.start));
+            }
+            let widest = (STAGED / rows.len()).max(BLOCK_COLUMNS) / width * width;
+            let block_width = even_size(columns.len(), widest).next_multiple_of(width.max(LINE)).min(columns.len());
+            let row_step = MicroKernels::current().padded(block_width);
+            with_sum_room(|room| {
+                for columns in blocks(columns.clone(), block_width) {
+                    for rows in blocks(rows.clone(), even_size(rows.len(), STAGED / row_step)) {
+                        let sums = Matrix::row_major(room, rows.len(), columns.len(), row_step);
+                        part(&rows, &columns, sums, Base::Zero);
+                        // SAFETY: this part of the output is this task's own.
+                        unsafe { self.finish(c, sums, [rows.start, columns.start], transposed) };
+                    }
+                }
+            });
+        });
+    }
+
+    /// Sums each piece of the steps apart, and then adds up the pieces in order.
+    unsafe fn in_pieces(&self, a: Batch<T>, b: Batch<T>, transposed: bool, sizes: Sizes, pieces: usize) {
+        let Sizes { count, rows, depth, columns, .. } = sizes;
+        let (method, size) = (Method::of(a.first, b.first), count * rows * columns);
+        let mut all_sums = Vec::<f32>::with_capacity(pieces * size);
+        let start = Pointer(all_sums.as_mut_ptr());
+        let sums =
+            |index: usize| Matrix::row_major(start.at((index * rows * columns) as isize), rows, columns, columns);
+        Sizes { count: pieces * count, depth: depth / pieces, ..sizes }.for_parts(&|index, rows, columns| {
+            let steps = share(depth, 2 * LINE, index / count, pieces);
+            let (a, b) = (a.matrix(index % count).part(&rows, &steps), b.matrix(index % count).part(&steps, &columns));
+            // SAFETY: the part lies inside the operands, and has its own part of its piece's sums.
+            unsafe { Product { a, b, c: sums(index).part(&rows, &columns), base: Base::Zero }.compute_by(method) };
+        });
+        // SAFETY: the tasks have written every sum, the pieces lie apart, and the caller lends the output.
+        unsafe {
+            vectorized(
+                #[inline(always)]
+                || {
+                    for terms in (1..pieces).map(|piece| start.slice(piece * size, size)) {
+                        start.slice_mut(0, size).iter_mut().zip(terms).for_each(|(total, term)| *total += term);
+                    }
+                },
+            );
+            (0..count).for_each(|index| self.finish(self.c.matrix(index), sums(index), [0, 0], transposed));
+        }
+    }
+
+    /// The last step for `sums`, which begin at `[row, column]` of `c`, or of its transpose.
+    unsafe fn finish(&self, c: Matrix<T>, sums: Matrix, [row, column]: [usize; 2], transposed: bool) {
+        const SIDE: usize = 64;
+        // SAFETY: the caller lends this part of `c`, and each block fits the room.
+        unsafe {
+            if !transposed {
+                return self.store(c, sums, [row, column]);
+            }
+            let (sums, mut room) = (sums.transposed(), std::mem::MaybeUninit::<[f32; SIDE * SIDE]>::uninit());
+            if sums.columns == 1 {
+                return self.store(c, sums, [column, row]);
+            }
+            for rows in blocks(0..sums.rows, SIDE) {
+                for columns in blocks(0..sums.columns, SIDE) {
+                    let block = Matrix::row_major(room.as_mut_ptr().cast(), rows.len(), columns.len(), SIDE);
+                    pack::copy(sums.part(&rows, &columns), block);
+                    self.store(c, block, [column + rows.start, row + columns.start]);
+                }
+            }
+        }
+    }
+
+    unsafe fn store(&self, c: Matrix<T>, sums: Matrix, [row, column]: [usize; 2]) {
+        let (rows, columns) = (row..row + sums.rows, column..column + sums.columns);
+        let (c, bias, accumulate) = (c.part(&rows, &columns), self.bias.map(|bias| &bias[columns]), self.accumulate);
+        vectorized(
+            #[inline(always)]
+            || {
+                for i in 0..sums.rows {
+                    c.with_rows(&(i + 4..i + 5)).prefetch();
+                    // SAFETY: the caller lends both, and both have adjacent columns.
+                    let (sums, output) = unsafe { (sums.row(i), c.row(i)) };
+                    if let Some(bias) = bias {
+                        sums.iter_mut().zip(bias).for_each(|(sum, term)| *sum += term);
+                    }
+                    let pairs = output.iter_mut().zip(&*sums);
+                    match accumulate {
+                        true => pairs.for_each(|(value, sum)| *value = T::from_f32(value.cast::<f32>() + sum)),
+                        false => pairs.for_each(|(value, &sum)| *value = T::from_f32(sum)),
+                    }
+                }
+            },
+        );
+    }
+}
+
+fn with_sum_room(work: impl FnOnce(*mut f32)) {
+    thread_local!(static ROOM: RefCell<Vec<f32>> = RefCell::new(vec![0.0; STAGED + LINE]));
+    ROOM.with_borrow_mut(|room| work(pack::aligned(room)));
+}
