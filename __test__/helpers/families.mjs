@@ -1,5 +1,6 @@
 // The tests that every family and head passes, against a case that scripts/fixtures/family_cases.py wrote.
 import assert from 'node:assert/strict';
+import { cpSync, existsSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -9,6 +10,19 @@ import { newFolder, readJson } from './models.mjs';
 import { assertNear, snapshot } from './modules.mjs';
 
 export const casePath = (path) => fileURLToPath(new URL(`../fixtures/${path}`, import.meta.url));
+
+/** A copy of a folder. In each JSON file that `files` names, an object is merged in, an array replaces all, and null deletes. */
+export function editedCopy(source, files) {
+  const folder = newFolder();
+  cpSync(source, folder, { recursive: true });
+  for (const [name, changes] of Object.entries(files)) {
+    const path = join(folder, name);
+    const merged = Array.isArray(changes) || !existsSync(path) ? changes : { ...readJson(path), ...changes };
+    if (changes === null) rmSync(path);
+    else writeFileSync(path, JSON.stringify(merged));
+  }
+  return folder;
+}
 
 const EXTRAS = ['attentionMask', 'tokenTypeIds', 'positionIds', 'decoderInputIds'];
 const camelCase = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());

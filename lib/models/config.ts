@@ -19,10 +19,10 @@ export function toJson(config: object): Json {
 }
 
 /** Throws if `json` turns on a feature that we lack. `supported` has the one value that each of these keys may have. */
-export function refuseUnsupported(json: Json, supported: Json): void {
+export function refuseUnsupported(json: Json, supported: Json, file = 'config.json'): void {
   for (const [key, value] of Object.entries(supported)) {
     const [got, needs] = [JSON.stringify(json[key] ?? value), JSON.stringify(value)];
-    if (got !== needs) throw new Error(`config.json sets ${key} to ${got}, and only ${needs} is supported`);
+    if (got !== needs) throw new Error(`${file} sets ${key} to ${got}, and only ${needs} is supported`);
   }
 }
 

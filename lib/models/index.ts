@@ -30,6 +30,8 @@ export {
   type Seq2SeqExample,
   type TokenClassificationExample,
 } from './text/collators.js';
+export type { PoolingMode } from './pooling.js';
+export { SentenceEncoder, type EmbedOptions, type SentenceEncoderOptions } from './sentence/encoder.js';
 export type { ChatMessage, ChatTemplateOptions } from './text/chat.js';
 export { loadTokenizer, type TokenizerOptions } from './text/load.js';
 export type { Encoding } from './text/post-processor.js';

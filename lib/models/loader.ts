@@ -37,36 +37,47 @@ export async function loadModel<
 ): Promise<Model> {
   const name = checkPath(op, repoOrFolder);
   const schema = { ...PRETRAINED_SCHEMA, labels: [optional(countOrNames)] } as const;
-  const { dtype, device, revision, config, labels } = readOptions<ModelOptions>(op, options as ModelOptions, schema);
-  if (labels !== undefined && !CLASSIFYING.includes(task)) throw new Error(`${op}: labels are for a classifier`);
+  const settings = readOptions<ModelOptions>(op, options as ModelOptions, schema);
+  if (settings.labels !== undefined && !CLASSIFYING.includes(task))
+    throw new Error(`${op}: labels are for a classifier`);
+  try {
+    return await readModel(op, task, new Source(op, name, settings.revision), settings, only as Family | undefined);
+  } catch (cause) {
+    throw errorIn(`${op}: ${name}`, cause);
+  }
+}
+
+/** `loadModel` from an open source, with options that have been checked. */
+export async function readModel<Model extends PretrainedModel<object>>(
+  op: string,
+  task: Task,
+  source: Source,
+  { dtype, device, config, labels }: ModelOptions,
+  only?: Family,
+): Promise<Model> {
   const overrides: Settings<AnyConfig> = {
     ...Object.fromEntries(Object.entries(config ?? {}).filter(([, value]) => value !== undefined)),
     ...(typeof labels === 'number' ? { numLabels: labels } : labels && { id2label: labels }),
   };
-  try {
-    const source = new Source(op, name, revision);
-    const json = await source.json('config.json');
-    const family = (only as Family | undefined) ?? familyIn(json);
-    const saved = readConfig(family, json);
-    const build = builderOf(family, task);
-    const { outputs, relabelled } = chooseLabels(family.name, task, saved, overrides);
-    const weights = await source.weights();
-    const generation = GENERATING.includes(task) ? await source.optionalJson('generation_config.json') : undefined;
-    // Chat models often list the token that ends a turn only there.
-    if (generation?.eos_token_id !== undefined && 'eosTokenId' in family.schema) {
-      saved.eosTokenId = generation.eos_token_id;
-    }
-
-    // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
-    const model = withPlaceholders(() => build({ ...saved, ...outputs, ...overrides }));
-    const sameTask = Array.isArray(json.architectures) && json.architectures.includes(model.architecture);
-    const info = fill(model, family, load(weights, { device, dtype }), { sameTask, relabelled });
-    setOrigin(model, { name, config: json, generation, info });
-    report(`${op}: ${name}`, info);
-    return model.to({ device, dtype }).eval() as Model;
-  } catch (cause) {
-    throw errorIn(`${op}: ${name}`, cause);
+  const json = await source.json('config.json');
+  const family = only ?? familyIn(json);
+  const saved = readConfig(family, json);
+  const build = builderOf(family, task);
+  const { outputs, relabelled } = chooseLabels(family.name, task, saved, overrides);
+  const weights = await source.weights();
+  const generation = GENERATING.includes(task) ? await source.optionalJson('generation_config.json') : undefined;
+  // Chat models often list the token that ends a turn only there.
+  if (generation?.eos_token_id !== undefined && 'eosTokenId' in family.schema) {
+    saved.eosTokenId = generation.eos_token_id;
   }
+
+  // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
+  const model = withPlaceholders(() => build({ ...saved, ...outputs, ...overrides }));
+  const sameTask = Array.isArray(json.architectures) && json.architectures.includes(model.architecture);
+  const info = fill(model, family, load(weights, { device, dtype }), { sameTask, relabelled });
+  setOrigin(model, { name: source.name, config: json, generation, info });
+  report(`${op}: ${source.name}`, info);
+  return model.to({ device, dtype }).eval() as Model;
 }
 
 function familyIn(json: Json): Family {

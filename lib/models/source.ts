@@ -16,7 +16,7 @@ const REPOSITORY = /^\w[\w.-]*(\/\w[\w.-]*)?$/;
 const WEIGHTS = ['model.safetensors', 'model.safetensors.index.json'];
 
 export class Source {
-  readonly #name: string;
+  readonly name: string;
   /** Absent for a folder. */
   readonly #snapshot: Snapshot | undefined;
 
@@ -26,7 +26,7 @@ export class Source {
     if (stats && !stats.isDirectory()) throw new Error('needs the folder that holds the model, got a file');
     if (!stats && !REPOSITORY.test(name)) throw new Error('there is no such folder');
     if (stats && revision !== undefined) throw new Error('revision is for a Hub repository, got a folder');
-    this.#name = name;
+    this.name = name;
     this.#snapshot = stats ? undefined : new Snapshot(op, name, revision);
   }
 
@@ -53,7 +53,7 @@ export class Source {
   /** Ask for the files that must exist first: they settle the commit, and show whether the Hub can be reached. */
   async optionalPath(file: string): Promise<string | undefined> {
     if (this.#snapshot) return this.#snapshot.optionalFile(file).catch(failedOn(file));
-    return [join(this.#name, file)].find(existsSync);
+    return [join(this.name, file)].find(existsSync);
   }
 
   /** The first of `files` that exists. */
@@ -76,14 +76,14 @@ export class Source {
   /** The paths of the files in one of the model's subfolders, from the model's root. */
   async list(subfolder: string): Promise<string[]> {
     if (this.#snapshot) return this.#snapshot.list(subfolder);
-    const path = join(this.#name, subfolder);
+    const path = join(this.name, subfolder);
     return existsSync(path) ? readdirSync(path).map((name) => `${subfolder}/${name}`) : [];
   }
 
   /** A path that `load` reads all the weights from. */
   async weights(): Promise<string> {
     const snapshot = this.#snapshot;
-    if (!snapshot) return this.#name;
+    if (!snapshot) return this.name;
     // With either form in the cache, the Hub need not be asked about the other.
     const cached = WEIGHTS.find((file) => snapshot.cached(file));
     for (const file of cached ? [cached] : WEIGHTS) {

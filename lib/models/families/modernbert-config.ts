@@ -46,7 +46,7 @@ export interface ModernBertConfig {
 function ropeTheta(json: Json, type: LayerType, older: unknown): unknown {
   const byType = check('config.json', 'rope_parameters', json.rope_parameters ?? {}, record) as Json;
   const rope = { ...(byType[type] as Json | undefined), ...(json.rope_scaling as Json | undefined) };
-  refuseUnsupported({ rope_type: rope.type, ...rope }, { rope_type: 'default', partial_rotary_factor: 1 });
+  refuseUnsupported(rope, { rope_type: 'default', type: 'default', partial_rotary_factor: 1 });
   return rope.rope_theta ?? older;
 }
 

@@ -8,7 +8,7 @@ import type { Configured } from '../format.js';
 import { Activate, Chain, type Layers } from '../layers.js';
 import { Block, type ModelInputs } from '../model.js';
 import { runBlocks, type Pass, type Selection, type Sight } from '../packing.js';
-import { meanOverText } from '../pooling.js';
+import { POOLINGS } from '../pooling.js';
 import type { Family } from '../registry.js';
 import { ropeRates, rotationAt } from '../rope.js';
 import { paddingMask, TextEncoder, type TextBatch } from '../text-encoder.js';
@@ -86,7 +86,7 @@ class ModernBertEncoder extends TextEncoder {
   override pooled(input: Index, inputs?: ModelInputs): Tensor {
     if (this.#config.classifierPooling === 'cls') return super.pooled(input, inputs);
     const features = this.textFeatures(input, inputs);
-    return inputs?.attentionMask ? meanOverText(features, inputs.attentionMask) : features.mean(1);
+    return inputs?.attentionMask ? POOLINGS.mean(features, inputs.attentionMask) : features.mean(1);
   }
 
   protected encode(batch: TextBatch, selection: Selection): Tensor {
