@@ -41,8 +41,7 @@ const bundle = await rollup({
   external: (request) => !request.startsWith('.') && !isAbsolute(request),
   treeshake: false,
   onwarn(warning) {
-    // Tensor's methods and the op functions refer to each other, but only when called.
-    if (warning.code !== 'CIRCULAR_DEPENDENCY') throw new Error(warning.message);
+    throw new Error(warning.message);
   },
 });
 await bundle.write({

@@ -15,7 +15,7 @@ function hiddenNames() {
   const files = readdirSync(lib, { recursive: true }).filter((file) => file.endsWith('.ts'));
   const source = files.map((file) => readFileSync(new URL(file, lib), 'utf8')).join('\n');
   const hidden =
-    /(?:private|protected|abstract class|@internal[^]*?\*\/)\s+(?:(?:static|override|abstract|async|readonly) )*\*?(\w+)/g;
+    /(?:private|protected|abstract class|@internal[^]*?\*\/)\s+(?:(?:private|protected|static|override|abstract|async|readonly) )*\*?(\w+)/g;
   return new Set(['constructor', 'toJSON', ...Array.from(source.matchAll(hidden), (match) => match[1])]);
 }
 

@@ -1,6 +1,6 @@
 // Adds devices that users write in JS.
 
-import { servers } from '../core/bridge.js';
+import { backendRequests } from '../core/bridge.js';
 import { addDevice, Device, type DeviceLike, DeviceType } from '../core/device.js';
 import { isDType } from '../core/dtype.js';
 import { native } from '../core/native.js';
@@ -16,7 +16,7 @@ export interface BackendOptions {
 /** By the device's number. */
 const adapters = new Map<number, Adapter>();
 
-servers.backend = (device, action, ...details) => adapters.get(device as number)!.serve(action as number, details);
+backendRequests.run = (device, action, ...details) => adapters.get(device as number)!.serve(action as number, details);
 
 const adapterNamed = (name: string): Adapter | undefined => [...adapters.values()].find((one) => one.name === name);
 

@@ -1,8 +1,9 @@
 // One eager run of a function, with what it did on the JS side. src/compile/recorder.rs notes the rest.
 
-import { adoptResults, handleOf, writeArguments } from '../core/bridge.js';
+import { handleOf, writeArguments } from '../core/bridge.js';
 import { Tensor } from '../core/index.js';
 import { native } from '../core/native.js';
+import { adoptResults } from '../core/tensor.js';
 import { type Tracer, tracing } from '../core/tracing.js';
 import { Guards } from './guards.js';
 import { currentSite, type Site, withSite } from './site.js';

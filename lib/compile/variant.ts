@@ -1,8 +1,9 @@
 // One way of calling a compiled function: its latest recording, and when that may be replayed.
 
-import { adoptResults, handleOf, mailbox, writeArguments } from '../core/bridge.js';
+import { handleOf, mailbox, writeArguments } from '../core/bridge.js';
 import { defaultDevice, type Tensor } from '../core/index.js';
 import { native } from '../core/native.js';
+import { adoptResults } from '../core/tensor.js';
 import type { Recording } from './recording.js';
 import { at, currentSite, withSite } from './site.js';
 import { areSame, type TreeSpec, type Flattened } from './structure.js';

@@ -1,10 +1,10 @@
 // Gradients as values, and ops whose backward is special.
 
-import { handleOf, nativeEffect, nativeOp, ops } from './bridge.js';
+import { handleOf } from './bridge.js';
 import { tieToNode } from './callbacks.js';
 import { isGradEnabled, noGrad } from './modes.js';
 import { callSynchronous, checkOptions, describeValue } from './options.js';
-import { Tensor } from './tensor.js';
+import { ops, Tensor } from './tensor.js';
 
 export interface GradOptions {
   /** The gradient to start from, for each output. A scalar output needs none. */
@@ -19,21 +19,17 @@ export interface GradOptions {
 
 type Tensors = Tensor | readonly Tensor[];
 
-const nativeGrad = nativeOp<(Tensor | null)[]>('grad');
-const nativeCheckpoint = nativeEffect('checkpoint');
-
 /** The gradient of `output` for each of `inputs`. No `grad` changes. */
 export function grad(output: Tensors, inputs: Tensors, options?: GradOptions & { allowUnused?: false }): Tensor[];
 export function grad(output: Tensors, inputs: Tensors, options?: GradOptions): (Tensor | null)[];
 export function grad(output: Tensors, inputs: Tensors, options?: GradOptions): (Tensor | null)[] {
-  checkOptions('grad', options, ['gradOutput', 'createGraph', 'retainGraph', 'allowUnused']);
   const { gradOutput, createGraph = false, retainGraph = createGraph, allowUnused = false } = options ?? {};
-  return nativeGrad(output, inputs, gradOutput, createGraph, retainGraph, allowUnused);
+  return ops.grad(output, inputs, gradOutput, createGraph, retainGraph, allowUnused);
 }
 
 /** Splits off the tensors of an argument list, and gives a way to put others in their places. */
 function separateTensors<Values extends unknown[]>(values: Values): [Tensor[], (tensors: Tensor[]) => Values] {
-  // Holding no tensor here keeps the tape from holding a JS object that holds the tape.
+  // The tape holds `refill`. If that held the tensors, which hold the tape, none of them could be freed.
   const others = values.map((value) => (value instanceof Tensor ? Tensor : value));
   const refill = (tensors: Tensor[]): Values => {
     let used = 0;
@@ -54,7 +50,7 @@ export function checkpoint<Inputs extends unknown[], Result>(
   if (!isGradEnabled()) return callSynchronous('checkpoint', () => fn(...inputs));
   const [tensors, refill] = separateTensors(inputs);
   let results: Result[] | undefined = [];
-  nativeCheckpoint((...given: Tensor[]) => {
+  ops.checkpoint((...given: Tensor[]) => {
     const result = callSynchronous('checkpoint', () => fn(...refill(given)));
     results?.push(result);
   }, tensors);

@@ -2,10 +2,9 @@
 
 import { getHeapStatistics } from 'node:v8';
 import { addCallback, callbacks, collect } from './callbacks.js';
-import { ArgumentTag, Request, ResultKind } from './generated.js';
-import { answer, callOp, native } from './native.js';
+import { ArgumentTag, type NativeOps, Request, ResultKind } from './generated.js';
+import { callOp, native, requests } from './native.js';
 import { describeValue } from './options.js';
-import type { Tensor } from './tensor.js';
 import { tracing } from './tracing.js';
 
 /** @internal */
@@ -25,17 +24,14 @@ export class TensorHandle {
   }
 }
 
-/** Deeper arrays are no op's argument, and may be cycles. */
-const DEEPEST_LIST = 3;
+/** No op takes arrays nested deeper, and stopping here ends a cyclic one. */
+const MAX_LIST_DEPTH = 3;
 
 /** @internal */
 export let mailbox = new Float64Array(1024);
 
-/** Set by tensor.ts, which needs this module first. `made` lists the new tensors while a `scope` is open. */
-export const tensors = {
-  blank: (): Tensor => new TensorHandle() as Tensor,
-  made: undefined as Tensor[] | undefined,
-};
+/** @internal While a `scope` is open, `made` lists the new tensors. It frees none of those in `kept`. */
+export const scopes = { made: undefined as TensorHandle[] | undefined, kept: new WeakSet<TensorHandle>() };
 
 function reserve(cells: number): void {
   if (cells <= mailbox.length) return;
@@ -70,7 +66,7 @@ function write(at: number, value: unknown, depth: number): number {
 
 function writeCompound(at: number, value: unknown, depth: number): number {
   if (typeof value === 'string') return putText(at, ArgumentTag.Text, value);
-  if (Array.isArray(value) && depth < DEEPEST_LIST) {
+  if (Array.isArray(value) && depth < MAX_LIST_DEPTH) {
     at = put(at, ArgumentTag.List, value.length);
     for (let i = 0; i < value.length; i++) at = write(at, value[i], depth + 1);
     return at;
@@ -93,75 +89,62 @@ export function writeArguments(values: readonly unknown[]): void {
 }
 
 /** @internal */
-export function attach<T extends Tensor>(tensor: T, handle: number): T {
+export function attach<T extends TensorHandle>(tensor: T, handle: number): T {
   setHandle(tensor, handle);
-  tensors.made?.push(tensor);
+  scopes.made?.push(tensor);
   tracing.current?.made(tensor);
   return tensor;
 }
 
 /** @internal */
-export function release(tensor: Tensor): void {
+export function release(tensor: TensorHandle): void {
   native.free(handleOf(tensor));
   setHandle(tensor, 0);
 }
 
-/** @internal Makes objects for the tensors that the last native call left waiting. */
-export function adoptResults(): (Tensor | null)[] {
-  return Array.from({ length: mailbox[0] }, () => {
-    const tensor = tensors.blank();
-    const handle = native.adopt(tensor);
-    return handle === 0 ? null : attach(tensor, handle);
-  });
-}
+/** @internal lib/backend sets `run`, which answers what the addon asks of a registered back end. */
+export const backendRequests: { run?: (...details: unknown[]) => unknown } = {};
 
-/** `result` exists before the op runs, so that one native call can both compute it and start watching it. */
-function invoke(op: number, values: readonly unknown[], result: Tensor): unknown {
-  writeArguments(values);
-  const code: number = callOp(op, result);
-  if (code > 0) return attach(result, code);
-  if (code === ResultKind.FirstArgument) return values[0];
-  if (code === ResultKind.Number) return mailbox[0];
-  return code === ResultKind.Tensors ? adoptResults() : null;
-}
+type OpName = keyof NativeOps<unknown>;
 
-type NativeOp<Result> = (...values: unknown[]) => Result;
+/** @internal The ways of calling the addon that give tensors. `blank` makes an object with no handle yet. */
+export function connect<T extends TensorHandle>(blank: () => T) {
+  const names = native.opNames();
 
-const names = native.opNames();
-
-/** @internal Every native op by name. The few that return no single tensor are typed by `nativeOp`. */
-export const ops: Readonly<Record<string, NativeOp<Tensor>>> = Object.defineProperties(
-  {},
-  // Properties that are defined, rather than assigned, stay constants to V8's optimiser however many there are.
-  Object.fromEntries(
-    names.map((name, op) => [name, { value: (...values: unknown[]) => invoke(op, values, tensors.blank()) }]),
-  ),
-);
-
-/** @internal */
-export function nativeOp<Result = Tensor>(name: string): NativeOp<Result> {
-  if (!Object.hasOwn(ops, name)) throw new Error(`Weft's addon has no op '${name}'. Rebuild it: npm run build`);
-  return ops[name] as NativeOp<unknown> as NativeOp<Result>;
-}
-
-/** @internal */
-export const nativeEffect = nativeOp<void>;
-
-/** @internal Runs an op that makes a new tensor, and has `tensor` stand for it. */
-export function construct(tensor: Tensor, name: string, values: unknown[]): void {
-  invoke(names.indexOf(name), values, tensor);
-}
-
-/** @internal Set by lib/backend, which needs this module first. */
-export const servers: { backend?: (...details: unknown[]) => unknown } = {};
-
-answer.to = (request, ...details) => {
-  if (request === Request.Callback) {
-    return writeArguments([callbacks.get(details[0] as number)!(...(adoptResults() as Tensor[]))]);
+  /** Makes objects for the tensors that the last native call left waiting. */
+  function adoptResults(): (T | null)[] {
+    return Array.from({ length: mailbox[0] }, () => {
+      const tensor = blank();
+      const handle = native.adopt(tensor);
+      return handle === 0 ? null : attach(tensor, handle);
+    });
   }
-  if (request === Request.Backend) return servers.backend?.(...details);
-  if (request === Request.HeapBytes) return getHeapStatistics().used_heap_size;
-  collect(request === Request.MajorCollection);
-};
 
-native.attachMailbox(mailbox);
+  /** `result` exists before the op runs, so that one native call can both compute it and start watching it. */
+  function invoke(op: number, values: readonly unknown[], result: T): unknown {
+    writeArguments(values);
+    const code: number = callOp(op, result);
+    if (code > 0) return attach(result, code);
+    if (code === ResultKind.FirstArgument) return values[0];
+    if (code === ResultKind.Number) return mailbox[0];
+    return code === ResultKind.Tensors ? adoptResults() : null;
+  }
+
+  /** Runs an op that makes a new tensor, and has `tensor` stand for it. */
+  function construct<Name extends OpName>(tensor: T, name: Name, values: Parameters<NativeOps<T>[Name]>): void {
+    invoke(names.indexOf(name), values, tensor);
+  }
+
+  requests.handle = (request, ...details) => {
+    if (request === Request.Callback) return writeArguments([callbacks.get(details[0] as number)!(...adoptResults())]);
+    if (request === Request.Backend) return backendRequests.run?.(...details);
+    if (request === Request.HeapBytes) return getHeapStatistics().used_heap_size;
+    collect(request === Request.MajorCollection);
+  };
+  native.attachMailbox(mailbox);
+
+  // Properties that are defined, rather than assigned, stay constants to V8's optimiser however many there are.
+  const properties = names.map((name, op) => [name, { value: (...values: unknown[]) => invoke(op, values, blank()) }]);
+  const ops = Object.defineProperties({}, Object.fromEntries(properties)) as Readonly<NativeOps<T>>;
+  return { ops, adoptResults, construct };
+}

@@ -2,9 +2,8 @@
 
 import { collectGarbage } from './collector.js';
 import { native } from './native.js';
-import type { Tensor } from './tensor.js';
 
-type Callback = (...tensors: Tensor[]) => unknown;
+type Callback = (...tensors: unknown[]) => unknown;
 
 /** @internal */
 export const callbacks = new Map<number, Callback>();

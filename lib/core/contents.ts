@@ -6,7 +6,6 @@
 
 import type { TypedArray } from './host-data.js';
 import { library } from './lazy.js';
-import type { Tensor } from './tensor.js';
 import { tracing } from './tracing.js';
 
 /** Beyond this many values, a hash stands for the rest. */
@@ -33,7 +32,7 @@ function hashOf(values: TypedArray): string {
 }
 
 /** The same for two tensors exactly when their dtypes, shapes and values are. It never throws. */
-export function contentsOf(tensor: Tensor): string {
+export function contentsOf(tensor: { dtype: string; shape: number[]; toTypedArray(): TypedArray }): string {
   // Reading values is refused in a recording.
   if (tracing.current) return identityOf(tensor);
   let values: TypedArray;

@@ -1,12 +1,11 @@
 // Derivatives of functions, as in torch.autograd.functional. Each is built on `grad`.
 
 import { grad } from './autograd.js';
-import { ops } from './bridge.js';
-import { tensor, zeros, zerosLike } from './create.js';
-import { stack } from './functional/shape.js';
+import { tensor, zeros, zerosLike } from './ops/create.js';
+import { stack } from './ops/rearrange.js';
 import { enableGrad } from './modes.js';
 import { describeValue } from './options.js';
-import { Tensor } from './tensor.js';
+import { ops, Tensor } from './tensor.js';
 
 /** One tensor or several. Results come in the same form. */
 export type OneOrMany = Tensor | readonly Tensor[];

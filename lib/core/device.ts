@@ -68,12 +68,12 @@ export function synchronize(): void {
   native.synchronize();
 }
 
-const MOST_THREADS = 1024;
+const MAX_THREADS = 1024;
 
 /** Sets how many threads the CPU's kernels use, for the whole process. Results do not depend on it. */
 export function setNumThreads(count: number): void {
-  if (!Number.isInteger(count) || count < 1 || count > MOST_THREADS) {
-    throw new Error(`setNumThreads: needs a whole number from 1 to ${MOST_THREADS}, got ${describeValue(count)}`);
+  if (!Number.isInteger(count) || count < 1 || count > MAX_THREADS) {
+    throw new Error(`setNumThreads: needs a whole number from 1 to ${MAX_THREADS}, got ${describeValue(count)}`);
   }
   native.setThreadCount(count);
 }

@@ -2,11 +2,10 @@
 
 import { types } from 'node:util';
 import { getHeapStatistics } from 'node:v8';
-import { attach, tensors, TensorHandle, writeArguments } from './bridge.js';
+import { attach, TensorHandle, writeArguments } from './bridge.js';
 import type { DType } from './dtype.js';
 import { native } from './native.js';
 import { describeValue } from './options.js';
-import type { Tensor } from './tensor.js';
 
 /** What `toTypedArray` gives. */
 export type TypedArray = Float32Array | Float64Array | Int32Array | BigInt64Array | Uint8Array;
@@ -48,9 +47,10 @@ const INTEGER_RANGE: Partial<Record<DType, [number, number]>> = {
   int64: [-(2 ** 63), 2 ** 63],
 };
 
-const MOST_DIMS = 64;
+const MAX_DIMS = 64;
 
-const isList = (value: unknown): value is ArrayLike<unknown> => Array.isArray(value) || types.isTypedArray(value);
+export const isList = (value: unknown): value is ArrayLike<unknown> =>
+  Array.isArray(value) || types.isTypedArray(value);
 const kindOf = (array: unknown): string => (array as TypedArray)[Symbol.toStringTag];
 const storedAs = (dtype: DType): DType => (dtype === 'float16' || dtype === 'bfloat16' ? 'float32' : dtype);
 
@@ -63,11 +63,11 @@ function allocate(op: string, dtype: DType, length: number): TypedArray {
 }
 
 /** Follows the first elements down, which gives the shape that the rest must match. */
-function survey(op: string, data: unknown): { shape: number[]; dtype: DType } {
+function inferShapeAndDType(op: string, data: unknown): { shape: number[]; dtype: DType } {
   const shape = [];
   let [value, dtype] = [data, undefined as DType | undefined];
   for (; isList(value); value = value[0]) {
-    if (shape.push(value.length) > MOST_DIMS) throw new Error(`${op}: needs at most ${MOST_DIMS} dims, got more`);
+    if (shape.push(value.length) > MAX_DIMS) throw new Error(`${op}: needs at most ${MAX_DIMS} dims, got more`);
     dtype = DTYPE_OF[kindOf(value)];
   }
   if (dtype || typeof value === 'bigint') return { shape, dtype: dtype ?? 'int64' };
@@ -133,7 +133,7 @@ function flatten(op: string, data: unknown, shape: number[], dtype: DType, whole
   return values;
 }
 
-interface Placement {
+interface UploadOptions {
   shape?: readonly number[];
   dtype?: DType;
   device?: string;
@@ -142,9 +142,9 @@ interface Placement {
 }
 
 /** Has `tensor` stand for a copy of `data`. */
-export function upload(op: string, tensor: Tensor, data: unknown, placement: Placement): Tensor {
-  const found = survey(op, data);
-  const { shape = found.shape, dtype = found.dtype, device, wholeOnly = false } = placement;
+export function upload<T extends TensorHandle>(op: string, tensor: T, data: unknown, options: UploadOptions): T {
+  const found = inferShapeAndDType(op, data);
+  const { shape = found.shape, dtype = found.dtype, device, wholeOnly = false } = options;
   if (!Object.hasOwn(STORAGE, dtype)) {
     throw new Error(`${op}: dtype must be one of ${Object.keys(STORAGE).join(', ')}, got ${describeValue(dtype)}`);
   }
@@ -155,14 +155,7 @@ export function upload(op: string, tensor: Tensor, data: unknown, placement: Pla
   return attach(tensor, native.upload(tensor, values));
 }
 
-/** An index argument as a tensor beside `like`. One that is not an array passes through, for the op to check. */
-export function asIndex(op: string, index: unknown, like?: Tensor): unknown {
-  if (!isList(index) && typeof index !== 'number') return index;
-  const device = like instanceof TensorHandle ? like.device.toString() : undefined;
-  return upload(op, tensors.blank(), index, { dtype: 'int64', device, wholeOnly: true });
-}
-
-export function download(op: string, tensor: Tensor, dtype: DType, size: number): TypedArray {
+export function download(op: string, tensor: TensorHandle, dtype: DType, size: number): TypedArray {
   const values = allocate(op, dtype, size);
   writeArguments([tensor, storedAs(dtype)]);
   native.download(op, values);
@@ -172,13 +165,16 @@ export function download(op: string, tensor: Tensor, dtype: DType, size: number)
 /** Generous estimates of the JS heap that one value and one array take. */
 const [VALUE_BYTES, ARRAY_BYTES] = [16, 80];
 /** V8 cannot make a longer plain array, and ends the process when asked to. */
-const LONGEST_ARRAY = 2 ** 25;
+const MAX_ARRAY_LENGTH = 2 ** 25;
 
-export function toNestedArray(tensor: Tensor, shape: number[], dtype: DType): NestedArray {
+export function toNestedArray(tensor: TensorHandle, shape: number[], dtype: DType): NestedArray {
   let [count, arrays] = [1, 0];
   for (const size of shape) [count, arrays] = [count * size, arrays + count];
   const bytes = count * VALUE_BYTES + arrays * ARRAY_BYTES;
-  if (bytes > 2 ** 24 && (bytes > getHeapStatistics().total_available_size / 2 || Math.max(...shape) > LONGEST_ARRAY)) {
+  if (
+    bytes > 2 ** 24 &&
+    (bytes > getHeapStatistics().total_available_size / 2 || Math.max(...shape) > MAX_ARRAY_LENGTH)
+  ) {
     throw new Error(
       `toArray: needs a tensor that fits the JS heap, got shape [${shape.join(', ')}]. Use toTypedArray()`,
     );

@@ -1,6 +1,6 @@
 // Optional control over memory. Tensors are freed without any of it.
 
-import { release, TensorHandle, tensors } from './bridge.js';
+import { release, scopes, TensorHandle } from './bridge.js';
 import { native } from './native.js';
 import { callSynchronous } from './options.js';
 import type { Tensor } from './tensor.js';
@@ -22,11 +22,9 @@ export function memoryStats(): MemoryStats {
   return { ...native.memoryStats() };
 }
 
-const kept = new WeakSet<Tensor>();
-
 /** Exempts a tensor from every `scope`. It is still freed once nothing refers to it. */
 export function keep<T extends Tensor>(tensor: T): T {
-  kept.add(tensor);
+  scopes.kept.add(tensor);
   return tensor;
 }
 
@@ -47,17 +45,17 @@ function reachableFrom(root: unknown): Set<unknown> {
  * Parameters, buffers, gradients and optimizer state are kept.
  */
 export function scope<T>(fn: () => T): T {
-  const [outer, made] = [tensors.made, [] as Tensor[]];
+  const [outer, made] = [scopes.made, [] as TensorHandle[]];
   let result: T | undefined;
-  tensors.made = made;
+  scopes.made = made;
   try {
     return (result = callSynchronous('scope', fn));
   } finally {
-    tensors.made = outer;
+    scopes.made = outer;
     const returned = reachableFrom(result);
     for (const tensor of made) {
       if (returned.has(tensor)) outer?.push(tensor);
-      else if (!kept.has(tensor)) release(tensor);
+      else if (!scopes.kept.has(tensor)) release(tensor);
     }
   }
 }

@@ -1,10 +1,8 @@
 // Switches that last for the length of a function. Each returns what it returns, nests, and restores on a throw.
 
-import { nativeEffect } from './bridge.js';
 import { native } from './native.js';
 import { callSynchronous, describeValue } from './options.js';
-
-const setGradMode = nativeEffect('setGradEnabled');
+import { ops } from './tensor.js';
 
 /** Whether ops are being recorded for backward. */
 export function isGradEnabled(): boolean {
@@ -13,12 +11,12 @@ export function isGradEnabled(): boolean {
 
 /** Turns recording on or off until further notice. */
 export function setGradEnabled(on: boolean): void {
-  setGradMode(on);
+  ops.setGradEnabled(on);
 }
 
 function swapGradEnabled(on: boolean): boolean {
   const previous = isGradEnabled();
-  setGradMode(on);
+  ops.setGradEnabled(on);
   return previous;
 }
 

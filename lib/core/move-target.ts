@@ -4,7 +4,6 @@ import { TensorHandle } from './bridge.js';
 import { type DeviceLike, deviceName } from './device.js';
 import { type DType, isDType } from './dtype.js';
 import { checkOptions, describeValue } from './options.js';
-import type { Tensor } from './tensor.js';
 
 /** A device, a dtype, or both. */
 export type MoveTarget = DeviceLike | DType | { device?: DeviceLike; dtype?: DType; nonBlocking?: boolean };
@@ -25,8 +24,8 @@ export function parseTarget(op: string, target: MoveTarget): [string | undefined
     if (/^(b?float|u?int|half|double|long)\d*$/.test(name)) return [undefined, name as DType];
     return [name, undefined];
   }
-  if (target instanceof TensorHandle) return [deviceName((target as Tensor).device), (target as Tensor).dtype];
-  checkOptions(op, target ?? null, ['device', 'dtype', 'nonBlocking', ...(op === 'to' ? ['copy'] : [])]);
+  if (!(target instanceof TensorHandle))
+    checkOptions(op, target ?? null, ['device', 'dtype', 'nonBlocking', ...(op === 'to' ? ['copy'] : [])]);
   const { device, dtype } = target as { device?: DeviceLike; dtype?: DType };
   return [deviceName(device), dtype];
 }

@@ -13,10 +13,10 @@ const asked = process.env.WEFT_DEVICE || undefined;
 const { backend, addon } = chooseAddon(asked);
 
 /** @internal What answers the addon's requests. bridge.ts sets it. */
-export const answer: { to?: (request: number, ...details: unknown[]) => unknown } = {};
+export const requests: { handle?: (request: number, ...details: unknown[]) => unknown } = {};
 
 // The addon holds the server weakly, so it lies beside the number, which every call needs.
-const copy = { number: 0, server: (request: number, ...details: unknown[]) => answer.to?.(request, ...details) };
+const copy = { number: 0, server: (request: number, ...details: unknown[]) => requests.handle?.(request, ...details) };
 const [number, current] = addon.connect(copy.server, Math.min(totalmem(), process.constrainedMemory() || Infinity));
 copy.number = number;
 

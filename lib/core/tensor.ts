@@ -1,39 +1,21 @@
-// The Tensor class: making one, reading it, and its place in memory and on the tape. Its ops are in methods/.
+// The Tensor class: making one, reading it, and its place in memory and on the tape. ops/ adds its other methods.
 
-import {
-  construct,
-  handleOf,
-  isTensor,
-  mailbox,
-  nativeEffect,
-  nativeOp,
-  ops,
-  release,
-  TensorHandle,
-  tensors,
-} from './bridge.js';
+import { connect, handleOf, isTensor, mailbox, release, scopes, TensorHandle } from './bridge.js';
+import { tieToNode } from './callbacks.js';
 import { contentsOf } from './contents.js';
-import { empty, full, ones, rand, randn, zeros } from './create.js';
 import { type Device, type DeviceLike, deviceName, deviceNumbered } from './device.js';
 import { type DType, DTYPES } from './dtype.js';
-import { formatTensor } from './format.js';
-import { cat, stack } from './functional/shape.js';
 import { TensorFact } from './generated.js';
 import { download, type HostData, type NestedArray, toNestedArray, type TypedArray, upload } from './host-data.js';
-import { keep } from './memory.js';
-import { ElementwiseMethods } from './methods/elementwise.js';
-import { InPlaceMethods } from './methods/in-place.js';
-import { IndexingMethods } from './methods/indexing.js';
-import { NetworkMethods } from './methods/network.js';
-import { ReductionMethods } from './methods/reduction.js';
-import { ShapeMethods } from './methods/shape.js';
-import { noGrad } from './modes.js';
 import { type MoveOptions, type MoveTarget, parseMove, parseTarget } from './move-target.js';
 import { native } from './native.js';
 import { checkOptions, COPY_KEY, describeValue, onBehalfOf, THIS_COPY } from './options.js';
 
 /** What a tensor can be made from. */
 export type TensorData = HostData | Tensor;
+
+/** A tensor, which is broadcast, or a plain value. */
+export type Operand = Tensor | number | boolean | bigint;
 
 export interface TensorOptions {
   /** By default float32, or the type of the data where that has one. */
@@ -56,14 +38,19 @@ export interface TensorJson {
   data: NestedArray;
 }
 
+/** Undoes the registration of a hook. */
+export interface HookHandle {
+  remove(): void;
+}
+
 const BLANK = Symbol('blank');
 const names = new WeakMap<Tensor, string | undefined>();
-const item = nativeOp<number>('item');
-const get = nativeOp<number>('get');
-const getGrad = nativeOp<Tensor | null>('getGrad');
-const [backward, setGrad, setRequiresGrad, retainGrad] = ['backward', 'setGrad', 'setRequiresGrad', 'retainGrad'].map(
-  nativeEffect,
-);
+
+/** @internal A tensor that stands for nothing yet. */
+export const blank = (): Tensor => new Tensor(BLANK as never);
+
+/** @internal `ops` has every native op, with the types of its Rust definition. */
+export const { ops, adoptResults, construct } = connect(blank);
 
 function describe(tensor: Tensor, op: string): Float64Array {
   if (!native.describe(handleOf(tensor)))
@@ -74,25 +61,14 @@ function describe(tensor: Tensor, op: string): Float64Array {
 }
 
 /** @internal Applies the options that every way of making a tensor shares. */
-export function finish(op: string, tensor: Tensor, options: TensorOptions | undefined): Tensor {
-  if (options?.requiresGrad !== undefined) onBehalfOf(op, () => setRequiresGrad(tensor, options.requiresGrad));
+export function applyOptions(op: string, tensor: Tensor, options: TensorOptions | undefined): Tensor {
+  if (options?.requiresGrad !== undefined) onBehalfOf(op, () => ops.setRequiresGrad(tensor, options.requiresGrad!));
   if (options?.name === undefined) return tensor;
   if (typeof options.name !== 'string')
     throw new Error(`${op}: name must be a string, got ${describeValue(options.name)}`);
   tensor.name = options.name;
   return tensor;
 }
-
-/* eslint-disable @typescript-eslint/no-unsafe-declaration-merging -- the end of this file copies these methods in */
-export interface Tensor
-  extends
-    ElementwiseMethods,
-    ReductionMethods,
-    ShapeMethods,
-    IndexingMethods,
-    InPlaceMethods,
-    NetworkMethods,
-    Disposable {}
 
 /** An n-dimensional array that can record how it was computed. Its memory is freed automatically. */
 export class Tensor extends TensorHandle {
@@ -105,22 +81,12 @@ export class Tensor extends TensorHandle {
   private initialise(data: TensorData, options?: TensorDataOptions): void {
     checkOptions('tensor', options, ['shape', 'dtype', 'device', 'requiresGrad', 'name']);
     const [shape, dtype, device] = [options?.shape, options?.dtype, deviceName(options?.device)];
-    if (data instanceof Tensor) construct(this, 'copyOf', [shape ? data.reshape(shape) : data, device, dtype]);
+    if (data instanceof Tensor) construct(this, 'copyOf', [shape ? ops.reshape(data, shape) : data, device, dtype]);
     else upload('tensor', this, data, { shape, dtype, device });
-    finish('tensor', this, options);
+    applyOptions('tensor', this, options);
     // A Parameter outlives the scope that it was made in.
-    if (this.constructor !== Tensor) keep(this);
+    if (this.constructor !== Tensor) scopes.kept.add(this);
   }
-
-  static readonly zeros = (...values: Parameters<typeof zeros>): Tensor => zeros(...values);
-  static readonly ones = (...values: Parameters<typeof ones>): Tensor => ones(...values);
-  static readonly empty = (...values: Parameters<typeof empty>): Tensor => empty(...values);
-  static readonly full = (...values: Parameters<typeof full>): Tensor => full(...values);
-  static readonly rand = (...values: Parameters<typeof rand>): Tensor => rand(...values);
-  static readonly randn = (...values: Parameters<typeof randn>): Tensor => randn(...values);
-  static readonly stack = (...values: Parameters<typeof stack>): Tensor => stack(...values);
-  static readonly cat = (...values: Parameters<typeof cat>): Tensor => cat(...values);
-  static readonly noGrad = <T>(fn: () => T): T => noGrad(fn);
 
   static fromFloat32(data: Float32Array | readonly number[], shape?: readonly number[]): Tensor {
     return new Tensor(data, { shape, dtype: 'float32' });
@@ -166,12 +132,12 @@ export class Tensor extends TensorHandle {
 
   /** The value of a tensor of one element. A bool reads as 1 or 0. */
   item(): number {
-    return item(this);
+    return ops.item(this);
   }
 
   /** The value at one position. */
   get(index: number | readonly number[]): number {
-    return get(this, index);
+    return ops.get(this, index);
   }
 
   /** Nested arrays of numbers, or of booleans. */
@@ -190,33 +156,13 @@ export class Tensor extends TensorHandle {
     return download('toFloat32', this, 'float32', describe(this, 'toFloat32')[TensorFact.Size]) as Float32Array;
   }
 
-  override toString(): string {
-    return native.describe(handleOf(this)) ? formatTensor(this) : 'Tensor(freed)';
-  }
-
   toJSON(): TensorJson {
     return onBehalfOf('toJSON', () => ({ dtype: this.dtype, shape: this.shape, data: this.toArray() }));
-  }
-
-  /** Whether the shapes and the values are the same. As in PyTorch, the dtypes may differ, and NaN equals nothing. */
-  equal(other: Tensor): boolean {
-    if (!(other instanceof Tensor)) throw new Error(`equal: needs a tensor, got ${describeValue(other)}`);
-    return onBehalfOf('equal', () => String(this.shape) === String(other.shape) && this.eq(other).all().item() === 1);
   }
 
   /** Makes node:assert, Jest and Vitest compare dtypes, shapes and values. */
   get [Symbol.toStringTag](): string {
     return isTensor(this) ? contentsOf(this) : 'Tensor';
-  }
-
-  /** Makes `loss < 0.1` compare the value. It would otherwise be silently false. */
-  [Symbol.toPrimitive](hint: string): number | string {
-    return hint === 'number' ? this.item() : this.toString();
-  }
-
-  /** @internal */
-  [Symbol.for('nodejs.util.inspect.custom')](): string {
-    return this.toString();
   }
 
   /** This tensor on another device or with another dtype, or with those of a tensor; itself if nothing changes. */
@@ -254,11 +200,11 @@ export class Tensor extends TensorHandle {
   }
 
   set requiresGrad(required: boolean) {
-    setRequiresGrad(this, required);
+    ops.setRequiresGrad(this, required);
   }
 
   setRequiresGrad(required = true): this {
-    setRequiresGrad(this, required);
+    ops.setRequiresGrad(this, required);
     return this;
   }
 
@@ -269,43 +215,48 @@ export class Tensor extends TensorHandle {
 
   /** The gradient that `backward` has accumulated, for a leaf or after `retainGrad`. */
   get grad(): Tensor | null {
-    return getGrad(this);
+    return ops.getGrad(this);
   }
 
   set grad(gradient: Tensor | null) {
-    setGrad(this, gradient);
+    ops.setGrad(this, gradient);
   }
 
   /** Has `backward` fill this tensor's `grad`, although it is not a leaf. */
   retainGrad(): this {
-    retainGrad(this);
+    ops.retainGrad(this);
     return this;
+  }
+
+  /** Calls `hook` with this tensor's gradient in each backward pass. A tensor that it returns replaces the gradient. */
+  registerHook(hook: (grad: Tensor) => Tensor | null | void): HookHandle {
+    // A function of its own is tied to the node, since the same hook may serve other tensors.
+    const callback = typeof hook === 'function' ? hook.bind(undefined) : hook;
+    const key = ops.registerHook(this, callback);
+    if (!this.isLeaf) tieToNode(callback, handleOf(this));
+    return { remove: () => ops.removeHook(key) };
   }
 
   /** Adds this tensor's gradient to the `grad` of each leaf that it depends on. One that is not a scalar needs `gradient`. */
   backward(options?: { gradient?: Tensor; retainGraph?: boolean }): void {
-    backward(this, options?.gradient, options?.retainGraph ?? false);
+    ops.backward(this, options?.gradient, options?.retainGraph ?? false);
   }
 
   /** Lets go of the memory now rather than at the next collection. Using the tensor afterwards throws. */
   free(): void {
     release(this);
   }
+
+  [Symbol.dispose](): void {
+    release(this);
+  }
 }
 
-for (const family of [
-  ElementwiseMethods,
-  ReductionMethods,
-  ShapeMethods,
-  IndexingMethods,
-  InPlaceMethods,
-  NetworkMethods,
-]) {
-  const methods: PropertyDescriptorMap = Object.getOwnPropertyDescriptors(family.prototype);
+Object.defineProperty(Tensor.prototype, COPY_KEY, { value: THIS_COPY });
+
+/** @internal Gives every tensor the methods of a class in ops/, whose file also declares that for the types. */
+export function addMethods(family: { prototype: object }): void {
+  const methods = Object.getOwnPropertyDescriptors(family.prototype);
   Reflect.deleteProperty(methods, 'constructor');
   Object.defineProperties(Tensor.prototype, methods);
 }
-// Node has had Symbol.dispose since 20.4.
-Tensor.prototype[Symbol.dispose] = Tensor.prototype.free;
-Object.defineProperty(Tensor.prototype, COPY_KEY, { value: THIS_COPY });
-tensors.blank = () => new Tensor(BLANK as never);

@@ -1,12 +1,10 @@
 // How the library tells `compile` about JS state that a recording depends on. Outside a recording none of it costs anything.
 
-import type { Tensor } from './tensor.js';
-
 /** @internal */
 export interface Tracer {
   /** A native call is about to get these arguments. */
   beforeCall(values: readonly unknown[]): void;
-  made(tensor: Tensor): void;
+  made(tensor: object): void;
   /** The recording holds only while `object[key]` is `value`. */
   guardField(object: object, key: PropertyKey, value: unknown): void;
   /** The recording holds only while `read` gives what it gives now. `what` names it for errors. */

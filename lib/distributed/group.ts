@@ -3,11 +3,11 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { availableParallelism, hostname } from 'node:os';
 import { isMainThread } from 'node:worker_threads';
-import { ops } from '../core/bridge.js';
 import * as core from '../core/index.js';
 import { native } from '../core/native.js';
 import { onBehalfOf } from '../core/options.js';
-import { aTensor, check, isFloat, nameArguments, numberRule, oneOf, readOptions } from '../nn/rules.js';
+import { aTensor, check, isFloat, nameArguments, numberRule, oneOf, readOptions } from '../core/rules.js';
+import { ops } from '../core/tensor.js';
 import { checkSizeFound, findLaunch, type Launch } from './launcher.js';
 
 export interface ProcessGroupOptions {

@@ -1,7 +1,7 @@
 // An order in which neighbours have similar lengths, so that batches need little padding.
 
+import { check, count, listOf, nonNegative, optional, readOptions, size, unchecked } from '../core/rules.js';
 import { permutation, type Random } from '../data/random.js';
-import { check, count, listOf, nonNegative, optional, readOptions, size, unchecked } from '../nn/rules.js';
 import { DistributedSampler, type DistributedSamplerOptions } from './sampler.js';
 
 export interface LengthGroupedSamplerOptions extends Omit<DistributedSamplerOptions, 'shuffle'> {

@@ -1,17 +1,15 @@
 // A model that every rank trains on its own share of the data. src/distributed/averaging.rs does the averaging.
 
-import { nativeEffect, nativeOp } from '../core/bridge.js';
 import type { Tensor } from '../core/index.js';
 import { native } from '../core/native.js';
 import { callSynchronous, describeValue } from '../core/options.js';
+import { formatShape } from '../core/rules.js';
+import { ops } from '../core/tensor.js';
 import { tracing } from '../core/tracing.js';
 import { Module } from '../nn/module.js';
-import { formatShape } from '../nn/rules.js';
 import { currentGroup, initProcessGroup, isJoined, type ProcessGroup } from './group.js';
 
 const NAME = 'DistributedDataParallel';
-const replicate = nativeOp<number>('replicate');
-const pauseReplica = nativeEffect('pauseReplica');
 
 /**
  * Gives every rank the parameters and buffers of rank 0, and from then on has `backward` average the model's gradients
@@ -35,7 +33,7 @@ export class DistributedDataParallel<Model extends Module = Module> extends Modu
     const tensors = [...module.namedParameters(), ...module.namedBuffers()];
     checkSameOnAllRanks(tensors);
     for (const [, tensor] of tensors) group.broadcast(tensor);
-    this.#replica = replicate(module.parameters());
+    this.#replica = ops.replicate(module.parameters());
   }
 
   forward(...inputs: Parameters<Model['forward']>): ReturnType<Model['forward']> {
@@ -56,7 +54,7 @@ export class DistributedDataParallel<Model extends Module = Module> extends Modu
 
   #pause(change: number): void {
     this.#pauses += change;
-    if (this.#replica !== undefined) pauseReplica(this.#replica, this.#pauses > 0);
+    if (this.#replica !== undefined) ops.pauseReplica(this.#replica, this.#pauses > 0);
   }
 
   protected override stateKey(): string {

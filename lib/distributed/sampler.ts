@@ -1,8 +1,8 @@
 // Gives each rank its share of a dataset.
 
+import { check, count, flag, numberRule, readOptions, size } from '../core/rules.js';
 import { mixSeeds, permutation, range, seededRandom, type Random } from '../data/random.js';
 import { SHARE, type Share } from '../data/sharing.js';
-import { check, count, flag, numberRule, readOptions, size } from '../nn/rules.js';
 import { initProcessGroup, type ProcessGroup } from './group.js';
 
 export interface DistributedSamplerOptions {

@@ -4,7 +4,7 @@ import { constants, createReadStream, existsSync, promises as files, statSync } 
 import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { library } from '../core/lazy.js';
-import { progress } from '../viz/progress.js';
+import { progress } from './progress.js';
 import { CannotResume } from './http.js';
 import { retrying, Transient } from './retry.js';
 

@@ -1,10 +1,11 @@
 // Tensor files: safetensors and NumPy's formats. src/io does the reading and writing.
 
-import { adoptResults, writeArguments } from '../core/bridge.js';
+import { writeArguments } from '../core/bridge.js';
 import { deviceName } from '../core/device.js';
 import { Tensor, type DeviceLike, type DType } from '../core/index.js';
 import { native } from '../core/native.js';
 import { checkOptions } from '../core/options.js';
+import { adoptResults } from '../core/tensor.js';
 import { check, checkPath, isPlainObject, warn, type FilePath } from './checks.js';
 import { findShards } from './shards.js';
 

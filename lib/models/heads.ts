@@ -1,7 +1,7 @@
 // The models that are a backbone under a head. A family names the head's layers; running and scoring them is here.
 
-import { asIndex } from '../core/host-data.js';
 import { Tensor, type Index, type TensorData } from '../core/index.js';
+import { asIndex } from '../core/ops/indexing.js';
 import { tracing } from '../core/tracing.js';
 import type { Json } from './config.js';
 import { prefixOf, type AnyConfig, type Configured, type ModelFormat, type Settings, type Task } from './format.js';

@@ -1,7 +1,7 @@
 // What GPT-2 and Llama have in common: token ids go in, and a score for every possible next token comes out.
 
-import { asIndex } from '../core/host-data.js';
 import { arange, type Index, type Tensor } from '../core/index.js';
+import { asIndex } from '../core/ops/indexing.js';
 import { KvCache, type Linear } from '../nn/index.js';
 import { aTensor, check, flag, formatShape, listOf, optional, readOptions, sameShape, size } from '../nn/rules.js';
 import { causalVisibility, type Context } from './attention.js';

@@ -1,8 +1,8 @@
 // The losses of the heads, as `transformers` computes them.
 
-import { asIndex } from '../core/host-data.js';
 import { bceWithLogitsLoss, crossEntropyLoss, mseLoss, Tensor, tensor, type Index } from '../core/index.js';
 import type { TensorData } from '../core/index.js';
+import { asIndex } from '../core/ops/indexing.js';
 import { onBehalfOf } from '../core/options.js';
 import { aTensor, check, formatShape, sameShape } from '../nn/rules.js';
 import type { ProblemType } from './labels.js';

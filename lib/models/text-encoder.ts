@@ -1,7 +1,7 @@
 // What the backbones that read a text in both directions share: checking a batch, and choosing the tokens to compute.
 
-import { asIndex } from '../core/host-data.js';
 import { arange, type Index, type Tensor } from '../core/index.js';
+import { asIndex } from '../core/ops/indexing.js';
 import { onBehalfOf } from '../core/options.js';
 import { tracing } from '../core/tracing.js';
 import type { Embedding } from '../nn/index.js';

@@ -1,8 +1,8 @@
 // Activations and dropout as modules, for use in a Sequential.
 import { dropout, elu, gelu, leakyRelu, relu, sigmoid, silu, softmax, tanh } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { finite, fraction, integer, oneOf, onlySetting } from '../core/rules.js';
 import { Module } from './module.js';
-import { finite, fraction, integer, oneOf, onlySetting } from './rules.js';
 
 /** `max(x, 0)`. */
 export class ReLU extends Module {

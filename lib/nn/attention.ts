@@ -2,12 +2,6 @@
 import { linear, ones, scaledDotProductAttention, Tensor, zeros } from '../core/index.js';
 import { asAttentionMask } from '../core/masks.js';
 import { checkOptions } from '../core/options.js';
-import { xavierUniform_, zeros_ } from './init.js';
-import { KvCache } from './kv-cache.js';
-import { Linear } from './linear.js';
-import { Module } from './module.js';
-import { emptyParameter, LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Parameter, Settled } from './parameter.js';
 import {
   aTensor,
   check,
@@ -19,7 +13,13 @@ import {
   readOptions,
   sameShape,
   size,
-} from './rules.js';
+} from '../core/rules.js';
+import { xavierUniform_, zeros_ } from './init.js';
+import { KvCache } from './kv-cache.js';
+import { Linear } from './linear.js';
+import { Module } from './module.js';
+import { emptyParameter, LAYER_SCHEMA } from './parameter.js';
+import type { LayerOptions, Parameter, Settled } from './parameter.js';
 
 export interface MultiHeadAttentionOptions extends LayerOptions {
   /** Whether a token sees only itself and earlier ones. */

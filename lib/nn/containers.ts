@@ -1,9 +1,9 @@
 // Modules that hold other modules, or only pass a tensor along.
 import type { Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
+import { aTensor, check, integer, nameArguments, readOptions } from '../core/rules.js';
 import { Module } from './module.js';
 import type { Layer } from './module.js';
-import { aTensor, check, integer, nameArguments, readOptions } from './rules.js';
 
 /** Modules in order, saved under the keys `0`, `1` and so on. */
 export abstract class ModuleSequence<T extends Module> extends Module implements Iterable<T> {

@@ -1,10 +1,6 @@
 // Convolution layers. Inputs are `[batch, channels, ...space]`.
 import { conv1d, conv2d, convTranspose2d, pad } from '../core/index.js';
 import type { Extent, PadOptions, Tensor } from '../core/index.js';
-import { fanInParameter } from './linear.js';
-import { Module } from './module.js';
-import { LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Parameter, Settled } from './parameter.js';
 import {
   check,
   count,
@@ -16,8 +12,12 @@ import {
   oneOrEach,
   readOptions,
   size,
-} from './rules.js';
-import type { Schema } from './rules.js';
+} from '../core/rules.js';
+import type { Schema } from '../core/rules.js';
+import { fanInParameter } from './linear.js';
+import { Module } from './module.js';
+import { LAYER_SCHEMA } from './parameter.js';
+import type { LayerOptions, Parameter, Settled } from './parameter.js';
 
 interface SharedOptions extends LayerOptions {
   stride?: Extent;

@@ -1,10 +1,6 @@
 // Forward hooks. They wrap one instance's `forward`, so a module without hooks pays nothing for them.
+import type { HookHandle } from '../core/index.js';
 import { tracing } from '../core/tracing.js';
-
-/** Undoes the registration of a hook. */
-export interface HookHandle {
-  remove(): void;
-}
 
 interface Forwarding {
   forward(...inputs: unknown[]): unknown;

@@ -4,7 +4,6 @@ export type { AttentionInputs, MultiHeadAttentionOptions } from './attention.js'
 export { Flatten, Identity, ModuleList, Sequential } from './containers.js';
 export { Conv1d, Conv2d, ConvTranspose2d } from './conv.js';
 export type { ConvLayerOptions, ConvTransposeLayerOptions } from './conv.js';
-export type { HookHandle } from './hooks.js';
 export * as init from './init.js';
 export { KvCache } from './kv-cache.js';
 export type { KvCacheOptions } from './kv-cache.js';
@@ -23,3 +22,4 @@ export type { RecurrentOptions } from './recurrent.js';
 export type { LoadResult, StateDict } from './state-dict.js';
 export { FeedForward, TransformerBlock } from './transformer.js';
 export type { FeedForwardOptions, TransformerBlockOptions } from './transformer.js';
+export type { HookHandle } from '../core/index.js';

@@ -1,10 +1,10 @@
 // PyTorch's `nn.init`: each function fills a tensor in place, records no gradient, and returns the tensor.
 import { eye, noGrad, rand, randn, tensor as makeTensor } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { anyNumber, aTensor, check, finite, formatShape, isFloat, nonNegative } from '../core/rules.js';
+import { oneOf, positive, readOptions } from '../core/rules.js';
 import { copyInto } from './parameter.js';
 import { isBuildingPlaceholders, postponeInit } from './placeholders.js';
-import { anyNumber, aTensor, check, finite, formatShape, isFloat, nonNegative } from './rules.js';
-import { oneOf, positive, readOptions } from './rules.js';
 
 const GAINS = {
   linear: 1,

@@ -1,10 +1,10 @@
 // The keys and values of the tokens seen so far, so that generating a token does not recompute them.
 import { keep, ones, zeros } from '../core/index.js';
 import type { DType, Tensor } from '../core/index.js';
+import { aTensor, check, count, flag, formatShape, isFloat, readOptions, sameShape, size } from '../core/rules.js';
 import { tracing } from '../core/tracing.js';
 import { LAYER_SCHEMA } from './parameter.js';
 import type { LayerOptions, Settled } from './parameter.js';
-import { aTensor, check, count, flag, formatShape, isFloat, readOptions, sameShape, size } from './rules.js';
 
 export interface KvCacheOptions extends LayerOptions {
   /** Stores 8 bits a value, with a float32 scale for each token of each head. */

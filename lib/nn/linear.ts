@@ -1,11 +1,11 @@
 // The two layers that are one weight matrix: Linear multiplies by it, and Embedding looks up its rows.
 import { embedding, linear } from '../core/index.js';
 import type { Index, Tensor } from '../core/index.js';
+import { check, count, flag, numberRule, optional, readOptions } from '../core/rules.js';
 import { normal_, uniform_, zeros_ } from './init.js';
 import { Module } from './module.js';
 import { emptyParameter, LAYER_SCHEMA } from './parameter.js';
 import type { LayerOptions, Parameter, Settled } from './parameter.js';
-import { check, count, flag, numberRule, optional, readOptions } from './rules.js';
 
 /** PyTorch's default for weights and biases alike: even on ±1/√fanIn. */
 export function fanInParameter(shape: readonly number[], fanIn: number, options: LayerOptions): Parameter {

@@ -1,6 +1,6 @@
 // The arguments of `namedParameters` and `namedBuffers`.
-import { flag, nameArguments, readOptions, text } from './rules.js';
 
+import { flag, nameArguments, readOptions, text } from '../core/rules.js';
 export interface ListOptions {
   /** Goes in front of each key, with a dot. */
   prefix?: string;

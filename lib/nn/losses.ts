@@ -8,10 +8,10 @@ import type {
   Reduction,
   Tensor,
 } from '../core/index.js';
+import { aTensor, either, fraction, integer, oneOf, optional, readOptions } from '../core/rules.js';
+import type { Schema } from '../core/rules.js';
 import { Module } from './module.js';
 import { buffer } from './parameter.js';
-import { aTensor, either, fraction, integer, oneOf, optional, readOptions } from './rules.js';
-import type { Schema } from './rules.js';
 
 const REDUCTION: Schema<LossOptions> = { reduction: [oneOf('mean', 'sum', 'none'), 'mean'] };
 

@@ -1,5 +1,5 @@
 import { Tensor } from '../core/index.js';
-import { isPlainObject } from './rules.js';
+import { isPlainObject } from '../core/rules.js';
 
 /** A copy of `value`, through arrays and plain objects, with each tensor replaced. */
 export function mapTensors<T>(value: T, replace: (tensor: Tensor) => unknown): T {

@@ -1,19 +1,16 @@
 // The base of every layer and model: it finds the parameters, buffers and submodules in an object's fields.
-import { nativeEffect } from '../core/bridge.js';
 import { Tensor, zeros } from '../core/index.js';
-import type { DeviceLike, DType } from '../core/index.js';
+import type { DeviceLike, DType, HookHandle } from '../core/index.js';
+import { callable, check, flag, isFloat, isPlainObject, onlySetting, text } from '../core/rules.js';
+import { ops } from '../core/tensor.js';
 import { traceMethods, repeated, tracing } from '../core/tracing.js';
 import { Hooks } from './hooks.js';
-import type { HookHandle } from './hooks.js';
 import { type ListArguments, listMembers } from './listing.js';
 import { copyInto, isBuffer, isSaved, Parameter, readTarget } from './parameter.js';
 import type { LayerOptions } from './parameter.js';
-import { callable, check, flag, isFloat, isPlainObject, onlySetting, text } from './rules.js';
 import { settingsAsTensors, splitSettings } from './saved-settings.js';
 import { planLoad } from './state-dict.js';
 import type { LoadOptions, LoadResult, StateDict } from './state-dict.js';
-
-const zeroGrad = nativeEffect('zeroGrad');
 
 /** A module from one tensor to another, which is what `Sequential` chains. */
 export interface Layer extends Module {
@@ -169,7 +166,8 @@ export abstract class Module {
 
   /** Sets every parameter's `grad` to null, or with `setToNone: false` fills it with zeros. */
   zeroGrad(setToNone: boolean | { setToNone?: boolean } = true): void {
-    if (setToNone === true || onlySetting('zeroGrad', setToNone, 'setToNone', flag, true)) zeroGrad(this.parameters());
+    if (setToNone === true || onlySetting('zeroGrad', setToNone, 'setToNone', flag, true))
+      ops.zeroGrad(this.parameters());
     else for (const parameter of this.parameters()) parameter.grad &&= parameter.grad.detach().zero_();
   }
 

@@ -1,14 +1,14 @@
 // Normalisation layers. Each scales by `weight`, which starts at 1, and most shift by `bias`, which starts at 0.
 import { batchNorm, groupNorm, layerNorm, noGrad, ones, rmsNorm, zeros } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { aTensor, check, either, flag, formatShape, fraction, nonNegative } from '../core/rules.js';
+import { oneOf, oneOrEach, optional, readOptions, sameShape, size } from '../core/rules.js';
+import type { Schema } from '../core/rules.js';
 import { ones_, zeros_ } from './init.js';
 import { tracing } from '../core/tracing.js';
 import { Module } from './module.js';
 import { buffer, emptyParameter, LAYER_SCHEMA } from './parameter.js';
 import type { LayerOptions, Parameter, Settled } from './parameter.js';
-import { aTensor, check, either, flag, formatShape, fraction, nonNegative } from './rules.js';
-import { oneOf, oneOrEach, optional, readOptions, sameShape, size } from './rules.js';
-import type { Schema } from './rules.js';
 
 export interface RMSNormOptions extends LayerOptions {
   eps?: number;

@@ -1,7 +1,6 @@
 // The two kinds of state that a module holds: parameters, which are trained, and buffers, which are only saved.
 import { Device, empty, keep, noGrad, Tensor } from '../core/index.js';
 import type { DeviceLike, DType, MoveTarget, TensorData, TensorDataOptions } from '../core/index.js';
-import { asPlaceholder, isBuildingPlaceholders } from './placeholders.js';
 import {
   aTensor,
   check,
@@ -13,8 +12,9 @@ import {
   readOptions,
   sameShape,
   unchecked,
-} from './rules.js';
-import type { Schema } from './rules.js';
+} from '../core/rules.js';
+import type { Schema } from '../core/rules.js';
+import { asPlaceholder, isBuildingPlaceholders } from './placeholders.js';
 
 /** How often any parameter has been moved or converted. An optimizer compares it to know when its state must follow. */
 export let conversions = 0;

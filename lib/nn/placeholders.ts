@@ -1,10 +1,10 @@
 // Building a module whose weights will come from a file. Its parameters have a shape but no memory until they are
 // filled, so that loading neither draws random weights nor holds a second copy of the real ones.
-import { construct, release } from '../core/bridge.js';
+import { release } from '../core/bridge.js';
 import { noGrad, zeros } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
-import type { Module } from './module.js';
-import { isFloat } from './rules.js';
+import { isFloat } from '../core/rules.js';
+import { construct } from '../core/tensor.js';
 import { planLoad } from './state-dict.js';
 import type { StateDict } from './state-dict.js';
 
@@ -47,7 +47,7 @@ export function initialisePlaceholder<T extends Tensor>(tensor: T): T {
 }
 
 /** A strict `loadStateDict` in which `module` takes over the tensors of `state`, with their device and precision. */
-export function fillPlaceholders(module: Module, state: StateDict): void {
+export function fillPlaceholders(module: { savedTensors(): Map<string, Tensor> }, state: StateDict): void {
   for (const [target, [, source]] of planLoad(module.savedTensors(), state).sources) {
     share(target, isFloat(source) && isFloat(target) ? source : source.to(target.dtype));
   }

@@ -1,8 +1,6 @@
 // Layers that resize an image or a signal and have no parameters.
 import { adaptiveAvgPool2d, avgPool1d, avgPool2d, interpolate, maxPool1d, maxPool2d } from '../core/index.js';
 import type { AvgPoolOptions, Extent, InterpolateOptions, MaxPoolOptions, Tensor } from '../core/index.js';
-import type { WindowArguments } from './conv.js';
-import { Module } from './module.js';
 import {
   check,
   count,
@@ -15,8 +13,10 @@ import {
   positive,
   readOptions,
   size,
-} from './rules.js';
-import type { Schema } from './rules.js';
+} from '../core/rules.js';
+import type { Schema } from '../core/rules.js';
+import type { WindowArguments } from './conv.js';
+import { Module } from './module.js';
 
 type PoolOptions = Pick<MaxPoolOptions, 'stride' | 'padding' | 'ceilMode'>;
 

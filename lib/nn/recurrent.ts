@@ -1,11 +1,6 @@
 // LSTM and GRU: one loop over layers, directions and time, and a cell for each.
 import { cat, linear, stack, zeros } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
-import { applyDropout } from './activations.js';
-import { fanInParameter } from './linear.js';
-import { Module } from './module.js';
-import { LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Parameter, Settled } from './parameter.js';
 import {
   aTensor,
   check,
@@ -17,7 +12,12 @@ import {
   readOptions,
   sameShape,
   size,
-} from './rules.js';
+} from '../core/rules.js';
+import { applyDropout } from './activations.js';
+import { fanInParameter } from './linear.js';
+import { Module } from './module.js';
+import { LAYER_SCHEMA } from './parameter.js';
+import type { LayerOptions, Parameter, Settled } from './parameter.js';
 
 export interface RecurrentOptions extends LayerOptions {
   numLayers?: number;

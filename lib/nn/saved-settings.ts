@@ -1,7 +1,7 @@
 // Numbers that decide a module's result besides its weights, such as LoRA's alpha, as entries of its state dict.
 import { tensor, Tensor } from '../core/index.js';
-import { check, record } from './rules.js';
-import type { Rule } from './rules.js';
+import { check, record } from '../core/rules.js';
+import type { Rule } from '../core/rules.js';
 import type { StateDict } from './state-dict.js';
 
 type NamedModules = readonly [path: string, module: object][];

@@ -1,7 +1,7 @@
 // Matches a state dict against a module's tensors, and finds every problem before anything is copied.
 import { noGrad, Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
-import { check, flag, formatShape, readOptions, record, sameShape } from './rules.js';
+import { check, flag, formatShape, readOptions, record, sameShape } from '../core/rules.js';
 
 /** A module's parameters and buffers by key, such as `layers.0.weight`. */
 export type StateDict = Record<string, Tensor>;

@@ -1,6 +1,8 @@
 // The transformer block and its feed-forward half.
 import { gelu } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { check, flag, fraction, nonNegative, readOptions, size } from '../core/rules.js';
+import type { Schema } from '../core/rules.js';
 import { applyDropout } from './activations.js';
 import { MultiHeadAttention } from './attention.js';
 import type { AttentionInputs } from './attention.js';
@@ -9,8 +11,6 @@ import { Module } from './module.js';
 import { LayerNorm } from './norms.js';
 import { LAYER_SCHEMA } from './parameter.js';
 import type { LayerOptions, Settled } from './parameter.js';
-import { check, flag, fraction, nonNegative, readOptions, size } from './rules.js';
-import type { Schema } from './rules.js';
 
 export interface FeedForwardOptions extends LayerOptions {
   dropout?: number;

@@ -1,10 +1,8 @@
-import { nativeEffect } from '../core/bridge.js';
+import { ops } from '../core/tensor.js';
 import { flag, nameArguments, nonNegative } from '../nn/rules.js';
 import type { GroupState, ParamState } from './group-state.js';
 import { Optimizer, type OptimizerDefinition } from './optimizer.js';
 import { liveSettings, type Params } from './param-group.js';
-
-const adagradStep = nativeEffect('adagradStep');
 
 export interface AdagradSettings {
   lr: number;
@@ -39,6 +37,6 @@ export class Adagrad extends Optimizer<AdagradSettings, ParamState> {
   protected override update(group: AdagradSettings, state: GroupState): void {
     const numbers = liveSettings(group, ['lr', 'lrDecay', 'eps', 'weightDecay'], ['weightDecay']);
     const sums = state.column('sum', group.initialAccumulatorValue);
-    adagradStep(state.params, state.column('step'), sums, ...numbers, group.maximize);
+    ops.adagradStep(state.params, state.column('step'), sums, ...numbers, group.maximize);
   }
 }

@@ -1,10 +1,8 @@
-import { nativeEffect } from '../core/bridge.js';
+import { ops } from '../core/tensor.js';
 import { belowOne, flag, nameArguments, nonNegative } from '../nn/rules.js';
 import type { GroupState, ParamState } from './group-state.js';
 import { Optimizer, type OptimizerDefinition } from './optimizer.js';
 import { liveSettings, type Params } from './param-group.js';
-
-const adamStep = nativeEffect('adamStep');
 
 export interface AdamSettings {
   lr: number;
@@ -41,7 +39,7 @@ function define(name: string, weightDecay: number): OptimizerDefinition<AdamSett
 }
 
 function step(group: AdamSettings, state: GroupState, decoupled: boolean): void {
-  adamStep(
+  ops.adamStep(
     state.params,
     state.column('step'),
     state.column('expAvg'),

@@ -1,13 +1,10 @@
 // Gradient clipping, done between `backward()` and `step()`.
-import { nativeOp } from '../core/bridge.js';
 import { noGrad } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { ops } from '../core/tensor.js';
 import { check, flag, nameArguments, readOptions } from '../nn/rules.js';
 import type { Rule, Schema } from '../nn/rules.js';
 import { listTensors } from './param-group.js';
-
-export const gradNorm = nativeOp('gradNorm');
-const clipByNorm = nativeOp('clipGradNorm');
 
 export interface ClipOptions {
   /** The order of the norm. Default 2; `Infinity` is the largest magnitude. */
@@ -30,17 +27,17 @@ export function clipGradNorm(
   const op = 'clipGradNorm';
   const tensors = listTensors(op, params);
   check(op, 'maxNorm', maxNorm, limit);
-  if (options === undefined) return clipByNorm(tensors, maxNorm, 2);
-  const { normType, errorIfNonfinite } = readOptions(
+  if (options === undefined) return ops.clipGradNorm(tensors, maxNorm, 2);
+  const { normType, errorIfNonfinite } = readOptions<Required<ClipOptions>>(
     op,
     nameArguments<ClipOptions>(op, [options], ['normType']),
     SCHEMA,
   );
   if (errorIfNonfinite) {
-    const norm = gradNorm(tensors, normType).item();
+    const norm = ops.gradNorm(tensors, normType).item();
     if (!Number.isFinite(norm)) throw new Error(`${op}: needs finite gradients, got a norm of ${norm}`);
   }
-  return clipByNorm(tensors, maxNorm, normType);
+  return ops.clipGradNorm(tensors, maxNorm, normType);
 }
 
 /** Clamps every gradient value to `[-clipValue, clipValue]`. */

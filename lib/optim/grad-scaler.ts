@@ -1,7 +1,7 @@
 // Loss scaling for float16, whose small gradients would otherwise round to zero.
-import { nativeEffect } from '../core/bridge.js';
 import { full, keep, noGrad, where } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { ops } from '../core/tensor.js';
 import { tracing } from '../core/tracing.js';
 import {
   aTensor,
@@ -16,12 +16,8 @@ import {
   size,
 } from '../nn/rules.js';
 import type { Schema } from '../nn/rules.js';
-import { gradNorm } from './clip.js';
 import type { Optimizer } from './optimizer.js';
 import { anOptimizer } from './scheduler.js';
-
-const scaleGrads = nativeEffect('scaleGrads');
-const writeOnlyIf = nativeEffect('writeOnlyIf');
 
 interface Policy {
   /** Multiplies the scale after `growthInterval` steps in a row with finite gradients. */
@@ -97,8 +93,8 @@ export class GradScaler {
     if (params.some((param) => param.dtype === 'float16')) {
       throw new Error(`${op}: float16 gradients would vanish again. Keep parameters in float32 and use autocast`);
     }
-    scaleGrads(params, this.#tensorsOn(params[0]).scale.reciprocal());
-    this.#unscaled.set(optimizer, { isFinite: keep(gradNorm(params, Infinity).isFinite()), stepped: false });
+    ops.scaleGrads(params, this.#tensorsOn(params[0]).scale.reciprocal());
+    this.#unscaled.set(optimizer, { isFinite: keep(ops.gradNorm(params, Infinity).isFinite()), stepped: false });
   }
 
   /**
@@ -111,11 +107,11 @@ export class GradScaler {
     const status = this.#unscaled.get(optimizer);
     if (status?.stepped) throw new Error('GradScaler.step: this optimizer has already stepped. Call update() first');
     const steps = !status || tracing.current !== undefined || status.isFinite.item() === 1;
-    writeOnlyIf(status?.isFinite);
+    ops.writeOnlyIf(status?.isFinite);
     try {
       if (steps) optimizer.step();
     } finally {
-      writeOnlyIf(undefined);
+      ops.writeOnlyIf(undefined);
     }
     if (status) status.stepped = true;
     return steps;

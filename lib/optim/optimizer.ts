@@ -1,7 +1,7 @@
 // The base of every optimizer, built in or a user's: parameter groups, state, and saving and loading.
-import { nativeEffect, ops } from '../core/bridge.js';
 import { enableGrad, keep, noGrad } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { ops } from '../core/tensor.js';
 import { live, tracing } from '../core/tracing.js';
 import { mapTensors } from '../nn/map-tensors.js';
 import { conversions } from '../nn/parameter.js';
@@ -13,8 +13,6 @@ import { columnProblems, copyState, followParam, GroupState } from './group-stat
 import type { Columns, ParamState } from './group-state.js';
 import { listTensors, makeGroup, ruleFor, toArray } from './param-group.js';
 import type { BaseSettings, GroupSchema, ParamGroup, ParamGroupOptions, Params } from './param-group.js';
-
-const zeroGrad = nativeEffect('zeroGrad');
 
 export interface OptimizerState<State = ParamState> {
   type: string;
@@ -131,7 +129,7 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
   /** Sets every parameter's `grad` to null, or with `setToNone: false` fills those that exist with zeros. */
   zeroGrad(options?: boolean | { setToNone?: boolean }): void {
     this.#guardGroups();
-    if (options === undefined || onlySetting('zeroGrad', options, 'setToNone', flag, true)) zeroGrad(this.#params);
+    if (options === undefined || onlySetting('zeroGrad', options, 'setToNone', flag, true)) ops.zeroGrad(this.#params);
     else for (const param of this.#params) param.grad &&= param.grad.detach().zero_();
   }
 

@@ -80,11 +80,11 @@ export function makeGroup<S>(owner: string, settings: S, schema: GroupSchema, pa
  * A group's numbers, for a native step to take in this order. A compiled step reads them again for each replay,
  * so a scheduler works from outside it. Only whether each of `switches` is 0 is fixed, since that picks the rule.
  */
-export function liveSettings<Key extends string>(
-  group: Record<NoInfer<Key>, number>,
-  keys: readonly Key[],
-  switches: readonly NoInfer<Key>[],
-): number[] {
+export function liveSettings<const Keys extends readonly string[]>(
+  group: Record<Keys[number], number>,
+  keys: Keys,
+  switches: readonly Keys[number][],
+): { [I in keyof Keys]: number } {
   if (tracing.current) for (const key of switches) tracing.current.guard(key, () => group[key] === 0);
-  return live(group, () => keys.map((key) => group[key]));
+  return live(group, () => keys.map((key: Keys[number]) => group[key])) as { [I in keyof Keys]: number };
 }

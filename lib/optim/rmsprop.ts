@@ -1,10 +1,8 @@
-import { nativeEffect } from '../core/bridge.js';
+import { ops } from '../core/tensor.js';
 import { flag, fraction, nameArguments, nonNegative } from '../nn/rules.js';
 import type { GroupState, ParamState } from './group-state.js';
 import { Optimizer, type OptimizerDefinition } from './optimizer.js';
 import { liveSettings, type Params } from './param-group.js';
-
-const rmspropStep = nativeEffect('rmspropStep');
 
 export interface RMSpropSettings {
   lr: number;
@@ -43,7 +41,7 @@ export class RMSprop extends Optimizer<RMSpropSettings, ParamState> {
   protected override update(group: RMSpropSettings, state: GroupState): void {
     const numbers = liveSettings(group, ['lr', 'alpha', 'eps', 'weightDecay', 'momentum'], ['weightDecay', 'momentum']);
     const momentum = numbers.at(-1);
-    rmspropStep(
+    ops.rmspropStep(
       state.params,
       state.column('step'),
       state.column('squareAvg'),

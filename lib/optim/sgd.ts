@@ -1,10 +1,8 @@
-import { nativeEffect } from '../core/bridge.js';
+import { ops } from '../core/tensor.js';
 import { flag, fraction, nameArguments, nonNegative } from '../nn/rules.js';
 import type { GroupState, ParamState } from './group-state.js';
 import { Optimizer, type OptimizerDefinition } from './optimizer.js';
 import { liveSettings, type Params } from './param-group.js';
-
-const sgdStep = nativeEffect('sgdStep');
 
 export interface SGDSettings {
   lr: number;
@@ -47,6 +45,6 @@ export class SGD extends Optimizer<SGDSettings, ParamState> {
     const numbers = liveSettings(group, ['lr', 'momentum', 'dampening', 'weightDecay'], ['momentum', 'weightDecay']);
     const [, momentum] = numbers;
     const buffers = momentum === 0 ? [] : state.column('momentumBuffer');
-    sgdStep(state.params, state.column('step'), buffers, ...numbers, group.nesterov, group.maximize);
+    ops.sgdStep(state.params, state.column('step'), buffers, ...numbers, group.nesterov, group.maximize);
   }
 }

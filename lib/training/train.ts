@@ -8,7 +8,7 @@ import { type Layer, Module } from '../nn/module.js';
 import { flag, formatShape, isFloat, nonNegative, optional, readOptions, size } from '../nn/rules.js';
 import type { Rule, Schema } from '../nn/rules.js';
 import { Adam } from '../optim/adam.js';
-import { type Progress, progress } from '../viz/progress.js';
+import { type Progress, progress } from '../io/progress.js';
 import { watch } from '../viz/watch.js';
 
 export interface TrainOptions {

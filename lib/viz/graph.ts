@@ -5,10 +5,10 @@ import { handleOf } from '../core/bridge.js';
 import { Tensor } from '../core/index.js';
 import { library } from '../core/lazy.js';
 import { native } from '../core/native.js';
-import { check, checkPath, type FilePath } from '../io/checks.js';
+import { formatShape, oneOf, optional, readOptions, unchecked } from '../core/rules.js';
+import { check, checkPath, type FilePath, printable } from '../io/checks.js';
 import { Module } from '../nn/module.js';
-import { formatShape, oneOf, optional, readOptions, unchecked } from '../nn/rules.js';
-import { printable, writeOutput } from './output.js';
+import { writeOutput } from './output.js';
 
 export interface GraphOptions {
   /** By default 'svg' if `path` ends so, and else 'dot'. */

@@ -2,8 +2,8 @@
 
 import { noGrad, Tensor } from '../core/index.js';
 import { library } from '../core/lazy.js';
+import { finite, listOf, optional, readOptions, size, text, unchecked } from '../core/rules.js';
 import { check, type FilePath } from '../io/checks.js';
-import { finite, listOf, optional, readOptions, size, text, unchecked } from '../nn/rules.js';
 import { escapeXml, picturePath, writePicture } from './output.js';
 
 export interface ImageGridOptions {

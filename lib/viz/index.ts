@@ -4,7 +4,6 @@ export { visualize, type VisualizeOptions } from './explorer/visualize.js';
 export { graph, type GraphOptions } from './graph.js';
 export { imageGrid, type ImageGridOptions } from './image-grid.js';
 export { plot, type PlotOptions, type Series } from './plot.js';
-export { progress, type Progress, type ProgressOptions } from './progress.js';
 export { summary } from './summary.js';
 export { SummaryWriter } from './tensorboard.js';
 export { watch, type Watcher } from './watch.js';

@@ -3,15 +3,7 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, extname } from 'node:path';
 import { library } from '../core/lazy.js';
-import { check, checkPath, errorIn, type FilePath } from '../io/checks.js';
-
-/**
- * One line of text that is safe in XML and on a terminal. Control characters, line separators, overrides of the
- * writing direction and halves of surrogate pairs become U+FFFD.
- */
-export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\p{Cs}\u2028-\u202E\u2066-\u2069\uFFFE\uFFFF]/gu, '\uFFFD');
-}
+import { check, checkPath, errorIn, type FilePath, printable } from '../io/checks.js';
 
 export function escapeXml(text: string): string {
   return printable(text).replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);

@@ -2,9 +2,9 @@
 
 import { Tensor } from '../core/index.js';
 import { library } from '../core/lazy.js';
-import { check, type FilePath } from '../io/checks.js';
-import { flag, isPlainObject, numberRule, optional, readOptions, text, unchecked } from '../nn/rules.js';
-import { picturePath, printable, writePicture } from './output.js';
+import { flag, isPlainObject, numberRule, optional, readOptions, text, unchecked } from '../core/rules.js';
+import { check, type FilePath, printable } from '../io/checks.js';
+import { picturePath, writePicture } from './output.js';
 
 type Values = Tensor | ArrayLike<number>;
 

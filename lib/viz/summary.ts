@@ -1,10 +1,9 @@
 // A model's layers as a table.
 
 import { getRngState, noGrad, setRngState, Tensor, zeros } from '../core/index.js';
-import { check } from '../io/checks.js';
+import { formatShape, isPlainObject } from '../core/rules.js';
+import { check, printable } from '../io/checks.js';
 import { Module } from '../nn/module.js';
-import { formatShape, isPlainObject } from '../nn/rules.js';
-import { printable } from './output.js';
 
 function shapesOf(output: unknown): string[] {
   if (output instanceof Tensor) return [formatShape(output.shape)];

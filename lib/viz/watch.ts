@@ -1,10 +1,10 @@
 // Keeps each layer's latest values and gradients, for the explorer.
 
-import { nativeEffect } from '../core/bridge.js';
 import { keep, noGrad, Tensor, zerosLike } from '../core/index.js';
+import { isFloat } from '../core/rules.js';
+import { ops } from '../core/tensor.js';
 import { check } from '../io/checks.js';
 import { Module } from '../nn/module.js';
-import { isFloat } from '../nn/rules.js';
 import { isConvolution, isWeighted } from './explorer/layers.js';
 
 export interface Watcher {
@@ -20,7 +20,6 @@ export interface Reading {
 
 export type Side = 'input' | 'output';
 
-const observeGrad = nativeEffect('observeGrad');
 const readings = new WeakMap<Module, Record<Side, Reading & { key: number }>>();
 let readingsMade = 0;
 
@@ -38,7 +37,7 @@ function lastExample(x: Tensor, positionDims: number, combine: 'sum' | 'mean'): 
 function record(reading: Reading & { key: number }, x: unknown, positionDims: number): void {
   if (!(x instanceof Tensor) || !isFloat(x) || x.size === 0 || x.dims <= positionDims) return;
   store(reading, 'values', lastExample(x, positionDims, 'mean'));
-  if (x.requiresGrad) observeGrad(x, reading.key, gradientObserver(reading, positionDims));
+  if (x.requiresGrad) ops.observeGrad(x, reading.key, gradientObserver(reading, positionDims));
 }
 
 /** The tape holds it, so it must close over no tensor that holds the tape. */

@@ -123,7 +123,9 @@ export function publicSignatures(program) {
 
   function visit(alias, name, isMethod = false) {
     const symbol = resolved(alias);
-    const node = symbol.declarations?.find((declaration) => declaration.body) ?? symbol.valueDeclaration;
+    const node =
+      symbol.declarations?.find((declaration) => ts.isFunctionLike(declaration) && declaration.body) ??
+      symbol.valueDeclaration;
     if (!node || !isOwn(node) || seen.has(node)) return;
     if (PROTOCOL.has(symbol.name) || /^(#|__@)/.test(symbol.name)) return;
     if (ts.getCombinedModifierFlags(node) & HIDDEN || ts.isInternalDeclaration(node)) return;

@@ -3,9 +3,9 @@
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { library } from '../../core/lazy.js';
+import { flag, optional, readOptions, text, unchecked } from '../../core/rules.js';
 import { check, checkPath, type FilePath } from '../../io/checks.js';
 import { Module } from '../../nn/module.js';
-import { flag, optional, readOptions, text, unchecked } from '../../nn/rules.js';
 import { escapeXml, writeOutput } from '../output.js';
 import { describeNetwork } from './network.js';
 import { showDetails } from './page/details.js';

@@ -1,9 +1,8 @@
-import { ops } from '../bridge.js';
-import { asIndex } from '../host-data.js';
+// Functions that join, repeat, pad or pick from tensors.
+
 import { asMask } from '../masks.js';
-import type { Operand } from '../methods/elementwise.js';
-import type { Index } from '../methods/indexing.js';
-import type { Tensor } from '../tensor.js';
+import { type Operand, ops, type Tensor } from '../tensor.js';
+import { asIndex, type Index } from './indexing.js';
 
 export interface PadOptions {
   mode?: 'constant' | 'reflect' | 'replicate' | 'circular';

@@ -1,7 +1,7 @@
-import { ops } from '../bridge.js';
-import { asIndex } from '../host-data.js';
-import type { Index } from '../methods/indexing.js';
-import type { Tensor } from '../tensor.js';
+// Loss functions.
+
+import { ops, type Tensor } from '../tensor.js';
+import { asIndex, type Index } from './indexing.js';
 
 /** How the losses of the elements combine. */
 export type Reduction = 'none' | 'mean' | 'sum';

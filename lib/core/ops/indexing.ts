@@ -1,10 +1,10 @@
-import { ops } from '../bridge.js';
-import { asIndex, type HostData } from '../host-data.js';
+// Methods that read or write chosen elements.
+
+import { type HostData, isList, upload } from '../host-data.js';
 import { asMask } from '../masks.js';
 import { checkFlag, describeValue, onBehalfOf } from '../options.js';
-import type { Tensor } from '../tensor.js';
+import { addMethods, blank, type Operand, ops, Tensor } from '../tensor.js';
 import { type AddOptions, scaled } from './composed.js';
-import type { Operand } from './elementwise.js';
 
 /** An int32 or int64 tensor, or (nested) arrays of whole numbers. */
 export type Index = Tensor | HostData;
@@ -12,7 +12,14 @@ export type Index = Tensor | HostData;
 /** For one dim: an index, `[start, end, step]`, or null for all of it. Negative numbers count from the end. */
 export type SliceIndex = number | readonly (number | null | undefined)[] | null;
 
-export abstract class IndexingMethods {
+/** @internal An index argument as a tensor on the device of `like`. A value of another kind passes, for the op to refuse. */
+export function asIndex(op: string, index: unknown, like?: Tensor): Tensor {
+  if (!isList(index) && typeof index !== 'number') return index as Tensor;
+  const device = like instanceof Tensor ? like.device.toString() : undefined;
+  return upload(op, blank(), index, { dtype: 'int64', device, wholeOnly: true });
+}
+
+abstract class IndexingMethods {
   /** A view: for each dim an index, `[start, end, step]` or null. `x.slice(0, [1, -1])` is `x[0, 1:-1]`. */
   slice(this: Tensor, ...index: SliceIndex[]): Tensor {
     return ops.slice(this, index);
@@ -58,4 +65,9 @@ export abstract class IndexingMethods {
     if (!checkFlag('nonzero', 'asTuple', options?.asTuple)) return ops.nonzero(this);
     return ops.nonzero(this.dims === 0 ? this.reshape(1) : this).unbind(1);
   }
+}
+
+addMethods(IndexingMethods);
+declare module '../tensor.js' {
+  interface Tensor extends IndexingMethods {}
 }

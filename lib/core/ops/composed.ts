@@ -1,11 +1,9 @@
 // The rarer options of ops, which are made of other ops rather than given kernels of their own.
 
-import { ops } from '../bridge.js';
-import { full } from '../create.js';
 import { type DType, DTYPES, isDType } from '../dtype.js';
 import { describeValue, onBehalfOf } from '../options.js';
-import type { Tensor } from '../tensor.js';
-import type { Operand } from './elementwise.js';
+import { isFloat } from '../rules.js';
+import { type Operand, ops, type Tensor } from '../tensor.js';
 
 export interface AddOptions {
   /** Multiplies what is added first. */
@@ -22,13 +20,11 @@ export interface DTypeOptions {
   dtype?: DType;
 }
 
-export const isFloat = (tensor: Tensor): boolean => tensor.dtype.includes('float');
-
-export function scaled(op: string, other: Operand, options: AddOptions | undefined): Operand {
+export function scaled<T extends Operand>(op: string, other: T, options: AddOptions | undefined): T | Tensor {
   const alpha = options?.alpha ?? 1;
   if (typeof alpha !== 'number') throw new Error(`${op}: alpha must be a number, got ${describeValue(alpha)}`);
   if (alpha === 1) return other;
-  return typeof other === 'number' ? other * alpha : onBehalfOf(op, () => ops.mul(other, alpha));
+  return typeof other === 'number' ? ((other * alpha) as T) : onBehalfOf(op, () => ops.mul(other, alpha));
 }
 
 export function divideRounding(op: string, input: Tensor, other: Operand, mode: 'floor' | 'trunc'): Tensor {
@@ -56,16 +52,20 @@ export function bernoulliLike(input: Tensor, p: number): Tensor {
   if (typeof p !== 'number' || !(p >= 0 && p <= 1)) {
     throw new Error(`bernoulli: p must be a number from 0 to 1, got ${describeValue(p)}`);
   }
-  return ops.bernoulli(full(input.shape, p, { device: input.device })).to(input.dtype);
+  return ops.bernoulli(ops.full(input.shape, p, 'float32', String(input.device))).to(input.dtype);
 }
 
-/** Runs the native `op` on `input` as `dtype`. The result is converted too, since sums widen integers. */
-export function computeAs(dtype: DType, op: string, input: Tensor, ...values: unknown[]): Tensor {
+/** Runs `compute` on `input` as `options.dtype`. The result is converted too, since sums widen integers. */
+export function withDType(
+  op: string,
+  input: Tensor,
+  options: DTypeOptions | undefined,
+  compute: (x: Tensor) => Tensor,
+): Tensor {
+  const dtype = options?.dtype;
+  if (dtype === undefined) return compute(input);
   if (!isDType(dtype)) throw new Error(`${op}: dtype must be one of ${DTYPES.join(', ')}, got ${describeValue(dtype)}`);
-  const result = ops[op](
-    onBehalfOf(op, () => ops.to(input, undefined, dtype)),
-    ...values,
-  );
+  const result = compute(onBehalfOf(op, () => ops.to(input, undefined, dtype)));
   if (isFloat(result) && !dtype.includes('float')) throw new Error(`${op}: needs a floating-point dtype, got ${dtype}`);
   return result.to(dtype);
 }

@@ -1,6 +1,8 @@
 // How a tensor prints.
 
-import type { Tensor } from './tensor.js';
+import { handleOf } from '../bridge.js';
+import { native } from '../native.js';
+import { addMethods, type Tensor } from '../tensor.js';
 
 /** A tensor with more elements than this shows only the ends of each dim. */
 const ABRIDGE_ABOVE = 1000;
@@ -56,7 +58,7 @@ function formatValues(tensor: Tensor): string {
   return render(0);
 }
 
-export function formatTensor(tensor: Tensor): string {
+function formatTensor(tensor: Tensor): string {
   const notes = [
     tensor.size === 0 ? '[]' : formatValues(tensor),
     tensor.dims > 0 && `shape: [${tensor.shape.join(', ')}]`,
@@ -66,4 +68,25 @@ export function formatTensor(tensor: Tensor): string {
     tensor.name !== undefined && `name: ${JSON.stringify(tensor.name)}`,
   ];
   return `${PREFIX}${notes.filter(Boolean).join(', ')})`;
+}
+
+abstract class FormatMethods {
+  toString(this: Tensor): string {
+    return native.describe(handleOf(this)) ? formatTensor(this) : 'Tensor(freed)';
+  }
+
+  /** Makes `loss < 0.1` compare the value. It would otherwise be silently false. */
+  [Symbol.toPrimitive](this: Tensor, hint: string): number | string {
+    return hint === 'number' ? this.item() : this.toString();
+  }
+
+  /** @internal */
+  [Symbol.for('nodejs.util.inspect.custom')](this: Tensor): string {
+    return this.toString();
+  }
+}
+
+addMethods(FormatMethods);
+declare module '../tensor.js' {
+  interface Tensor extends FormatMethods {}
 }

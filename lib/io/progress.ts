@@ -2,8 +2,7 @@
 
 import { Tensor } from '../core/index.js';
 import { checkOptions } from '../core/options.js';
-import { check, checkChoice, checkWhole, isPlainObject } from '../io/checks.js';
-import { printable } from './output.js';
+import { check, checkChoice, checkWhole, isPlainObject, printable } from './checks.js';
 
 export interface ProgressOptions {
   /** Shown before the bar. */

@@ -1,22 +1,21 @@
+// Methods that give the same elements in another arrangement, most of them as views.
+
 import { isKeywords } from '../arguments.js';
-import { nativeOp, ops } from '../bridge.js';
-import { asIndex } from '../host-data.js';
 import { checkOptions, onBehalfOf } from '../options.js';
-import type { Tensor } from '../tensor.js';
+import { addMethods, ops, type Tensor } from '../tensor.js';
+import { asIndex } from './indexing.js';
 
 /** A list, given as one array, spread, or under its name. */
 type Sizes<Name extends string> = number[] | [readonly number[]] | [Record<Name, number | readonly number[]>];
 
-function listed<Name extends string>(op: string, name: Name, sizes: Sizes<Name>): unknown {
-  if (sizes.length !== 1) return sizes;
-  if (!isKeywords(sizes[0])) return sizes[0];
+function listed<Name extends string>(op: string, name: Name, sizes: Sizes<Name>): number | readonly number[] {
+  if (sizes.length !== 1) return sizes as number[];
+  if (!isKeywords(sizes[0])) return sizes[0] as number | readonly number[];
   checkOptions(op, sizes[0], [name]);
-  return (sizes[0] as Record<Name, unknown>)[name];
+  return (sizes[0] as Record<Name, number | readonly number[]>)[name];
 }
 
-const [split, chunk, unbind] = ['split', 'chunk', 'unbind'].map(nativeOp<Tensor[]>);
-
-export abstract class ShapeMethods {
+abstract class ShapeMethods {
   /** The same elements in another shape; one size may be -1. A view where strides allow, else a copy. */
   reshape(this: Tensor, ...shape: Sizes<'shape'>): Tensor {
     return ops.reshape(this, listed('reshape', 'shape', shape));
@@ -109,16 +108,23 @@ export abstract class ShapeMethods {
 
   /** Views of the given size, or sizes. */
   split(this: Tensor, splitSize: number | readonly number[], dim = 0): Tensor[] {
-    return Array.isArray(splitSize) ? split(this, undefined, splitSize, dim) : split(this, splitSize, undefined, dim);
+    return Array.isArray(splitSize)
+      ? ops.split(this, undefined, splitSize, dim)
+      : ops.split(this, splitSize as number, undefined, dim);
   }
 
   /** At most `chunks` views of equal size, but for the last. */
   chunk(this: Tensor, chunks: number, dim = 0): Tensor[] {
-    return chunk(this, chunks, dim);
+    return ops.chunk(this, chunks, dim);
   }
 
   /** A view of each slice along a dim. */
   unbind(this: Tensor, dim = 0): Tensor[] {
-    return unbind(this, dim);
+    return ops.unbind(this, dim);
   }
+}
+
+addMethods(ShapeMethods);
+declare module '../tensor.js' {
+  interface Tensor extends ShapeMethods {}
 }

@@ -1,8 +1,8 @@
-import { ops } from '../bridge.js';
-import { asIndex } from '../host-data.js';
+// Matrix products, and the ops that are built on them.
+
 import { asAttentionMask } from '../masks.js';
-import type { Index } from '../methods/indexing.js';
-import type { Tensor } from '../tensor.js';
+import { addMethods, ops, type Tensor } from '../tensor.js';
+import { asIndex, type Index } from './indexing.js';
 
 export interface AttentionOptions {
   /** Broadcasts to `[..., queries, keys]`. A bool mask says where to attend; a float one is added to the scores. */
@@ -69,4 +69,20 @@ export function scaledDotProductAttention(
 export function rotaryEmbedding(input: Tensor, options?: RotaryOptions): Tensor {
   const { offset = 0, base = 10000, interleaved = false } = options ?? {};
   return ops.rotaryEmbedding(input, offset, base, interleaved);
+}
+
+abstract class ProductMethods {
+  /** The matrix product. Leading dims are a batch, and broadcast. */
+  matmul(this: Tensor, other: Tensor): Tensor {
+    return ops.matmul(this, other);
+  }
+
+  outer(this: Tensor, vec2: Tensor): Tensor {
+    return ops.outer(this, vec2);
+  }
+}
+
+addMethods(ProductMethods);
+declare module '../tensor.js' {
+  interface Tensor extends ProductMethods {}
 }

@@ -1,7 +1,8 @@
-import { nativeOp, ops } from '../bridge.js';
-import { checkFlag, checkOptions } from '../options.js';
-import type { Tensor } from '../tensor.js';
-import { computeAs, type DTypeOptions } from './composed.js';
+// Ops along dims: reductions, running sums and sorting.
+
+import { checkFlag, checkOptions, describeValue, onBehalfOf } from '../options.js';
+import { addMethods, ops, Tensor } from '../tensor.js';
+import { withDType, type DTypeOptions } from './composed.js';
 
 /** One dim or several. None means all. */
 export type Dims = number | readonly number[] | null;
@@ -31,22 +32,17 @@ function correctionOf(op: string, options: VarianceOptions | undefined): number 
   return unbiased ? 1 : 0;
 }
 
-const [sort, topk] = ['sort', 'topk'].map(nativeOp<Tensor[]>);
-
-export abstract class ReductionMethods {
+abstract class ReductionMethods {
   sum(this: Tensor, dim?: Dims, keepdim = false, options?: DTypeOptions): Tensor {
-    const dtype = options?.dtype;
-    return dtype === undefined ? ops.sum(this, dim, keepdim) : computeAs(dtype, 'sum', this, dim, keepdim);
+    return withDType('sum', this, options, (x) => ops.sum(x, dim, keepdim));
   }
 
   mean(this: Tensor, dim?: Dims, keepdim = false, options?: DTypeOptions): Tensor {
-    const dtype = options?.dtype;
-    return dtype === undefined ? ops.mean(this, dim, keepdim) : computeAs(dtype, 'mean', this, dim, keepdim);
+    return withDType('mean', this, options, (x) => ops.mean(x, dim, keepdim));
   }
 
   prod(this: Tensor, dim?: Dims, keepdim = false, options?: DTypeOptions): Tensor {
-    const dtype = options?.dtype;
-    return dtype === undefined ? ops.prod(this, dim, keepdim) : computeAs(dtype, 'prod', this, dim, keepdim);
+    return withDType('prod', this, options, (x) => ops.prod(x, dim, keepdim));
   }
 
   /** The largest values, without their positions: see `argmax`. */
@@ -65,6 +61,12 @@ export abstract class ReductionMethods {
 
   all(this: Tensor, dim?: Dims, keepdim = false): Tensor {
     return ops.all(this, dim, keepdim);
+  }
+
+  /** Whether the shapes and the values are the same. As in PyTorch, the dtypes may differ, and NaN equals nothing. */
+  equal(this: Tensor, other: Tensor): boolean {
+    if (!(other instanceof Tensor)) throw new Error(`equal: needs a tensor, got ${describeValue(other)}`);
+    return onBehalfOf('equal', () => String(this.shape) === String(other.shape) && this.eq(other).all().item() === 1);
   }
 
   logsumexp(this: Tensor, dim?: Dims, keepdim = false): Tensor {
@@ -93,26 +95,23 @@ export abstract class ReductionMethods {
 
   /** The vector norm, by default of order 2. `p` is another name for `ord`. */
   norm(this: Tensor, ord?: number, dim?: Dims, keepdim = false, options?: DTypeOptions & { p?: number }): Tensor {
-    const { p, dtype } = options ?? {};
+    const p = options?.p;
     if (p !== undefined && ord !== undefined) throw new Error('norm: needs ord or p, got both');
-    const values = [p ?? (ord === undefined ? 2 : ord), dim, keepdim];
-    return dtype === undefined ? ops.norm(this, ...values) : computeAs(dtype, 'norm', this, ...values);
+    return withDType('norm', this, options, (x) => ops.norm(x, p ?? (ord === undefined ? 2 : ord), dim, keepdim));
   }
 
   cumsum(this: Tensor, dim: number, options?: DTypeOptions): Tensor {
-    const dtype = options?.dtype;
-    return dtype === undefined ? ops.cumsum(this, dim) : computeAs(dtype, 'cumsum', this, dim);
+    return withDType('cumsum', this, options, (x) => ops.cumsum(x, dim));
   }
 
   cumprod(this: Tensor, dim: number, options?: DTypeOptions): Tensor {
-    const dtype = options?.dtype;
-    return dtype === undefined ? ops.cumprod(this, dim) : computeAs(dtype, 'cumprod', this, dim);
+    return withDType('cumprod', this, options, (x) => ops.cumprod(x, dim));
   }
 
   /** A stable sort, in which NaN is largest. */
   sort(this: Tensor, dim = -1, options?: SortOptions): Ranked {
     checkFlag('sort', 'stable', options?.stable);
-    const [values, indices] = sort(this, dim, options?.descending ?? false);
+    const [values, indices] = ops.sort(this, dim, options?.descending ?? false);
     return { values, indices };
   }
 
@@ -124,7 +123,7 @@ export abstract class ReductionMethods {
   /** The `k` largest or smallest along a dim, in order whatever `sorted` says. */
   topk(this: Tensor, k: number, dim = -1, options?: { largest?: boolean; sorted?: boolean }): Ranked {
     checkFlag('topk', 'sorted', options?.sorted);
-    const [values, indices] = topk(this, k, dim, options?.largest ?? true);
+    const [values, indices] = ops.topk(this, k, dim, options?.largest ?? true);
     return { values, indices };
   }
 
@@ -134,4 +133,9 @@ export abstract class ReductionMethods {
     checkOptions('multinomial', replacement, ['replacement']);
     return ops.multinomial(this, numSamples, replacement?.replacement ?? false);
   }
+}
+
+addMethods(ReductionMethods);
+declare module '../tensor.js' {
+  interface Tensor extends ReductionMethods {}
 }

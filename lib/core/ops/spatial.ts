@@ -1,8 +1,7 @@
 // Ops on `[batch, channels, ...]`, where the batch may be left out.
 
-import { ops } from '../bridge.js';
 import { onBehalfOf } from '../options.js';
-import type { Tensor } from '../tensor.js';
+import { addMethods, ops, type Tensor } from '../tensor.js';
 
 /** One number for every spatial dim, or one for each. */
 export type Extent = number | readonly number[];
@@ -105,4 +104,19 @@ export function adaptiveAvgPool2d(input: Tensor, outputSize: number | readonly (
 export function interpolate(input: Tensor, options?: InterpolateOptions): Tensor {
   const { size, scaleFactor, mode = 'nearest', alignCorners } = options ?? {};
   return ops.interpolate(input, size, scaleFactor, mode, alignCorners);
+}
+
+abstract class SpatialMethods {
+  conv1d(this: Tensor, weight: Tensor, stride: Extent = 1, padding: ConvOptions['padding'] = 0): Tensor {
+    return ops.conv1d(this, weight, undefined, stride, padding, 1, 1);
+  }
+
+  conv2d(this: Tensor, weight: Tensor, stride: Extent = 1, padding: ConvOptions['padding'] = 0): Tensor {
+    return ops.conv2d(this, weight, undefined, stride, padding, 1, 1);
+  }
+}
+
+addMethods(SpatialMethods);
+declare module '../tensor.js' {
+  interface Tensor extends SpatialMethods {}
 }

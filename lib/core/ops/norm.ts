@@ -1,6 +1,7 @@
-import { ops } from '../bridge.js';
-import type { Dims } from '../methods/reduction.js';
-import type { Tensor } from '../tensor.js';
+// Normalisation.
+
+import { ops, type Tensor } from '../tensor.js';
+import type { Dims } from './reduction.js';
 
 export interface GroupNormFunctionOptions {
   weight?: Tensor | null;

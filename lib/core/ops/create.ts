@@ -1,11 +1,10 @@
 // Making tensors, and seeding the random ones.
 
-import { settleArguments, type Signature } from './arguments.js';
-import { nativeEffect, ops } from './bridge.js';
-import { deviceName } from './device.js';
-import { describeValue, onBehalfOf } from './options.js';
-import { finish, Tensor, type TensorData, type TensorDataOptions, type TensorOptions } from './tensor.js';
-import type { DType } from './dtype.js';
+import { settleArguments, type Signature } from '../arguments.js';
+import { deviceName } from '../device.js';
+import type { DType } from '../dtype.js';
+import { describeValue, onBehalfOf } from '../options.js';
+import { applyOptions, ops, Tensor, type TensorData, type TensorDataOptions, type TensorOptions } from '../tensor.js';
 
 type Shape = readonly number[];
 
@@ -18,23 +17,27 @@ function signatureOf(name: string, names: string[]): Signature {
 const ARANGE = signatureOf('arange', ['start', 'end', 'step']);
 const EYE = signatureOf('eye', ['n', 'm']);
 
-/** Runs the native op `source`, whose last two arguments are a dtype and a device, on behalf of `op`. */
-function make(
+/** The last two arguments of every native op that makes a tensor. */
+type Placement<D = DType> = [dtype: DType | D, device: string | undefined];
+
+/** Runs `source` on behalf of `op`. `dtype` is the default. */
+function make<D extends DType | undefined>(
   op: string,
-  source: string,
-  values: unknown[],
   options: TensorOptions | undefined,
-  dtype?: DType,
+  dtype: D,
+  source: (...at: Placement<D>) => Tensor,
 ): Tensor {
-  return onBehalfOf(op, () =>
-    finish(op, ops[source](...values, options?.dtype ?? dtype, deviceName(options?.device)), options),
-  );
+  return onBehalfOf(op, () => applyOptions(op, source(options?.dtype ?? dtype, deviceName(options?.device)), options));
 }
 
-function makeLike(op: string, source: string, like: Tensor, values: unknown[], options?: TensorOptions): Tensor {
+function makeLike(
+  op: string,
+  like: Tensor,
+  options: TensorOptions | undefined,
+  source: (...at: Placement) => Tensor,
+): Tensor {
   if (!(like instanceof Tensor)) throw new Error(`${op}: needs a tensor, got ${describeValue(like)}`);
-  const shape = onBehalfOf(op, () => like.shape);
-  return make(op, source, [shape, ...values], { ...options, device: options?.device ?? like.device }, like.dtype);
+  return onBehalfOf(op, () => make(op, { ...options, device: options?.device ?? like.device }, like.dtype, source));
 }
 
 /** Copies a number, nested arrays, a typed array or a tensor. */
@@ -43,51 +46,46 @@ export function tensor(data: TensorData, options?: TensorDataOptions): Tensor {
 }
 
 export function full(shape: Shape, fillValue: number | boolean | bigint, options?: TensorOptions): Tensor {
-  return make(
-    'full',
-    'full',
-    [shape, fillValue],
-    options,
-    typeof fillValue === 'boolean' ? 'bool' : typeof fillValue === 'bigint' ? 'int64' : 'float32',
-  );
+  const dtype = typeof fillValue === 'boolean' ? 'bool' : typeof fillValue === 'bigint' ? 'int64' : 'float32';
+  return make('full', options, dtype, (...at) => ops.full(shape, fillValue, ...at));
 }
 
 export function zeros(shape: Shape, options?: TensorOptions): Tensor {
-  return make('zeros', 'full', [shape, 0], options, 'float32');
+  return make('zeros', options, 'float32', (...at) => ops.full(shape, 0, ...at));
 }
 
 export function ones(shape: Shape, options?: TensorOptions): Tensor {
-  return make('ones', 'full', [shape, 1], options, 'float32');
+  return make('ones', options, 'float32', (...at) => ops.full(shape, 1, ...at));
 }
 
 /** A tensor to be written later. Do not rely on its contents. */
 export function empty(shape: Shape, options?: TensorOptions): Tensor {
-  return make('empty', 'full', [shape, 0], options, 'float32');
+  return make('empty', options, 'float32', (...at) => ops.full(shape, 0, ...at));
 }
 
 /** Uniform in [0, 1). */
 export function rand(shape: Shape, options?: TensorOptions): Tensor {
-  return make('rand', 'uniform', [shape, 0, 1], options, 'float32');
+  return make('rand', options, 'float32', (...at) => ops.uniform(shape, 0, 1, ...at));
 }
 
 /** Uniform in [low, high). */
 export function uniform(shape: Shape, low = 0, high = 1, options?: TensorOptions): Tensor {
-  return make('uniform', 'uniform', [shape, low, high], options, 'float32');
+  return make('uniform', options, 'float32', (...at) => ops.uniform(shape, low, high, ...at));
 }
 
 /** Normal, with mean 0 and variance 1. */
 export function randn(shape: Shape, options?: TensorOptions): Tensor {
-  return make('randn', 'normal', [shape, 0, 1], options, 'float32');
+  return make('randn', options, 'float32', (...at) => ops.normal(shape, 0, 1, ...at));
 }
 
 /** Integers in [low, high). */
 export function randint(low: number, high: number, shape: Shape, options?: TensorOptions): Tensor {
-  return make('randint', 'randint', [low, high, shape], options, 'int64');
+  return make('randint', options, 'int64', (...at) => ops.randint(low, high, shape, ...at));
 }
 
 /** The integers below `n`, shuffled. */
 export function randperm(n: number, options?: TensorOptions): Tensor {
-  return make('randperm', 'randperm', [n], options, 'int64');
+  return make('randperm', options, 'int64', (...at) => ops.randperm(n, ...at));
 }
 
 /** From `start` up to, but without, `end`. int64 if all the numbers are whole. */
@@ -96,52 +94,52 @@ export function arange(start: number, end: number, options?: TensorOptions & { s
 export function arange(options: TensorOptions & { start?: number; end: number; step?: number }): Tensor;
 export function arange(start: number, end: number, step: number, options?: TensorOptions): Tensor;
 export function arange(...values: unknown[]): Tensor {
-  const [start, end, step = 1, options] = settleArguments(ARANGE, values);
-  const isEndAlone = end === undefined && start === values[0];
-  return make(
-    'arange',
-    'arange',
-    isEndAlone ? [0, start, step] : [start === undefined ? 0 : start, end, step],
-    options as TensorOptions,
-  );
+  const [first, second, step = 1, options] = settleArguments(ARANGE, values) as [
+    number?,
+    number?,
+    number?,
+    TensorOptions?,
+  ];
+  const [start = 0, end] = second === undefined && first === values[0] ? [0, first] : [first, second];
+  return make('arange', options, undefined, (...at) => ops.arange(start, end!, step, ...at));
 }
 
 /** `steps` evenly spaced values, with both ends. */
 export function linspace(start: number, end: number, steps: number, options?: TensorOptions): Tensor {
-  return make('linspace', 'linspace', [start, end, steps], options, 'float32');
+  return make('linspace', options, 'float32', (...at) => ops.linspace(start, end, steps, ...at));
 }
 
 /** Ones on the diagonal, and zeros elsewhere. */
 export function eye(n: number, options?: TensorOptions & { m?: number }): Tensor;
 export function eye(n: number, m?: number, options?: TensorOptions): Tensor;
 export function eye(...values: unknown[]): Tensor {
-  const [n, m, options] = settleArguments(EYE, values);
-  return make('eye', 'eye', [n, m ?? n], options as TensorOptions, 'float32');
+  const [n, m, options] = settleArguments(EYE, values) as [number, number?, TensorOptions?];
+  return make('eye', options, 'float32', (...at) => ops.eye(n, m ?? n, ...at));
 }
 
 export function zerosLike(like: Tensor, options?: TensorOptions): Tensor {
-  return makeLike('zerosLike', 'full', like, [0], options);
+  return makeLike('zerosLike', like, options, (...at) => ops.full(like.shape, 0, ...at));
 }
 
 export function onesLike(like: Tensor, options?: TensorOptions): Tensor {
-  return makeLike('onesLike', 'full', like, [1], options);
+  return makeLike('onesLike', like, options, (...at) => ops.full(like.shape, 1, ...at));
 }
 
 export function fullLike(like: Tensor, fillValue: number | boolean | bigint, options?: TensorOptions): Tensor {
-  return makeLike('fullLike', 'full', like, [fillValue], options);
+  return makeLike('fullLike', like, options, (...at) => ops.full(like.shape, fillValue, ...at));
 }
 
 export function randLike(like: Tensor, options?: TensorOptions): Tensor {
-  return makeLike('randLike', 'uniform', like, [0, 1], options);
+  return makeLike('randLike', like, options, (...at) => ops.uniform(like.shape, 0, 1, ...at));
 }
 
 export function randnLike(like: Tensor, options?: TensorOptions): Tensor {
-  return makeLike('randnLike', 'normal', like, [0, 1], options);
+  return makeLike('randnLike', like, options, (...at) => ops.normal(like.shape, 0, 1, ...at));
 }
 
 /** Seeds this thread's generator. One seed gives one stream, on every device and thread count. */
 export function manualSeed(seed: number | bigint): void {
-  nativeEffect('manualSeed')(seed);
+  ops.manualSeed(seed);
 }
 
 /** The generator's state, as a small CPU tensor for `setRngState`. */
@@ -150,5 +148,5 @@ export function getRngState(): Tensor {
 }
 
 export function setRngState(state: Tensor): void {
-  nativeEffect('setRngState')(state);
+  ops.setRngState(state);
 }

@@ -1,13 +1,12 @@
 // Each of these changes the tensor and returns it. src/ops/in_place.rs has the rules for gradients.
 
-import { ops } from '../bridge.js';
 import { onBehalfOf } from '../options.js';
-import type { Tensor } from '../tensor.js';
-import { type AddOptions, divideRounding, type DivOptions, isFloat, scaled } from './composed.js';
-import type { Operand } from './elementwise.js';
+import { isFloat } from '../rules.js';
+import { addMethods, type Operand, ops, type Tensor } from '../tensor.js';
+import { type AddOptions, divideRounding, type DivOptions, scaled } from './composed.js';
 import type { SliceIndex } from './indexing.js';
 
-export abstract class InPlaceMethods {
+abstract class InPlaceMethods {
   /** Writes to what `slice(...index)` reads. `x.set([0, [1, 3]], v)` is `x[0, 1:3] = v`. */
   set<T extends Tensor>(this: T, index: number | readonly SliceIndex[], value: Operand): T {
     return ops.set(this, index, value) as T;
@@ -68,4 +67,9 @@ export abstract class InPlaceMethods {
   normal_<T extends Tensor>(this: T, mean = 0, std = 1): T {
     return ops.normal_(this, mean, std) as T;
   }
+}
+
+addMethods(InPlaceMethods);
+declare module '../tensor.js' {
+  interface Tensor extends InPlaceMethods {}
 }

@@ -1,12 +1,10 @@
-import { ops } from '../bridge.js';
+// Ops on each element, with broadcasting.
+
 import { asMask } from '../masks.js';
-import type { Tensor } from '../tensor.js';
+import { addMethods, type Operand, ops, type Tensor } from '../tensor.js';
 import { type AddOptions, bernoulliLike, type DivOptions, divideRounding, roundTo, scaled } from './composed.js';
 
-/** A tensor, which is broadcast, or a plain value. */
-export type Operand = Tensor | number | boolean | bigint;
-
-export abstract class ElementwiseMethods {
+abstract class ElementwiseMethods {
   add(this: Tensor, other: Operand, options?: AddOptions): Tensor {
     return ops.add(this, options === undefined ? other : scaled('add', other, options));
   }
@@ -114,6 +112,10 @@ export abstract class ElementwiseMethods {
 
   exp(this: Tensor): Tensor {
     return ops.exp(this);
+  }
+
+  exp2(this: Tensor): Tensor {
+    return ops.exp2(this);
   }
 
   /** exp(x) - 1, accurate near 0. */
@@ -241,4 +243,9 @@ export abstract class ElementwiseMethods {
   bernoulli(this: Tensor, p?: number): Tensor {
     return p === undefined ? ops.bernoulli(this) : bernoulliLike(this, p);
   }
+}
+
+addMethods(ElementwiseMethods);
+declare module '../tensor.js' {
+  interface Tensor extends ElementwiseMethods {}
 }
