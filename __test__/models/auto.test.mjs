@@ -1,5 +1,6 @@
 // The Auto classes: changing heads, older checkpoints, new families, and what they refuse.
 import assert from 'node:assert/strict';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { setImmediate } from 'node:timers/promises';
@@ -111,6 +112,17 @@ test('older spellings of keys load', async () => {
   }
 });
 
+test('a whole number that Python holds as a float is saved as one', async () => {
+  const [source, saved] = [editedCopy(encoder('modernbert-base'), {}), newFolder()];
+  const file = join(source, 'config.json');
+  writeFileSync(file, readFileSync(file, 'utf8').replace('{', '{"notes": {"weight": 1.0, "count": 1},'));
+  (await AutoModel.fromPretrained(source)).savePretrained(saved);
+  const text = readFileSync(join(saved, 'config.json'), 'utf8');
+  for (const entry of ['"weight": 1.0,', '"count": 1\n', '"local_rope_theta": 10000.0', '"hidden_size": 8,']) {
+    assert.ok(text.includes(entry), entry);
+  }
+});
+
 test('loading holds the weights once', async () => {
   const folder = newFolder();
   AutoModelForMaskedLM.fromConfig('distilbert', { dim: 48, hiddenDim: 8, nLayers: 1 }).savePretrained(folder);
@@ -175,11 +187,7 @@ describe('fromPretrained refuses', () => {
     ['a decoder', () => withConfig('bert-class', { is_decoder: true }), /sets is_decoder to true/],
     ['relative positions', () => withConfig('bert-class', { position_embedding_type: 'relative_key' }), /position_emb/],
     ['pruned heads', () => withConfig('distilbert-class', { pruned_heads: { 0: [1] } }), /sets pruned_heads/],
-    [
-      'scaled rotations',
-      () => withConfig('modernbert-class', { rope_scaling: { type: 'yarn' } }),
-      /type to "yarn"/,
-    ],
+    ['scaled rotations', () => withConfig('modernbert-class', { rope_scaling: { type: 'yarn' } }), /type to "yarn"/],
     ['a lost layer', () => withWeights('bert-mask', without(/layer\.1\.output/)), /missing keys: bert.encoder.layer.1/],
     ['a lost head', () => withWeights('bert-class', without(/^classifier/)), /missing keys: classifier.weight/],
     ['a layer too many', () => withConfig('bert-base', { num_hidden_layers: 1 }), /unexpected keys: bert.encoder/],

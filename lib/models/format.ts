@@ -1,7 +1,7 @@
 // How a family of models is spelt in the files of `transformers`: its config.json, and the keys of its weights.
 
 import { readOptions, type Schema } from '../nn/rules.js';
-import { checkModelType, fromJson, refuseUnsupported, toJson, type Json } from './config.js';
+import { checkModelType, fromJson, refuseUnsupported, snakeCase, toJson, type Json } from './config.js';
 import { LABEL_SCHEMA, readLabels, settleLabels, type LabelConfig, type LabelSettings } from './labels.js';
 
 /** What a model is for, and how the name of its class ends in `transformers`. */
@@ -62,6 +62,12 @@ export function architectureOf({ name, exceptions }: ModelFormat<unknown>, task:
 
 export function prefixOf({ prefix, exceptions }: ModelFormat<unknown>, task: Task): string {
   return exceptions?.[task]?.prefix ?? prefix;
+}
+
+/** The entries of config.json that need not be whole. */
+export function floatSettings({ schema }: ModelFormat<unknown>): string[] {
+  const rules = Object.entries(schema as Schema<AnyConfig>);
+  return rules.filter(([, [rule]]) => rule.accepts(0.5)).map(([name]) => snakeCase(name));
 }
 
 /** Checks the settings, and fills in those left out. */

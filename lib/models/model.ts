@@ -3,7 +3,7 @@
 import { checkpoint, type Index, type Tensor } from '../core/index.js';
 import type { FilePath } from '../io/index.js';
 import type { Json } from './config.js';
-import { architectureOf, settleConfig, writeConfig } from './format.js';
+import { architectureOf, floatSettings, settleConfig, writeConfig } from './format.js';
 import type { AnyConfig, Configured, ModelFormat, Settings, Task } from './format.js';
 import { SnakeCaseModule } from './layers.js';
 import { originOf, savePretrained, type LoadingInfo } from './pretrained.js';
@@ -66,7 +66,7 @@ export abstract class PretrainedModel<Config = AnyConfig> extends SnakeCaseModul
 
   /** Writes a folder that `fromPretrained` and Python's `transformers` load. */
   savePretrained(folder: FilePath): void {
-    savePretrained(this, folder, (original) => ({ ...original, ...this.configJson() }));
+    savePretrained(this, folder, (original) => ({ ...original, ...this.configJson() }), floatSettings(this.#format));
   }
 
   /** The entries of config.json that describe this model as it is now. */

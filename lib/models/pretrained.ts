@@ -11,6 +11,7 @@ import { floatType, optional, readOptions, record, text, unchecked, type Schema 
 import { renameKeys } from './checkpoint-keys.js';
 import type { Json } from './config.js';
 import { LoRAAdapter } from './lora.js';
+import { floatsIn, jsonFile } from './python-json.js';
 import { Source, writeFiles } from './source.js';
 
 export interface PretrainedOptions<Config> {
@@ -97,8 +98,16 @@ export async function loadPretrained<Model extends Module, Config>(
   }
 }
 
-/** `writeConfig` gets the config.json that the model was loaded with, or an empty one, and brings it up to date. */
-export function savePretrained(model: Module, path: FilePath, writeConfig: (original: Json) => Json): void {
+/**
+ * `writeConfig` gets the config.json that the model was loaded with, or an empty one, and brings it up to date.
+ * `floats` names the entries that Python must read as floats.
+ */
+export function savePretrained(
+  model: Module,
+  path: FilePath,
+  writeConfig: (original: Json) => Json,
+  floats: readonly string[] = [],
+): void {
   const op = `${model.constructor.name}.savePretrained`;
   const folder = checkPath(op, path);
   if (model.modules().some((module) => module instanceof LoRAAdapter)) {
@@ -114,5 +123,8 @@ export function savePretrained(model: Module, path: FilePath, writeConfig: (orig
   const generation = origin?.generation && { ...origin.generation, eos_token_id: config.eos_token_id };
   mkdirSync(folder, { recursive: true });
   save(join(folder, 'model.safetensors'), weights, { format: 'pt' });
-  writeFiles(op, folder, { 'config.json': config, 'generation_config.json': generation });
+  writeFiles(op, folder, {
+    'config.json': jsonFile(config, [...floats, ...floatsIn(origin?.config)]),
+    'generation_config.json': generation && jsonFile(generation, floatsIn(origin.generation)),
+  });
 }

@@ -11,6 +11,7 @@ import { readText } from '../io/read.js';
 import { findShards } from '../io/shards.js';
 import { isPlainObject } from '../nn/rules.js';
 import type { Json } from './config.js';
+import { floatsIn, jsonFile, noteFloats } from './python-json.js';
 
 const REPOSITORY = /^\w[\w.-]*(\/\w[\w.-]*)?$/;
 const WEIGHTS = ['model.safetensors', 'model.safetensors.index.json'];
@@ -112,9 +113,10 @@ function failedOn(file: string): (cause: unknown) => never {
 
 function readJson(file: string, path: string): Json {
   try {
-    const json: unknown = JSON.parse(readText(path));
+    const text = readText(path);
+    const json: unknown = JSON.parse(text);
     if (!isPlainObject(json)) throw new Error('it must hold a JSON object');
-    return json;
+    return file.endsWith('config.json') ? noteFloats(json, text) : json;
   } catch (cause) {
     throw errorIn(file, cause);
   }
@@ -128,7 +130,7 @@ export function writeFiles(op: string, folder: string, files: Record<string, Jso
       if (content === undefined) continue;
       const path = join(folder, name);
       mkdirSync(dirname(path), { recursive: true });
-      writeFileSync(draft, isUint8Array(content) ? content : `${JSON.stringify(content, null, 2)}\n`, { flush: true });
+      writeFileSync(draft, isUint8Array(content) ? content : jsonFile(content, floatsIn(content)), { flush: true });
       renameSync(draft, path);
     }
   } catch (cause) {

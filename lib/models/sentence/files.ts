@@ -11,6 +11,7 @@ import type { BaseModel } from '../heads.js';
 import { readModel } from '../loader.js';
 import type { PoolingMode } from '../pooling.js';
 import { originOf, type PretrainedOptions } from '../pretrained.js';
+import { jsonFile } from '../python-json.js';
 import { writeFiles, type Source } from '../source.js';
 import { readTokenizerFiles } from '../text/files.js';
 import { createTokenizer, type Tokenizer } from '../text/tokenizer.js';
@@ -142,7 +143,7 @@ export function writeSentenceParts(op: string, folder: string, parts: SentencePa
     if (stage instanceof Dense) save(join(folder, path, 'model.safetensors'), stage.stateDict(), { format: 'pt' });
   }
   writeFiles(op, folder, {
-    [MODULES]: Buffer.from(`${JSON.stringify(modules, null, 2)}\n`),
+    [MODULES]: jsonFile(modules),
     [TEXT_CONFIG]: parts.textConfig,
     [MODEL_CONFIG]: parts.modelConfig,
   });
