@@ -192,16 +192,16 @@ export interface TapeNode {
   op?: string
   /** False for a step inside an op. */
   isSeen: boolean
-  inputs: Array<TapePlace>
+  inputs: Array<TapeOutputId>
   /** The inputs that have a name but need no gradient. */
   constants: Array<TapeValue>
   outputs: Array<TapeValue>
 }
 
 /** Where a tensor is on the tape, if it is. */
-export declare function tapePlace(handle: number): TapePlace | null
+export declare function tapeOutputId(handle: number): TapeOutputId | null
 
-export interface TapePlace {
+export interface TapeOutputId {
   node: number
   output: number
 }

@@ -8,10 +8,10 @@ struct Pairing {
   const i64* index;
   T* other;
   i64 count;
-  // The table's indexed dim, which the walk holds at 0.
+  // The table's indexed dim, for which `walk` has a stride of 0.
   i64 size, stride;
   Fault* fault;
-  Walk<INDEX_DIMS> walk;
+  StridedLoop<INDEX_DIMS> walk;
 };
 
 typedef Pack<T, N> Run;

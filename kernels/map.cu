@@ -1,22 +1,22 @@
 // The Map kernel. A thread computes N neighbours. One launch serves up to JOBS sets of operands, such as an optimizer's.
-// OUTPUTS(ARRAY) has ARRAY(output, track, type, access) for each output.
+// OUTPUTS(ARRAY) has ARRAY(output, track, type, layout) for each output.
 
 struct Job {
   i64 first_block, size;
   Addresses addresses;
-  Walk<MAP_DIMS> walk;
+  StridedLoop<MAP_DIMS> walk;
 };
 
 struct Jobs { Job at[JOBS]; };
 
-template <Access ACCESS, class T, int WIDTH> INLINE void store(T* to, i64 stride, const C (&out)[WIDTH][OUTPUT_COUNT], int output) {
+template <InnerLayout LAYOUT, class T, int WIDTH> INLINE void store(T* to, i64 stride, const C (&out)[WIDTH][OUTPUT_COUNT], int output) {
   Pack<T, WIDTH> pack;
 #pragma unroll
   for (int i = 0; i < WIDTH; i++) {
     pack.at[i] = convert<T>(out[i][output]);
-    if (ACCESS != PACKED) to[i * stride] = pack.at[i];
+    if (LAYOUT != PACKED) to[i * stride] = pack.at[i];
   }
-  if (ACCESS == PACKED) *(Pack<T, WIDTH>*)to = pack;
+  if (LAYOUT == PACKED) *(Pack<T, WIDTH>*)to = pack;
 }
 
 // Every input is read before any output is written, so an output may be an input too.
@@ -25,7 +25,7 @@ template <int WIDTH> INLINE void map_run(const Job& job, const Uniforms& uniform
   job.walk.advance(step, offsets);
   C out[WIDTH][OUTPUT_COUNT];
   evaluate_run(job.addresses, job.walk, offsets, uniforms, out);
-#define STORE(output, track, T, access) store<access>((T*)job.addresses.of[track] + offsets[track], job.walk.inner_stride(track), out, output);
+#define STORE(output, track, T, layout) store<layout>((T*)job.addresses.of[track] + offsets[track], job.walk.inner_stride(track), out, output);
   OUTPUTS(STORE)
 }
 
@@ -39,7 +39,7 @@ KERNEL __launch_bounds__(256) map(const __grid_constant__ Uniforms uniforms, con
   if (step + N <= job.size) {
     map_run<N>(job, uniforms, step);
   } else if (N > 1 && MAP_DIMS == 1) {
-    // Only a walk of one dim may end in part of a pack.
+    // Only a loop over one dim may end in part of a pack.
 #pragma unroll 1
     for (i64 rest = step; rest < job.size; rest++) map_run<1>(job, uniforms, rest);
   }

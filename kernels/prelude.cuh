@@ -101,7 +101,7 @@ template <class T> INLINE T smaller(T a, T b) { return a < b || a != a ? a : b; 
 
 // ---- Random numbers: the generator of src/expr/random.rs ----
 
-// A stream's key, with its first word in the low half. A replayed kernel cannot be given a new one, so it reads it.
+// A stream's key, with its first word in the low half. A captured launch's arguments are fixed, so there the key is read from memory.
 struct Key {
   u64 given;
   const u64* stored;
@@ -130,7 +130,7 @@ template <> INLINE f32 uniform<f32>(u64 key, u64 counter) { return (u32)(threefr
 template <> INLINE f64 uniform<f64>(u64 key, u64 counter) { return (threefry(key, counter) >> 11) * 0x1p-53; }
 template <> INLINE i64 uniform<i64>(u64 key, u64 counter) { return threefry(key, counter) >> 1; }
 
-// ---- Faults. A kernel cannot throw, so it leaves a note that the host's next read turns into an error ----
+// ---- Faults. A kernel cannot throw, so it writes a record that the host's next read turns into an error ----
 
 struct Fault { u64 kind; i64 index, size; };
 constexpr u64 OUT_OF_RANGE = 1, DIVISION_BY_ZERO = 2, BAD_LABEL = 3;

@@ -1,6 +1,6 @@
 // The Reduce kernel. It has no atomics, so the order of a sum depends only on the shape and layout.
 //
-// One walk visits the outputs, and another the elements that each output is reduced from. A thread reads N neighbours
+// One loop visits the outputs, and another the elements that each output is reduced from. A thread reads N neighbours
 // along whichever is innermost in memory: the second where ALONG_ROWS. `lanes` threads of a block share an output, and
 // so do the gridDim.y blocks that each leave a partial result for `finish`. Track 0 is the output, of type Out.
 
@@ -39,7 +39,7 @@ typedef Arg<false> ArgMin;
 INLINE State merge_lanes(State state, int lane, int lanes, int apart) {
   __shared__ State states[THREADS];
   for (int half = lanes / 2; half > 0; half /= 2) {
-    // Each lane writes once, in the round in which it drops out.
+    // Each lane writes once, in its last round.
     if (lane >= half && lane < 2 * half) states[threadIdx.x] = state;
     __syncthreads();
     if (lane < half) state.merge(states[threadIdx.x + half * apart]);
@@ -48,15 +48,15 @@ INLINE State merge_lanes(State state, int lane, int lanes, int apart) {
   return state;
 }
 
-INLINE void store_result(const Addresses& addresses, const Walk<KEPT_DIMS>& kept, i64 output, State state) {
+INLINE void store_result(const Addresses& addresses, const StridedLoop<KEPT_DIMS>& kept, i64 output, State state) {
   i64 offsets[TRACKS] = {};
   kept.advance(output, offsets);
   ((Out*)addresses.of[0])[offsets[0]] = state.result();
 }
 
 KERNEL __launch_bounds__(THREADS)
-reduce(const __grid_constant__ Addresses addresses, const __grid_constant__ Walk<KEPT_DIMS> kept, i64 outputs, State* partials,
-       const __grid_constant__ Walk<REDUCED_DIMS> reduced, i64 length, const __grid_constant__ Uniforms uniforms, int lanes) {
+reduce(const __grid_constant__ Addresses addresses, const __grid_constant__ StridedLoop<KEPT_DIMS> kept, i64 outputs, State* partials,
+       const __grid_constant__ StridedLoop<REDUCED_DIMS> reduced, i64 length, const __grid_constant__ Uniforms uniforms, int lanes) {
   constexpr int OWNED = ALONG_ROWS ? 1 : N, STEP = ALONG_ROWS ? N : 1;
   // Neighbouring threads read neighbouring memory.
   const int groups = THREADS / lanes;
@@ -99,7 +99,7 @@ reduce(const __grid_constant__ Addresses addresses, const __grid_constant__ Walk
 
 // A warp merges each output's partial results.
 KERNEL __launch_bounds__(THREADS)
-finish(const __grid_constant__ Addresses addresses, const __grid_constant__ Walk<KEPT_DIMS> kept, i64 outputs,
+finish(const __grid_constant__ Addresses addresses, const __grid_constant__ StridedLoop<KEPT_DIMS> kept, i64 outputs,
        const State* partials, i64 chunks) {
   const int lane = threadIdx.x % WARP;
   const i64 output = ((i64)blockIdx.x * THREADS + threadIdx.x) / WARP;

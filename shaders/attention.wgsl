@@ -29,7 +29,7 @@ fn element(which: u32, row: u32, column: u32) -> f32 {
 
 fn elements(which: u32, rows: vec4u, columns: vec4u) -> vec4f {
   var quad: vec4f;
-  for (var i = 0u; i < turns(4u); i++) { quad[i] = element(which, rows[i], columns[i]); }
+  for (var i = 0u; i < not_unrolled(4u); i++) { quad[i] = element(which, rows[i], columns[i]); }
   return quad;
 }
 
@@ -43,7 +43,7 @@ fn plus_panels(start: mat4x4f, thread: u32) -> mat4x4f {
 
 // Rows of a matrix of queries times rows of a matrix of keys. `corner` is the first own row and the first other row.
 fn row_products(of_queries: u32, of_keys: u32, depth: u32, corner: vec2u, thread: u32) -> mat4x4f {
-  let share = share_of(thread, true);
+  let share = fetch_position(thread, true);
   var tile: mat4x4f;
   for (var first = 0u; first < depth; first += STEP) {
     let own = elements(select(of_queries, of_keys, OWNS_KEYS), corner.x + share.y + SPREAD, vec4(first + share.x));
@@ -56,11 +56,11 @@ fn row_products(of_queries: u32, of_keys: u32, depth: u32, corner: vec2u, thread
 
 // Adds `weights` times the tile of a matrix whose first row and feature are `corner`.
 fn plus_weighted(start: mat4x4f, weights: mat4x4f, which: u32, corner: vec2u, thread: u32) -> mat4x4f {
-  let share = share_of(thread, false);
+  let share = fetch_position(thread, false);
   var tile = start;
-  for (var j = 0u; j < turns(4u); j++) {
+  for (var j = 0u; j < not_unrolled(4u); j++) {
     let features = elements(which, vec4(corner.x + j * STEP + share.x), corner.y + share.y + SPREAD);
-    fill_panels(share_of(thread, true), weights[j], share, features);
+    fill_panels(fetch_position(thread, true), weights[j], share, features);
     tile = plus_panels(tile, thread);
   }
   return tile;
@@ -84,7 +84,7 @@ fn score_of(product: f32, pair: vec2u) -> f32 {
 }
 
 // What dropout multiplies a weight by.
-fn kept(pair: vec2u) -> f32 {
+fn dropout_scale(pair: vec2u) -> f32 {
   if !DROPS { return 1.0; }
   let draw = Random(int_add(whole_product(query_number(pair.x), p.keys), Int(pair.y, 0u)));
   return select(0.0, 1.0 / (1.0 - p.rate), draw >= p.rate);
@@ -92,7 +92,7 @@ fn kept(pair: vec2u) -> f32 {
 
 // Combines a value from each of the threads that share own rows.
 fn across_lanes(values: vec4f, thread: u32, takes_max: bool) -> vec4f {
-  fill_panels(share_of(thread, true), values, share_of(thread, true), values);
+  fill_panels(fetch_position(thread, true), values, fetch_position(thread, true), values);
   var result = left_panel[thread / LANES];
   for (var lane = 1u; lane < LANES; lane++) {
     let more = left_panel[lane * PITCH + thread / LANES];
@@ -102,7 +102,7 @@ fn across_lanes(values: vec4f, thread: u32, takes_max: bool) -> vec4f {
 }
 
 // Finds the workgroup's sequence and head, and gives its first row and feature.
-fn enter(group: u32) -> vec2u {
+fn locate_tile(group: u32) -> vec2u {
   let tiles = (p.out_shape.zw + SIDE - 1u) / SIDE;
   batch = group / (tiles.x * tiles.y) / p.out_shape.y;
   head = group / (tiles.x * tiles.y) % p.out_shape.y;
@@ -110,7 +110,7 @@ fn enter(group: u32) -> vec2u {
 }
 
 fn store_out(own_head: u32, corner: vec2u, tile: mat4x4f, thread: u32) {
-  for (var i = 0u; i < turns(16u); i++) {
+  for (var i = 0u; i < not_unrolled(16u); i++) {
     let at = corner + vec2(thread / LANES, thread % LANES) + vec2(i / 4u, i % 4u) * QUADS;
     if all(at < p.out_shape.zw) { set_out(dot(vec4(batch, own_head, at), p.out_strides), tile[i % 4u][i / 4u]); }
   }
@@ -119,10 +119,10 @@ fn store_out(own_head: u32, corner: vec2u, tile: mat4x4f, thread: u32) {
 fn end_of_keys(first_query: u32) -> u32 { return select(p.keys, min(p.keys, first_query + SIDE), p.is_causal != 0u); }
 
 // Keeps each query's running maximum and sum, and rescales what it has so far when the maximum rises.
-// Backward runs it first, for three notes on each query: its weights are exp(score - shift) share, and
+// Backward runs it first, for three numbers for each query: its weights are exp(score - shift) * share, and
 // Σ weight dweight = dy · y. The saved log-sum-exp would be too coarse under large scores.
 fn attend(group: u32, thread: u32) {
-  let corner = enter(group);
+  let corner = locate_tile(group);
   var total: mat4x4f;
   var peaks = vec4(lowest());
   var shifts = vec4f();
@@ -131,10 +131,10 @@ fn attend(group: u32, thread: u32) {
     let tile = vec2(corner.x, first);
     var weights = row_products(Q, K, p.depth, tile, thread);
     let before = peaks;
-    for (var n = 0u; n < turns(16u); n++) {
+    for (var n = 0u; n < not_unrolled(16u); n++) {
       let score = score_of(weights[n / 4u][n % 4u], pair_at(tile, thread, n / 4u, n % 4u));
       weights[n / 4u][n % 4u] = score;
-      // A NaN is passed over here, but reaches the sum.
+      // The maximum ignores NaN; the sum propagates it.
       peaks[n % 4u] = select(peaks[n % 4u], score, less(peaks[n % 4u], score));
     }
     peaks = across_lanes(peaks, thread, true);
@@ -144,10 +144,10 @@ fn attend(group: u32, thread: u32) {
       factors[i] = quick_exp(before[i] - shifts[i]);
     }
     sums *= factors;
-    for (var n = 0u; n < turns(16u); n++) {
+    for (var n = 0u; n < not_unrolled(16u); n++) {
       let power = quick_exp(weights[n / 4u][n % 4u] - shifts[n % 4u]);
       sums[n % 4u] += power;
-      weights[n / 4u][n % 4u] = power * kept(pair_at(tile, thread, n / 4u, n % 4u));
+      weights[n / 4u][n % 4u] = power * dropout_scale(pair_at(tile, thread, n / 4u, n % 4u));
     }
     if has_out {
       total = mat4x4f(total[0] * factors, total[1] * factors, total[2] * factors, total[3] * factors);
@@ -179,7 +179,7 @@ fn attend(group: u32, thread: u32) {
 
 // Makes the gradient of the matrix WANTED: dq = slopes k, dk = slopesᵀ q, or dv = weightsᵀ dy.
 fn attend_backward(group: u32, thread: u32) {
-  let corner = enter(group);
+  let corner = locate_tile(group);
   let own_head = head;
   let members = select(1u, p.sharing, OWNS_KEYS);
   let begin = select(0u, corner.x, OWNS_KEYS && p.is_causal != 0u);
@@ -192,12 +192,12 @@ fn attend_backward(group: u32, thread: u32) {
       var weights = row_products(Q, K, p.depth, tile, thread);
       var slopes: mat4x4f;
       if WANTED != V { slopes = row_products(DY, V, p.width, tile, thread); }
-      for (var n = 0u; n < turns(16u); n++) {
+      for (var n = 0u; n < not_unrolled(16u); n++) {
         let pair = pair_at(tile, thread, n / 4u, n % 4u);
         let note = 3u * query_number(min(pair.x, p.queries - 1u));
         let weight = quick_exp(score_of(weights[n / 4u][n % 4u], pair) - notes(note)) * notes(note + 1u);
-        let slope = (slopes[n / 4u][n % 4u] * kept(pair) - notes(note + 2u)) * p.scale;
-        weights[n / 4u][n % 4u] = weight * select(slope, kept(pair), WANTED == V);
+        let slope = (slopes[n / 4u][n % 4u] * dropout_scale(pair) - notes(note + 2u)) * p.scale;
+        weights[n / 4u][n % 4u] = weight * select(slope, dropout_scale(pair), WANTED == V);
       }
       let partner = select(select(K, Q, WANTED == K), DY, WANTED == V);
       total = plus_weighted(total, weights, partner, vec2(first, corner.y), thread);

@@ -1,4 +1,4 @@
-// The Map and Reduce kernels, around a generated `evaluate`. It takes each track's place, and gives the program's
+// The Map and Reduce kernels, around a generated `evaluate`. It takes each track's offset, and gives the program's
 // results. The first tracks are the outputs.
 
 // Every input is read before any output is written, so an output may be an input too.
@@ -9,7 +9,7 @@ fn map(item: u32) {
 
 // ---- Reduce has no atomics, so the order of a sum depends only on the shape and layout.
 //
-// `kept` walks the outputs, and `reduced` the elements that each is made from. `lanes` threads share an output, and so
+// `kept` loops over the outputs, and `reduced` the elements that each is made from. `lanes` threads share an output, and so
 // do `chunks` workgroups, each of which then leaves a partial result.
 
 const SUM = 0u;
@@ -59,14 +59,14 @@ fn reduce(group: u32, thread: u32) {
     state = merged(state, State(evaluate(at)[0], step));
   }
   for (var half = p.lanes / 2u; half > 0u; half /= 2u) {
-    // Each lane writes once, in the round in which it drops out.
+    // Each lane writes once, in its last round.
     if lane >= half && lane < 2u * half { states[thread] = state; }
     workgroupBarrier();
     if lane < half { state = merged(state, states[thread + half * apart]); }
   }
   if lane == 0u && output < p.outputs {
-    let place = first[0] * p.chunks + group % p.chunks;
-    set_values(place, state.value);
-    set_positions(place, Int(state.position, 0u));
+    let out_at = first[0] * p.chunks + group % p.chunks;
+    set_values(out_at, state.value);
+    set_positions(out_at, Int(state.position, 0u));
   }
 }

@@ -29,7 +29,7 @@ fn layer_norm(group: u32, thread: u32) {
 }
 
 // g and x̂.
-fn slope_and_value(row: Row, at: u32) -> vec2f {
+fn gradient_and_normalized(row: Row, at: u32) -> vec2f {
   return vec2(dy(at) * scale_at(at - row.start), opaque(x(at) - means(row.number)) * inverse_stds(row.number));
 }
 
@@ -37,14 +37,14 @@ fn layer_norm_backward(group: u32, thread: u32) {
   let row = row_of(group, thread);
   var sums = vec2f();
   for (var at = row.first; at < row.end; at += p.lanes) {
-    let pair = slope_and_value(row, at);
+    let pair = gradient_and_normalized(row, at);
     sums += vec2(pair.x, pair.x * pair.y);
   }
   var g_mean = 0.0;
   if IS_CENTRED { g_mean = row_mean(sums.x, thread); }
   let gx_mean = row_mean(sums.y, thread);
   for (var at = row.first; at < row.end; at += p.lanes) {
-    let pair = slope_and_value(row, at);
+    let pair = gradient_and_normalized(row, at);
     set_out(at, (pair.x - g_mean - pair.y * gx_mean) * inverse_stds(row.number));
   }
 }

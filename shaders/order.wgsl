@@ -16,7 +16,7 @@ fn scan(item: u32) {
   set_totals(item, running);
 }
 
-// ---- A merge sort of positions, in which each element works out its own place. A pass leaves rows of `kept`.
+// ---- A merge sort of positions, in which each element computes its own rank. A pass leaves rows of `kept`.
 
 // Whether position i of a row goes before position j. NaN is largest, and ties go by position, which makes it stable.
 fn precedes(row: u32, i: u32, j: u32) -> bool {
@@ -27,17 +27,17 @@ fn precedes(row: u32, i: u32, j: u32) -> bool {
   return select(i < j, is_less != (p.descending != 0u), is_less || is_greater);
 }
 
-fn put_in_place(item: u32, place: u32, position: u32) {
-  if place < p.kept { set_sorted(item / p.width * p.kept + place, Int(position, 0u)); }
+fn store_sorted(item: u32, sorted_at: u32, position: u32) {
+  if sorted_at < p.kept { set_sorted(item / p.width * p.kept + sorted_at, Int(position, 0u)); }
 }
 
-// Makes the first runs: an element's place is the number that precede it in its run.
+// Makes the first runs: an element's rank is the number that precede it in its run.
 fn sort_runs(item: u32) {
   let i = item % p.width;
   let start = i - i % p.run;
-  var place = start;
-  for (var j = start; j < min(start + p.run, p.width); j++) { place += u32(precedes(item - i, j, i)); }
-  put_in_place(item, place, i);
+  var sorted_at = start;
+  for (var j = start; j < min(start + p.run, p.width); j++) { sorted_at += u32(precedes(item - i, j, i)); }
+  store_sorted(item, sorted_at, i);
 }
 
 // Merges pairs of runs: an element moves on by the number that precede it in the other run, found by bisection.
@@ -53,5 +53,5 @@ fn merge_runs(item: u32) {
     let middle = (low + high) / 2u;
     if precedes(row, runs(row + middle).x, i) { low = middle + 1u; } else { high = middle; }
   }
-  put_in_place(item, (own & ~1u) * p.run + rank % p.run + low - partner, i);
+  store_sorted(item, (own & ~1u) * p.run + rank % p.run + low - partner, i);
 }

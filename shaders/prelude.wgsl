@@ -1,17 +1,17 @@
-// What every shader may use. src/backend/webgpu/text.rs writes the rest of its surroundings: `p`, the launch's
+// What every shader may use. src/backend/webgpu/codegen.rs generates the rest: `p`, the launch's
 // parameters; `work`, which calls its entry; and for each array `x`, the functions `x(at)` and `set_x(at, value)`.
 
 const THREADS = 256u;
 
 // A grid has at most 65,535 workgroups along a side, so a long one is folded.
 @compute @workgroup_size(THREADS) fn main(
-  @builtin(workgroup_id) place: vec3u, @builtin(local_invocation_index) thread: u32,
+  @builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) thread: u32,
 ) {
-  let group = place.y * p.grid_width + place.x;
+  let group = group_id.y * p.grid_width + group_id.x;
   if group < p.workgroups { work(group, thread); }
 }
 
-// ---- Faults. A shader cannot throw, so it leaves a note that the host's next read turns into an error.
+// ---- Faults. A shader cannot throw, so it writes a record that the host's next read turns into an error.
 
 const OUT_OF_RANGE = 1u;
 const DIVISION_BY_ZERO = 2u;
@@ -35,7 +35,7 @@ fn check_range(kind: u32, value: Int, size: u32) -> bool {
   return fits;
 }
 
-// Mesa's software driver allows a thread 65,535 turns of its loops in all, and then ends each loop after one turn.
+// Mesa's software driver allows a thread 65,535 loop iterations in all, and then ends each loop after one.
 fn check_loops() {
   var value = 1u;
   while value < 4u + p.zero { value *= 2u + p.zero; }

@@ -1,20 +1,20 @@
 // Softmax, log-softmax and cross entropy over the rows of `x`.
 
-// The row's highest value, and Σ exp(x - peak). A NaN is passed over by the first, and reaches the second.
-struct Powers { peak: f32, total: f32 }
+// The row's highest value, and Σ exp(x - peak). The first ignores NaN; the second propagates it.
+struct ExpSum { peak: f32, total: f32 }
 
-fn powers_of(row: Row, thread: u32) -> Powers {
+fn exp_sum_of(row: Row, thread: u32) -> ExpSum {
   var peak = lowest();
   for (var at = row.first; at < row.end; at += p.lanes) { peak = select(peak, x(at), less(peak, x(at))); }
   peak = across_row(peak, thread, true);
   var total = 0.0;
   for (var at = row.first; at < row.end; at += p.lanes) { total += quick_exp(x(at) - peak); }
-  return Powers(peak, row_sum(total, thread));
+  return ExpSum(peak, row_sum(total, thread));
 }
 
 fn softmax(group: u32, thread: u32) {
   let row = row_of(group, thread);
-  let powers = powers_of(row, thread);
+  let powers = exp_sum_of(row, thread);
   let log_total = Log(powers.total);
   for (var at = row.first; at < row.end; at += p.lanes) {
     let shifted = opaque(x(at) - powers.peak);
@@ -35,7 +35,7 @@ fn softmax_backward(group: u32, thread: u32) {
 
 fn cross_entropy(group: u32, thread: u32) {
   let row = row_of(group, thread);
-  let powers = powers_of(row, thread);
+  let powers = exp_sum_of(row, thread);
   if !row.is_leader { return; }
   let label = labels(row.number);
   let log_total = Log(powers.total);
@@ -51,7 +51,7 @@ fn cross_entropy(group: u32, thread: u32) {
 // dx = dloss (softmax(x) - one_hot(label)). The saved log-sum-exp is too coarse under large logits, and goes unused.
 fn cross_entropy_backward(group: u32, thread: u32) {
   let row = row_of(group, thread);
-  let powers = powers_of(row, thread);
+  let powers = exp_sum_of(row, thread);
   let label = labels(row.number);
   let slope = select(0.0, dy(row.number), any(label != p.ignored));
   for (var at = row.first; at < row.end; at += p.lanes) {

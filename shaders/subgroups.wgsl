@@ -1,14 +1,14 @@
 // Takes the place of `main` and `across_row` where a whole workgroup shares a row and the adapter has subgroups.
 
-// This thread's subgroup, how many there are, and the thread's place in its own.
+// This thread's subgroup, how many there are, and the thread's index in its own.
 var<private> subgroup: vec3u;
 
 @compute @workgroup_size(THREADS) fn main(
-  @builtin(workgroup_id) place: vec3u, @builtin(local_invocation_index) thread: u32,
+  @builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) thread: u32,
   @builtin(subgroup_id) own: u32, @builtin(num_subgroups) count: u32, @builtin(subgroup_invocation_id) member: u32,
 ) {
   subgroup = vec3(own, count, member);
-  let group = place.y * p.grid_width + place.x;
+  let group = group_id.y * p.grid_width + group_id.x;
   if group < p.workgroups { work(group, thread); }
 }
 

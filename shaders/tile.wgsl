@@ -1,7 +1,7 @@
 // A workgroup multiplies a tile of two matrices whose elements come from functions, so neither need exist in memory.
 // Matmul and convolution define `left`, `right` and `put`. Attention uses only the panels.
 //
-// The 16 × 16 threads each keep 4 × 4 results in registers, or 8 × 8 with IS_WIDE. A panel holds STEP places of the
+// The 16 × 16 threads each keep 4 × 4 results in registers, or 8 × 8 with IS_WIDE. A panel holds STEP indices of the
 // inner dim for one operand, as quads: quad q has elements q, q + QUADS, q + 2 QUADS and q + 3 QUADS of the tile's side.
 
 const LANES = 16u;
@@ -14,11 +14,11 @@ const PITCH = QUADS + 1u;
 var<workgroup> left_panel: array<vec4f, STEP * PITCH>;
 var<workgroup> right_panel: array<vec4f, STEP * PITCH>;
 
-// The count of a loop with a long body. A software adapter would take half a minute to compile those unrolled.
-fn turns(count: u32) -> u32 { return select(count, count + p.zero, IS_SOFTWARE); }
+// Hides a loop's count from a software adapter's compiler, which would take half a minute to unroll a long body.
+fn not_unrolled(count: u32) -> u32 { return select(count, count + p.zero, IS_SOFTWARE); }
 
-// The place in the inner dim, and the quad, that a thread fetches. Neighbouring threads read along memory.
-fn share_of(thread: u32, inner_is_adjacent: bool) -> vec2u {
+// The index in the inner dim, and the quad, that a thread fetches. Neighbouring threads read along memory.
+fn fetch_position(thread: u32, inner_is_adjacent: bool) -> vec2u {
   return select(vec2(thread / QUADS, thread % QUADS), vec2(thread % STEP, thread / STEP), inner_is_adjacent);
 }
 
@@ -36,7 +36,7 @@ fn plus_outer(tile: mat4x4f, rows: vec4f, columns: vec4f) -> mat4x4f {
 
 fn left_quad_at(product: u32, row: u32, k: u32, end: u32) -> vec4f {
   var quad = vec4f();
-  for (var i = 0u; i < turns(4u); i++) {
+  for (var i = 0u; i < not_unrolled(4u); i++) {
     if k < end && row + i * QUADS < p.rows { quad[i] = left(product, row + i * QUADS, k); }
   }
   return quad;
@@ -44,14 +44,14 @@ fn left_quad_at(product: u32, row: u32, k: u32, end: u32) -> vec4f {
 
 fn right_quad_at(product: u32, column: u32, k: u32, end: u32) -> vec4f {
   var quad = vec4f();
-  for (var i = 0u; i < turns(4u); i++) {
+  for (var i = 0u; i < not_unrolled(4u); i++) {
     if k < end && column + i * QUADS < p.columns { quad[i] = right(product, k, column + i * QUADS); }
   }
   return quad;
 }
 
 fn store_tile(product: u32, band: u32, corner: vec2u, tile: mat4x4f) {
-  for (var i = 0u; i < turns(16u); i++) {
+  for (var i = 0u; i < not_unrolled(16u); i++) {
     let at = corner + vec2(i / 4u, i % 4u) * QUADS;
     if at.x < p.rows && at.y < p.columns {
       let value = tile[i % 4u][i / 4u];
@@ -71,8 +71,8 @@ fn multiply(group: u32, thread: u32) {
   let product = group / (tiles.x * tiles.y) % p.products;
   let band = group / (tiles.x * tiles.y) / p.products;
   let end = min((band + 1u) * p.band_length, p.depth);
-  let on_left = share_of(thread, LEFT_ALONG_INNER);
-  let on_right = share_of(thread, RIGHT_ALONG_INNER);
+  let on_left = fetch_position(thread, LEFT_ALONG_INNER);
+  let on_right = fetch_position(thread, RIGHT_ALONG_INNER);
   let own = vec2(thread / LANES, thread % LANES);
 
   var sums: array<mat4x4f, 4>;
@@ -81,7 +81,7 @@ fn multiply(group: u32, thread: u32) {
   var next_right = right_quad_at(product, corner.y + on_right.y, first + on_right.x, end);
   while first < end {
     fill_panels(on_left, next_left, on_right, next_right);
-    // The next reads from memory travel while this step is worked out.
+    // Prefetching overlaps the next reads from memory with this step.
     first += STEP;
     next_left = left_quad_at(product, corner.x + on_left.y, first + on_left.x, end);
     next_right = right_quad_at(product, corner.y + on_right.y, first + on_right.x, end);

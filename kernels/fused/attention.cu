@@ -70,7 +70,7 @@ INLINE f32 lanes_sum(f32 value) {
   return across_lanes(value, [](f32 a, f32 b) { return a + b; });
 }
 
-struct Problem {
+struct AttentionParams {
   Heads q, k, v, mask;
   i64 heads, group;  // `group` query heads share a key head.
   i32 causal, mask_is_bool;
@@ -80,11 +80,11 @@ struct Problem {
 
 // One query head of one sequence.
 struct Head {
-  const Problem& of;
+  const AttentionParams& of;
   i64 index, batch, head;
   Matrix q, k, v;
 
-  __device__ Head(const Problem& of, i64 index)
+  __device__ Head(const AttentionParams& of, i64 index)
     : of(of), index(index), batch(index / of.heads), head(index % of.heads), q(of.q, batch, head),
           k(of.k, batch, head / of.group), v(of.v, batch, head / of.group) {}
 
@@ -110,7 +110,7 @@ struct Head {
   }
 
   // What dropout multiplies a weight by.
-  __device__ f32 kept(i64 query, i64 key) const {
+  __device__ f32 dropout_scale(i64 query, i64 key) const {
     if (of.dropout_rate == 0.0f) return 1.0f;
     f32 draw = uniform<f32>(of.dropout_key, (index * q.rows + query) * k.rows + key);
     return draw >= of.dropout_rate ? 1.0f / (1.0f - of.dropout_rate) : 0.0f;
@@ -118,7 +118,7 @@ struct Head {
 };
 
 // A block for each head, tile of queries and tile of y's features.
-KERNEL __launch_bounds__(TILE_THREADS) attention(Problem of, Heads y, f32* log_sums) {
+KERNEL __launch_bounds__(TILE_THREADS) attention(AttentionParams of, Heads y, f32* log_sums) {
   Corner corner(y.rows, y.columns);
   Head head(of, corner.product);
   Tile total = {};
@@ -127,7 +127,7 @@ KERNEL __launch_bounds__(TILE_THREADS) attention(Problem of, Heads y, f32* log_s
   for (i64 first_key = 0; first_key < head.end_of_keys(corner.row); first_key += TILE) {
     Tile weights = head.scores(corner.row, first_key);
     EACH_OWN(i) {
-      // A NaN is skipped here, but reaches the sum.
+      // The maximum ignores NaN; the sum propagates it.
       f32 before = highest[i];
       EACH_OWN(j) highest[i] = fmaxf(highest[i], weights.at[i][j]);
       highest[i] = across_lanes(highest[i], [](f32 a, f32 b) { return fmaxf(a, b); });
@@ -136,7 +136,7 @@ KERNEL __launch_bounds__(TILE_THREADS) attention(Problem of, Heads y, f32* log_s
       EACH_OWN(j) {
         f32 power = expf(weights.at[i][j] - shift);
         sums[i] += power;
-        weights.at[i][j] = power * head.kept(corner.row + own_row(i), first_key + own_column(j));
+        weights.at[i][j] = power * head.dropout_scale(corner.row + own_row(i), first_key + own_column(j));
         total.at[i][j] *= factor;
       }
     }
@@ -153,7 +153,7 @@ KERNEL __launch_bounds__(TILE_THREADS) attention(Problem of, Heads y, f32* log_s
   Matrix(y, head.batch, head.head).store(corner.row, corner.column, total);
 }
 
-// What backward needs to know of a query, beside the operands. A weight is exp(score - shift) share.
+// What backward needs to know of a query, beside the operands. A weight is exp(score - shift) * share.
 struct Query {
   f32 shift, share;
   f32 mean_slope;  // Σ weight dweight, which equals dy · y.
@@ -161,7 +161,7 @@ struct Query {
 
 // A block for each head and tile of queries.
 KERNEL __launch_bounds__(TILE_THREADS)
-attention_queries(Problem of, Heads dy, Heads y, const f32* log_sums, Query* queries) {
+attention_queries(AttentionParams of, Heads dy, Heads y, const f32* log_sums, Query* queries) {
   Corner corner(y.rows, 1);
   Head head(of, corner.product);
   Matrix slopes(dy, head.batch, head.head), values(y, head.batch, head.head);
@@ -194,19 +194,19 @@ attention_queries(Problem of, Heads dy, Heads y, const f32* log_sums, Query* que
 }
 
 // A tile's weights after dropout, and the gradient of its products q · k.
-struct Slopes {
+struct ScoreGradients {
   Tile weights, products;
 
-  __device__ Slopes(const Head& head, const Matrix& dy, const Query* queries, i64 first_query, i64 first_key)
+  __device__ ScoreGradients(const Head& head, const Matrix& dy, const Query* queries, i64 first_query, i64 first_key)
     : weights(head.scores(first_query, first_key)), products(row_products(dy, first_query, head.v, first_key)) {
     EACH_OWN(i) {
       i64 row = first_query + own_row(i);
       Query query = row < dy.rows ? queries[head.index * dy.rows + row] : Query{};
       EACH_OWN(j) {
         f32 weight = expf(weights.at[i][j] - query.shift) * query.share;
-        f32 kept = head.kept(row, first_key + own_column(j));
-        weights.at[i][j] = weight * kept;
-        products.at[i][j] = weight * (products.at[i][j] * kept - query.mean_slope) * head.of.scale;
+        f32 multiplier = head.dropout_scale(row, first_key + own_column(j));
+        weights.at[i][j] = weight * multiplier;
+        products.at[i][j] = weight * (products.at[i][j] * multiplier - query.mean_slope) * head.of.scale;
       }
     }
   }
@@ -214,12 +214,12 @@ struct Slopes {
 
 // A block for each head, tile of queries and tile of dq's features.
 KERNEL __launch_bounds__(TILE_THREADS)
-attention_backward_query(Problem of, Heads dy, const Query* queries, Heads dq) {
+attention_backward_query(AttentionParams of, Heads dy, const Query* queries, Heads dq) {
   Corner corner(dq.rows, dq.columns);
   Head head(of, corner.product);
   Tile total = {};
   for (i64 first_key = 0; first_key < head.end_of_keys(corner.row); first_key += TILE) {
-    Slopes slopes(head, Matrix(dy, head.batch, head.head), queries, corner.row, first_key);
+    ScoreGradients slopes(head, Matrix(dy, head.batch, head.head), queries, corner.row, first_key);
     add_weighted(total, slopes.products, false, head.k, first_key, corner.column);
   }
   Matrix(dq, head.batch, head.head).store(corner.row, corner.column, total);
@@ -227,14 +227,14 @@ attention_backward_query(Problem of, Heads dy, const Query* queries, Heads dq) {
 
 // A block for each key head, tile of keys and tile of the features of dk and dv.
 KERNEL __launch_bounds__(TILE_THREADS)
-attention_backward_key(Problem of, Heads dy, const Query* queries, Heads dk, Heads dv) {
+attention_backward_key(AttentionParams of, Heads dy, const Query* queries, Heads dk, Heads dv) {
   Corner corner(dk.rows, max(dk.columns, dv.columns));
   Tile of_keys = {}, of_values = {};
   for (i64 member = 0; member < of.group; member++) {
     Head head(of, corner.product * of.group + member);
     Matrix own_dy(dy, head.batch, head.head);
     for (i64 first_query = of.causal ? corner.row : 0; first_query < dy.rows; first_query += TILE) {
-      Slopes slopes(head, own_dy, queries, first_query, corner.row);
+      ScoreGradients slopes(head, own_dy, queries, first_query, corner.row);
       add_weighted(of_values, slopes.weights, true, own_dy, first_query, corner.column);
       add_weighted(of_keys, slopes.products, true, head.q, first_query, corner.column);
     }

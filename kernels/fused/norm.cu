@@ -159,7 +159,7 @@ KERNEL __launch_bounds__(COLUMN_THREADS) band_moments(const T* x, Sums* bands, C
   });
 }
 
-// A row of threads for each [image, group]. `rests` is what rounding the mean to float lost.
+// A row of threads for each [image, group]. `rests` holds each mean's rounding error.
 KERNEL __launch_bounds__(1024)
 group_statistics(const T* x, const Sums* bands, f32* means, f32* rests, f32* inverse_stds, f32* variances,
                  Columns of, f32 eps) {

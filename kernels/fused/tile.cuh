@@ -38,7 +38,7 @@ typedef Quad Panel[STEP][LANES + 1];
 // Which of an operand's indices runs along memory. Neighbouring threads read along it.
 enum Adjacent { INNER, OUTER };
 
-// The place in the inner dim, and the quad, that this thread fetches.
+// The index in the inner dim, and the quad, that this thread fetches.
 template <Adjacent adjacent> INLINE int fetched_place() { return adjacent == INNER ? threadIdx.x % STEP : threadIdx.x / LANES; }
 template <Adjacent adjacent> INLINE int fetched_quad() { return adjacent == INNER ? threadIdx.x / STEP : threadIdx.x % LANES; }
 
@@ -68,7 +68,7 @@ INLINE void add_product(Tile& tile, decltype(Count()) begin, decltype(Count()) e
     left[fetched_place<of_a>()][fetched_quad<of_a>()] = next_left;
     right[fetched_place<of_b>()][fetched_quad<of_b>()] = next_right;
     __syncthreads();
-    // The next reads from memory travel while this step is worked out.
+    // Prefetching overlaps the next reads from memory with this step.
     next_left = fetch<of_a>(first + STEP, end, a), next_right = fetch<of_b>(first + STEP, end, b);
 #pragma unroll
     for (int k = 0; k < STEP; k++) {

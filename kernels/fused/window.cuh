@@ -7,23 +7,23 @@ struct Range {
 
 #define EACH_IN(i, range) for (i64 i = range.begin; i < range.end; i++)
 
-// The height or the width. The window takes `places` places along `size` elements, and has `taps` taps.
+// The height or the width. The input has `size` elements along it, the output `out_size`, and the kernel `taps`.
 struct Axis {
-  i64 size, places, taps, stride, padding, dilation;
+  i64 size, out_size, taps, stride, padding, dilation;
 
   // The element under a tap. It may lie in the padding.
-  __device__ i64 element(i64 place, i64 tap) const { return place * stride - padding + tap * dilation; }
+  __device__ i64 element(i64 out_at, i64 tap) const { return out_at * stride - padding + tap * dilation; }
 
-  // The taps of the window at `place` that miss the padding.
-  __device__ Range taps_inside(i64 place) const {
-    i64 first = element(place, 0);
+  // The taps of the window at `out_at` that miss the padding.
+  __device__ Range taps_inside(i64 out_at) const {
+    i64 first = element(out_at, 0);
     return {first < 0 ? (dilation - 1 - first) / dilation : 0, min(taps, (size - first + dilation - 1) / dilation)};
   }
 
-  // The places whose window reaches over an element.
+  // The outputs whose windows cover an input element.
   __device__ Range places_over(i64 element) const {
     i64 last = element + padding, first = last - (taps - 1) * dilation;
-    return {first > 0 ? (first + stride - 1) / stride : 0, min(places, last / stride + 1)};
+    return {first > 0 ? (first + stride - 1) / stride : 0, min(out_size, last / stride + 1)};
   }
 };
 
@@ -36,10 +36,10 @@ struct Windows {
     return (image * down.size + row) * across.size + column;
   }
   __device__ i64 output_pixel(i64 image, i64 row, i64 column) const {
-    return (image * down.places + row) * across.places + column;
+    return (image * down.out_size + row) * across.out_size + column;
   }
   __device__ i64 input_pixels() const { return images * down.size * across.size; }
-  __device__ i64 output_pixels() const { return images * down.places * across.places; }
+  __device__ i64 output_pixels() const { return images * down.out_size * across.out_size; }
 };
 
 struct Pixel {

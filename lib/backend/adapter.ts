@@ -48,7 +48,7 @@ export class Adapter {
     return new Error(`back end '${this.name}': ${problem}, got ${describeValue(got)}`);
   }
 
-  /** The one way into the user's code. */
+  /** Every call to the user's code goes through here. */
   #call<T>(name: string, work: () => T): T {
     // Any op that it calls is refused, and a recording must not take note of it.
     const tracer = tracing.current;
@@ -75,7 +75,7 @@ export class Adapter {
     return this.#buffersMade;
   }
 
-  /** It happens long after the tensor went, perhaps in a timer, so there is no caller to throw to. */
+  /** It happens long after the tensor was freed, perhaps in a timer, so there is no caller to throw to. */
   #free(number: number): void {
     const buffer = this.#buffers.get(number);
     this.#buffers.delete(number);

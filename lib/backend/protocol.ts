@@ -124,7 +124,7 @@ interface FusedLaunches<M> {
   conv: Views<M, 'x' | 'weight' | 'y', 'bias'> & Windowed & { groups: number };
   convBackwardInput: Views<M, 'dy' | 'weight' | 'dx'> & Windowed & { groups: number };
   convBackwardWeight: Views<M, 'dy' | 'x', 'dweight' | 'dbias'> & Windowed & { groups: number };
-  /** x `[n, h, w, c]` → y, and in int32 each maximum's place `row * w + column`. The first wins; NaN beats all. */
+  /** x `[n, h, w, c]` → y, and in int32 each maximum's index `row * w + column`. The first wins; NaN beats all. */
   maxPool: Views<M, 'x' | 'y', 'places'> & Windowed;
   maxPoolBackward: Views<M, 'dy' | 'places' | 'dx'> & Windowed;
   /** x `[n, h, w, c]` → y. With `countPadding`, the divisor counts padding up to `padding` past the last element. */

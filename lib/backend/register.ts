@@ -44,7 +44,7 @@ function checkMembers(backend: Backend): void {
   need(isSpoken, `this version of Weft speaks protocols up to ${BACKEND_PROTOCOL}`, protocol);
 }
 
-/** Adds a device called `name` to this thread, for good. Tensors, gradients, modules and `compile` work on it. */
+/** Adds a device called `name` to this thread. It cannot be removed. Tensors, gradients, modules and `compile` work on it. */
 export function registerBackend<Memory>(name: string, backend: Backend<Memory>, options?: BackendOptions): Device {
   checkName(name);
   checkMembers(backend as Backend);

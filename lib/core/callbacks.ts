@@ -26,8 +26,8 @@ export function addCallback(callback: Callback): number {
 
 /** @internal Notes that only the node that made this tensor needs `callback`. */
 export function tieToNode(callback: object, handle: number): void {
-  const place = native.tapePlace(handle);
-  if (place) nodes.set(callback, place.node);
+  const output = native.tapeOutputId(handle);
+  if (output) nodes.set(callback, output.node);
 }
 
 /** A part of the tape, as objects that V8 can follow. */

@@ -101,7 +101,7 @@ export function graph(tensor: Tensor, options?: GraphOptions): string | Promise<
     );
   }
   const parameters = settings.model?.namedParameters() ?? [];
-  const dot = toDot(nodes, new Map(parameters.map(([key, x]) => [native.tapePlace(handleOf(x))?.node ?? -1, key])));
+  const dot = toDot(nodes, new Map(parameters.map(([key, x]) => [native.tapeOutputId(handleOf(x))?.node ?? -1, key])));
   const written = (text: string): string => {
     if (path !== undefined) writeOutput(OP, path, text);
     return text;

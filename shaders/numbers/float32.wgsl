@@ -13,8 +13,8 @@ fn from_words(words: Int) -> f32 { return bitcast<f32>(words.x ^ p.zero); }
 fn from_int(a: Int) -> f32 { return f32_from_int(a); }
 fn to_int(value: f32) -> Int { return int_from_f32(value); }
 
-// What `quotient * b` falls short of `a` by, exactly: each product of two halves fits in a float.
-fn shortfall(a: f32, quotient: f32, b: f32) -> f32 {
+// `a - quotient * b`, exactly: each product of two halves fits in a float.
+fn division_residual(a: f32, quotient: f32, b: f32) -> f32 {
   let upper = vec2(upper_half(quotient), upper_half(b));
   let lower = vec2(quotient, b) - upper;
   return opaque(opaque(opaque(a - upper.x * upper.y) - upper.x * lower.y) - lower.x * upper.y) - lower.x * lower.y;
@@ -25,14 +25,14 @@ fn Div(a: f32, b: f32) -> f32 {
   let shrink = select(1.0, 0x1p-32f, abs(b) > 0x1p100f);
   let operands = vec2(opaque(a * shrink), opaque(b * shrink));
   let rough = opaque(operands.x / operands.y);
-  let step = opaque(opaque(shortfall(operands.x, rough, operands.y)) / operands.y);
+  let step = opaque(opaque(division_residual(operands.x, rough, operands.y)) / operands.y);
   return select(rough, rough + step, is_finite(step) && is_true(step));
 }
 
 fn Sqrt(value: f32) -> f32 {
   if less(value, 0.0) { return nan(); }
   let rough = opaque(sqrt(value));
-  let step = opaque(opaque(shortfall(value, rough, rough)) / (2.0 * rough));
+  let step = opaque(opaque(division_residual(value, rough, rough)) / (2.0 * rough));
   return select(value, select(rough, rough + step, is_finite(step)), is_finite(value) && is_true(value));
 }
 

@@ -64,7 +64,7 @@ fn Log1p(value: Number) -> Number {
 }
 
 // `a` to the `b`, both finite and other than 0, without regard to the sign of `a`.
-fn power_of_size(a: Number, b: Number) -> Number {
+fn power_of_magnitude(a: Number, b: Number) -> Number {
   if b == trunc(b) && abs(b) <= 8.0 {
     var result = Number(1.0);
     for (var left = i32(abs(b)); left > 0; left--) { result *= abs(a); }
@@ -85,7 +85,7 @@ fn Pow(a: Number, b: Number) -> Number {
   let is_ordinary = is_true(a) && is_finite(a) && is_finite(b);
   if !are_numbers(a, b) || (is_ordinary && a < 0.0 && !is_whole) { return nan(); }
   var size = select(Number(0.0), highest(), (abs(a) > 1.0) == (b > 0.0));
-  if is_ordinary { size = power_of_size(a, b); }
+  if is_ordinary { size = power_of_magnitude(a, b); }
   return with_sign(size, is_negative(a) && is_whole && is_finite(b) && 0.5 * b != trunc(0.5 * b));
 }
 
@@ -142,7 +142,7 @@ fn reduce_angle(value: Number) -> Reduced {
 }
 
 // The sine of the angle that is `quarters` quarter turns further on.
-fn turned_sine(angle: Reduced, quarters: i32) -> Number {
+fn shifted_sine(angle: Reduced, quarters: i32) -> Number {
   let n = angle.n + quarters;
   let odd = 1 - n % 2;
   var sums = vec2(Number(1.0));
@@ -154,11 +154,11 @@ fn turned_sine(angle: Reduced, quarters: i32) -> Number {
 }
 
 fn Sin(value: Number) -> Number {
-  let sine = turned_sine(reduce_angle(value), 0);
+  let sine = shifted_sine(reduce_angle(value), 0);
   return select(sine, Neg(sine), is_negative(value));
 }
 
-fn Cos(value: Number) -> Number { return turned_sine(reduce_angle(value), 1); }
+fn Cos(value: Number) -> Number { return shifted_sine(reduce_angle(value), 1); }
 fn Tan(value: Number) -> Number { return Div(Sin(value), Cos(value)); }
 
 fn Atan2(a: Number, b: Number) -> Number {
@@ -174,8 +174,8 @@ fn Atan2(a: Number, b: Number) -> Number {
   return with_sign(select(angle, PI - opaque(angle), is_negative(b)), is_negative(a));
 }
 
-fn other_leg(value: Number) -> Number { return Sqrt(opaque(1.0 - value) * opaque(1.0 + value)); }
+fn sqrt_one_minus_square(value: Number) -> Number { return Sqrt(opaque(1.0 - value) * opaque(1.0 + value)); }
 
 fn Atan(value: Number) -> Number { return Atan2(value, 1.0); }
-fn Asin(value: Number) -> Number { return Atan2(value, other_leg(value)); }
-fn Acos(value: Number) -> Number { return Atan2(other_leg(value), value); }
+fn Asin(value: Number) -> Number { return Atan2(value, sqrt_one_minus_square(value)); }
+fn Acos(value: Number) -> Number { return Atan2(sqrt_one_minus_square(value), value); }

@@ -91,8 +91,8 @@ fn truncated_rest(a: Number, b: Number) -> Number {
   let divisor = parts_of(b);
   var rest = parts_of(a);
   loop {
-    let places = min(rest.exponent - divisor.exponent, 8);
-    rest = Parts(unsigned_divide(shift_left(rest.mantissa, u32(places)), divisor.mantissa).rest, rest.exponent - places);
+    let shift_bits = min(rest.exponent - divisor.exponent, 8);
+    rest = Parts(unsigned_divide(shift_left(rest.mantissa, u32(shift_bits)), divisor.mantissa).rest, rest.exponent - shift_bits);
     if rest.exponent == divisor.exponent { break; }
   }
   return with_sign(scaled(from_int(rest.mantissa), rest.exponent), is_negative(a));

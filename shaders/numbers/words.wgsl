@@ -23,7 +23,7 @@ fn negated_if(a: Int, negates: bool) -> Int { return select(a, int_subtract(Int(
 
 fn magnitude(a: Int) -> Int { return negated_if(a, int_is_negative(a)); }
 
-// Counts are below 64. A word is shifted in two goes, since WGSL takes a shift by 32 as one by 0.
+// Counts are below 64. A word is shifted in two steps, since WGSL takes a shift by 32 as one by 0.
 fn shift_left(a: Int, count: u32) -> Int {
   let by = count % 32u;
   return select(Int(a.x << by, (a.y << by) | ((a.x >> 1u) >> (31u - by))), Int(0u, a.x << by), count >= 32u);
@@ -47,16 +47,16 @@ fn int_multiply(a: Int, b: Int) -> Int { return whole_product(a.x, b.x) + Int(0u
 fn unsigned_divide(a: Int, b: Int) -> Division {
   if (a.y | b.y) == 0u { return Division(Int(a.x / b.x, 0u), Int(a.x % b.x, 0u)); }
   var so_far = Division(Int(), a);
-  for (var place = i32(leading_zeros(b)) - i32(leading_zeros(a)); place >= 0; place--) {
-    let part = shift_left(b, u32(place));
+  for (var bit_number = i32(leading_zeros(b)) - i32(leading_zeros(a)); bit_number >= 0; bit_number--) {
+    let part = shift_left(b, u32(bit_number));
     if !unsigned_less(so_far.rest, part) {
-      so_far = Division(so_far.quotient | shift_left(INT_ONE, u32(place)), int_subtract(so_far.rest, part));
+      so_far = Division(so_far.quotient | shift_left(INT_ONE, u32(bit_number)), int_subtract(so_far.rest, part));
     }
   }
   return so_far;
 }
 
-// Keeps 32 bits, and lets the last stand for all that follow, so that there is one rounding.
+// Keeps 32 bits, the last of them a sticky bit, so that there is one rounding.
 fn f32_from_int(a: Int) -> f32 {
   let size = magnitude(a);
   let dropped = 32u - countLeadingZeros(size.y);

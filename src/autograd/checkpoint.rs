@@ -1,7 +1,7 @@
 //! Activation checkpointing: trading memory for a second forward pass.
 //!
-//! The function runs on the tape as usual, but its nodes keep only a ticket for each value that they save.
-//! The first ticket that backward presents reruns the function, which saves the same values in the same order.
+//! The function runs on the tape as usual, but its nodes keep only a [`Deferred`] for each value that they save.
+//! The first one that backward reads reruns the function, which saves the same values in the same order.
 
 use super::Tensor;
 use super::mode::{self, Mode};
@@ -29,7 +29,7 @@ enum Phase {
     Rerun,
 }
 
-/// The ticket for one saved value.
+/// Stands for a saved value until it is recomputed.
 pub(super) struct Deferred {
     segment: Rc<Segment>,
     index: usize,
@@ -54,7 +54,7 @@ pub fn run(function: impl Fn(Vec<Tensor>) -> Result<()> + 'static, inputs: &[&Te
     segment.call(Phase::FirstRun, inputs.iter().map(|input| input.alias()).collect())
 }
 
-/// A ticket in place of `array`, if a checkpointed function is on its first run.
+/// A [`Deferred`] in place of `array`, if a checkpointed function is on its first run.
 #[inline]
 pub(super) fn defer(array: &Array) -> Option<Deferred> {
     let segment = RUNNING.with_borrow(Option::clone)?;

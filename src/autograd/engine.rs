@@ -1,4 +1,4 @@
-//! The backward walk. It visits each node that a gradient reaches once, newest first, without recursion.
+//! The backward pass. It visits each node that a gradient reaches once, newest first, without recursion.
 
 use super::arithmetic::{add, add_into, has_nan, sum_to_shape};
 use super::copy::convert;
@@ -24,19 +24,19 @@ thread_local! {
     static FIRST_RECORDED_NODE: Cell<u64> = const { Cell::new(0) };
 }
 
-/// What older nodes have saved would be gone by a replay, so during a recording backward refuses to enter them.
+/// During a recording, backward refuses nodes from before it: their saved values would be freed before a replay.
 pub fn mark_recording_start() {
     FIRST_RECORDED_NODE.set(next_node_number());
 }
 
 /// A tensor to differentiate, and the gradient to start from.
 pub type Root = (Tensor, Tensor);
-type Arrivals = SmallVec<[Option<Tensor>; 1]>;
+type OutputGradients = SmallVec<[Option<Tensor>; 1]>;
 
 /// Adds gradients to the `grad` of every leaf, and of every tensor that retains one.
 pub fn backward(roots: Vec<Root>, retain_graph: bool) -> Result<()> {
     // Leaves are written last, so a rule that throws leaves them as they were.
-    let mut deliveries = Vec::new();
+    let mut to_accumulate = Vec::new();
     let (mut pending, mut pass) = (Pending::default(), Accumulation::default());
     if has_accumulation_hooks() {
         for node in reachable(&roots, 0).into_values() {
@@ -48,17 +48,17 @@ pub fn backward(roots: Vec<Root>, retain_graph: bool) -> Result<()> {
             pass.leaves.extend(node.outputs[0].slot().filter(|_| node.is_leaf()));
         }
     }
-    BackwardOptions { create_graph: false, retain_graph }.run(roots, pending, None, |node, arrivals| {
-        for (info, gradient) in node.outputs.iter().zip(arrivals) {
+    BackwardOptions { create_graph: false, retain_graph }.run(roots, pending, None, |node, output_gradients| {
+        for (info, gradient) in node.outputs.iter().zip(output_gradients) {
             if !info.hooks.get().map_or(Ok(false), |hooks| hooks.offer(&mut pass, gradient.as_ref()))? {
-                deliveries.extend(info.slot().zip(gradient.clone()));
+                to_accumulate.extend(info.slot().zip(gradient.clone()));
             }
         }
         Ok(())
     })?;
     mode::no_grad(|| {
         pass.finish()?;
-        deliveries.into_iter().try_for_each(|(slot, gradient)| slot.accumulate(gradient))
+        to_accumulate.into_iter().try_for_each(|(slot, gradient)| slot.accumulate(gradient))
     })
 }
 
@@ -67,8 +67,8 @@ pub fn gradients(roots: Vec<Root>, targets: &[&Tensor], options: BackwardOptions
     let key = |target: &&Tensor| target.edge().map(|edge| (edge.node.sequence, edge.output));
     let mut found: HashMap<_, Option<Tensor>> = targets.iter().filter_map(key).map(|key| (key, None)).collect();
     let wanted = leading_to(&roots, found.keys().map(|(sequence, _)| *sequence).collect());
-    options.run(roots, Pending::default(), Some(&wanted), |node, arrivals| {
-        for (output, gradient) in arrivals.iter().enumerate() {
+    options.run(roots, Pending::default(), Some(&wanted), |node, output_gradients| {
+        for (output, gradient) in output_gradients.iter().enumerate() {
             found.entry((node.sequence, output)).and_modify(|slot| slot.clone_from(gradient));
         }
         Ok(())
@@ -99,28 +99,28 @@ fn leading_to(roots: &[Root], mut targets: HashSet<u64>) -> HashSet<u64> {
 }
 
 impl BackwardOptions {
-    /// `arrived` sees each node with the complete gradients of its outputs. Only `wanted` nodes are visited.
+    /// `visit` sees each node with the complete gradients of its outputs. Only `wanted` nodes are visited.
     fn run(
         self,
         roots: Vec<Root>,
         mut pending: Pending,
         wanted: Option<&HashSet<u64>>,
-        mut arrived: impl FnMut(&Node, &Arrivals) -> Result<()>,
+        mut visit: impl FnMut(&Node, &OutputGradients) -> Result<()>,
     ) -> Result<()> {
         let is_wanted = |edge: &Edge| wanted.is_none_or(|wanted| wanted.contains(&edge.node.sequence));
-        let walk = || {
+        let run_nodes = || {
             for (root, gradient) in roots {
                 root.edge().map_or(Ok(()), |edge| pending.add(edge, gradient))?;
             }
             // Every user of a node is newer than it, so the newest pending node has all its gradients.
-            while let Some((_, (node, mut arrivals))) = pending.nodes.pop_last() {
-                for (info, gradient) in node.outputs.iter().zip(&mut arrivals) {
+            while let Some((_, (node, mut output_gradients))) = pending.nodes.pop_last() {
+                for (info, gradient) in node.outputs.iter().zip(&mut output_gradients) {
                     info.hooks
                         .get()
                         .zip(gradient.as_mut())
                         .map_or(Ok(()), |(hooks, gradient)| hooks.transform(gradient))?;
                 }
-                arrived(&node, &arrivals)?;
+                visit(&node, &output_gradients)?;
                 let needed: SmallVec<[bool; 8]> =
                     node.inputs.iter().map(|e| e.as_ref().is_some_and(is_wanted)).collect();
                 if !needed.contains(&true) {
@@ -131,8 +131,8 @@ impl BackwardOptions {
                     recording::refuse("run backward through ops from before the call", remedy)?;
                 }
                 mode::change(|mode| mode.op = node.name);
-                let results = node.apply(&arrivals, &needed, !self.retain_graph, wanted.is_none())?;
-                drop(arrivals);
+                let results = node.apply(&output_gradients, &needed, !self.retain_graph, wanted.is_none())?;
+                drop(output_gradients);
                 if !self.retain_graph {
                     node.release();
                 }
@@ -145,14 +145,14 @@ impl BackwardOptions {
             }
             Ok(())
         };
-        mode::with(|mode| (mode.grad_enabled, mode.autocast) = (self.create_graph, None), walk)
+        mode::with(|mode| (mode.grad_enabled, mode.autocast) = (self.create_graph, None), run_nodes)
     }
 }
 
 #[derive(Default)]
 struct Pending {
     /// The gradients gathered so far, by their node's turn and then its sequence number. The two are usually the same.
-    nodes: BTreeMap<(u64, u64), (Rc<Node>, Arrivals)>,
+    nodes: BTreeMap<(u64, u64), (Rc<Node>, OutputGradients)>,
     /// A leaf that is listed here takes its turn right after the oldest node that uses it, rather than at the end.
     last_users: HashMap<u64, u64>,
 }

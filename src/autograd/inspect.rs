@@ -9,20 +9,20 @@ use std::rc::Rc;
 /// A node's sequence number, and one of its outputs.
 pub type OutputId = (u64, usize);
 
-pub struct ValueOutline {
+pub struct ValueSummary {
     pub name: Option<Rc<str>>,
     pub shape: Shape,
     pub dtype: DType,
 }
 
-pub struct NodeOutline {
+pub struct NodeSummary {
     pub sequence: u64,
     /// Absent for a leaf.
     pub op: Option<&'static str>,
     pub is_seen: bool,
     pub inputs: Vec<OutputId>,
-    pub constants: Vec<ValueOutline>,
-    pub outputs: Vec<ValueOutline>,
+    pub constants: Vec<ValueSummary>,
+    pub outputs: Vec<ValueSummary>,
 }
 
 impl OutputInfo {
@@ -30,8 +30,8 @@ impl OutputInfo {
         OutputInfo { name: name.into(), ..self }
     }
 
-    fn outline(&self) -> ValueOutline {
-        ValueOutline { name: self.name.borrow().clone(), shape: self.shape.clone(), dtype: self.dtype }
+    fn summary(&self) -> ValueSummary {
+        ValueSummary { name: self.name.borrow().clone(), shape: self.shape.clone(), dtype: self.dtype }
     }
 }
 
@@ -41,7 +41,7 @@ impl Tensor {
         self.edge().inspect(|edge| edge.info().is_seen.set(true));
     }
 
-    pub fn place(&self) -> Option<OutputId> {
+    pub fn output_id(&self) -> Option<OutputId> {
         self.edge().map(|edge| (edge.node.sequence, edge.output))
     }
 
@@ -51,20 +51,20 @@ impl Tensor {
     }
 
     /// The nodes that it depends on, newest first, up to `most` of them.
-    pub fn history(&self, most: usize) -> Vec<NodeOutline> {
+    pub fn history(&self, most: usize) -> Vec<NodeSummary> {
         let mut pending: BTreeMap<u64, &Node> =
             self.edge().map(|edge| (edge.node.sequence, &*edge.node)).into_iter().collect();
         let next = || {
             let (sequence, node) = pending.pop_last()?;
             let edges = node.inputs.iter().flatten();
             pending.extend(edges.clone().map(|edge| (edge.node.sequence, &*edge.node)));
-            Some(NodeOutline {
+            Some(NodeSummary {
                 sequence,
                 op: (!node.is_leaf()).then_some(node.name),
                 is_seen: node.outputs.iter().any(|info| info.is_seen.get()),
                 inputs: edges.map(|edge| (edge.node.sequence, edge.output)).collect(),
-                constants: node.constants.iter().map(OutputInfo::outline).collect(),
-                outputs: node.outputs.iter().map(OutputInfo::outline).collect(),
+                constants: node.constants.iter().map(OutputInfo::summary).collect(),
+                outputs: node.outputs.iter().map(OutputInfo::summary).collect(),
             })
         };
         std::iter::from_fn(next).take(most).collect()

@@ -1,4 +1,4 @@
-//! Reverse-mode differentiation. Ops leave nodes on a tape as they run, and backward walks them in reverse.
+//! Reverse-mode differentiation. Ops leave nodes on a tape as they run, and backward visits them in reverse.
 //!
 //! There is no list of nodes: each tensor holds the node that made it, and each node those of its inputs.
 

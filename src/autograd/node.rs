@@ -99,7 +99,7 @@ impl OutputInfo {
         }
     }
 
-    pub fn deliver_to(&self, slot: &Rc<GradSlot>) {
+    pub fn set_grad_slot(&self, slot: &Rc<GradSlot>) {
         self.slot.replace(Rc::downgrade(slot));
     }
 

@@ -15,7 +15,7 @@ pub struct Reach {
     pub held: Vec<Option<u32>>,
 }
 
-/// `marked` holds nodes' sequence numbers. A node with more references than this walk meets has an unknown holder,
+/// `marked` holds nodes' sequence numbers. A node with more references than this search finds has an unknown holder,
 /// such as a running op, and is pinned.
 pub fn reach(marked: &[u64], tensors: &[&Tensor]) -> Reach {
     let oldest = marked.iter().copied().min().unwrap_or(u64::MAX);

@@ -6,7 +6,7 @@ use crate::backend::Array;
 use crate::error::Result;
 use std::rc::Rc;
 
-/// A node in the making. When no gradient is wanted, every step does nothing.
+/// Builds a node. When no gradient is wanted, every step does nothing.
 pub struct Record<'a> {
     inputs: &'a [Option<&'a Tensor>],
     active: bool,

@@ -84,7 +84,7 @@ impl Tensor {
         Rc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Whether the user got it as a second window on another tensor's storage.
+    /// Whether the user got it as a view of another tensor's storage.
     pub fn is_view(&self) -> bool {
         self.0.is_view.get()
     }
@@ -103,7 +103,7 @@ impl Tensor {
         self.0.name.replace(name);
     }
 
-    /// Whether it can be written to with nobody noticing. See [`Array::owns_storage`].
+    /// Whether nothing else can see a write to it. See [`Array::owns_storage`].
     pub fn is_unshared(&self) -> bool {
         Rc::strong_count(&self.0) == 1 && self.owns_storage() && self.layout().is_dense()
     }
@@ -132,7 +132,7 @@ impl Tensor {
         ensure!(self.dtype().is_float(), "only a float tensor can require a gradient, got {}", self.dtype());
         self.slot().frozen.set(!required);
         let info = self.0.edge.get_or_init(|| Node::leaf(self)).info();
-        info.deliver_to(self.slot());
+        info.set_grad_slot(self.slot());
         info.hooks.get_or_init(|| self.slot().hooks.clone());
         Ok(())
     }
@@ -140,7 +140,7 @@ impl Tensor {
     /// Has backward keep this tensor's gradient, as it does a leaf's.
     pub fn retain_grad(&self) -> Result<()> {
         let Some(edge) = self.edge() else { bail!("needs a tensor that requires a gradient, got one that does not") };
-        edge.info().deliver_to(self.slot());
+        edge.info().set_grad_slot(self.slot());
         Ok(())
     }
 

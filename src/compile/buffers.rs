@@ -1,4 +1,4 @@
-//! Gives temporaries their buffers. Two share one if the first is dead before the second is born.
+//! Gives temporaries their buffers. Two share one if their lifetimes do not overlap.
 
 use super::passes::Graph;
 use super::trace::{Slot, Step};
@@ -56,7 +56,7 @@ fn can_overwrite(graph: &Graph, step: &Step, input: Slot, output: Slot) -> bool 
 }
 
 impl Assignment {
-    /// Prefers the warmest idle buffer that is about the right size, then one that is a little too small, which grows.
+    /// Prefers the most recently used idle buffer that is about the right size, then one that is a little too small, which grows.
     fn take(&mut self, idle: &mut Vec<usize>, device: &Device, bytes: usize) -> usize {
         let within = |low: usize, high: usize| {
             let fits = |(home, size): &(Device, usize)| home == device && (low..=high).contains(size);

@@ -3,9 +3,9 @@
 //! A capture holds addresses. So temporaries and gradients keep their buffers between calls, arguments are copied in,
 //! results are copied out, and the numbers that change are uploaded to a fixed place.
 
-use super::boundary::Location;
+use super::bind::Location;
 use super::passes::Graph;
-use super::plan::{Failure, Plan, Scratch, Values};
+use super::plan::{Failure, Plan, ReplayValues, Scratch};
 use super::trace::{Slot, SlotKind, Trace};
 use crate::backend::{Array, Captured, Device, Generator, Input, Storage, store};
 use crate::error::Result;
@@ -13,16 +13,16 @@ use crate::tensor::{DType, Layout};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-pub struct Capturing {
+pub struct CapturedReplay {
     device: Device,
     streams: u64,
     /// The slots of arguments and results.
     copied: Vec<Slot>,
-    held: Option<Held>,
+    state: Option<CaptureState>,
 }
 
-struct Held {
-    /// Declared first, so that it goes before the memory that it names.
+struct CaptureState {
+    /// Declared first, so that it is dropped before the memory that it refers to.
     captured: Option<(Addresses, Box<dyn Captured>)>,
     scratch: Scratch,
     storages: HashMap<Slot, Rc<Storage>>,
@@ -35,26 +35,26 @@ struct Held {
 
 type Addresses = Vec<(usize, usize)>;
 
-impl Capturing {
+impl CapturedReplay {
     /// `None` unless all the work is on one device that captures.
-    pub fn new(trace: &Trace, graph: &Graph) -> Option<Capturing> {
+    pub fn new(trace: &Trace, graph: &Graph) -> Option<CapturedReplay> {
         let mut devices = graph.steps.iter().flat_map(|step| step.views()).map(|view| &graph.slots[view.slot].device);
         let device = devices.next().filter(|device| device.backend().can_capture())?;
         let arguments = trace.inputs.iter().filter(|input| input.tensor.is_none()).map(|input| &input.view);
         // A column of a large table spans all of it, which would cost more to copy than a capture saves.
         let is_sparse = |view: &super::trace::View| {
-            matches!(graph.slots[view.slot].kind, SlotKind::Given)
+            matches!(graph.slots[view.slot].kind, SlotKind::Argument)
                 && graph.slots[view.slot].length > 8 * view.layout.size() + (1 << 16)
         };
         if devices.any(|other| other != device) || arguments.clone().any(is_sparse) {
             return None;
         }
         let copied = arguments.chain(trace.results.iter().map(|result| &result.view)).map(|view| view.slot).collect();
-        Some(Capturing { device: device.clone(), streams: trace.streams, copied, held: None })
+        Some(CapturedReplay { device: device.clone(), streams: trace.streams, copied, state: None })
     }
 
     pub fn release_memory(&mut self) {
-        self.held = None;
+        self.state = None;
     }
 
     pub fn run(
@@ -64,9 +64,9 @@ impl Capturing {
         numbers: &[f64],
         generator: Generator,
     ) -> std::result::Result<(), Failure> {
-        let held = match &mut self.held {
-            Some(held) => held,
-            None => self.held.insert(Held {
+        let state = match &mut self.state {
+            Some(state) => state,
+            None => self.state.insert(CaptureState {
                 captured: None,
                 scratch: plan.allocate_scratch()?,
                 storages: HashMap::new(),
@@ -79,11 +79,11 @@ impl Capturing {
         for per_call in plan.per_call.iter().filter(|per_call| per_call.is_new || self.copied.contains(&per_call.slot))
         {
             // The user may still hold last call's gradient.
-            let storage = match held.storages.get(&per_call.slot).filter(|storage| Rc::strong_count(storage) == 1) {
+            let storage = match state.storages.get(&per_call.slot).filter(|storage| Rc::strong_count(storage) == 1) {
                 Some(storage) => storage.clone(),
                 None => plan.new_storage(per_call.slot)?,
             };
-            held.storages.insert(per_call.slot, storage.clone());
+            state.storages.insert(per_call.slot, storage.clone());
             let own = inner[per_call.slot].insert((storage, 0));
             locations[per_call.slot].iter().try_for_each(|given| copy(plan, per_call.slot, given, own))?;
         }
@@ -91,15 +91,15 @@ impl Capturing {
         let address = |(storage, start): &Location| (storage.buffer().address, *start);
         let addresses: Addresses =
             plan.per_call.iter().flat_map(|per_call| &inner[per_call.slot]).map(address).collect();
-        let is_steady = held.seen.replace(addresses.clone()).as_ref() == Some(&addresses);
-        if is_steady && held.captured.as_ref().is_none_or(|(captured, _)| *captured != addresses) {
-            held.capture(plan, &inner, addresses.clone())?;
+        let is_steady = state.seen.replace(addresses.clone()).as_ref() == Some(&addresses);
+        if is_steady && state.captured.as_ref().is_none_or(|(captured, _)| *captured != addresses) {
+            state.capture(plan, &inner, addresses.clone())?;
         }
-        match held.captured.as_ref().filter(|(captured, _)| *captured == addresses) {
+        match state.captured.as_ref().filter(|(captured, _)| *captured == addresses) {
             Some((_, captured)) => {
                 let keys: Vec<_> = (0..self.streams).map(|number| generator.stream(number).0).collect();
                 for (bytes, array) in
-                    [(bytemuck::cast_slice(&keys), &held.keys), (bytemuck::cast_slice(numbers), &held.numbers)]
+                    [(bytemuck::cast_slice(&keys), &state.keys), (bytemuck::cast_slice(numbers), &state.numbers)]
                 {
                     if !bytes.is_empty() {
                         self.device.backend().upload(bytes, array.storage().buffer())?;
@@ -107,7 +107,7 @@ impl Capturing {
                 }
                 captured.launch()?;
             }
-            None => plan.run(&inner, &held.scratch, &Values::Host { numbers, generator })?,
+            None => plan.run(&inner, &state.scratch, &ReplayValues::Host { numbers, generator })?,
         }
 
         for per_call in &plan.per_call {
@@ -125,13 +125,14 @@ impl Capturing {
     }
 }
 
-impl Held {
+impl CaptureState {
     fn capture(&mut self, plan: &mut Plan, locations: &[Option<Location>], addresses: Addresses) -> Result<()> {
         self.captured = None;
         let number = |index| self.numbers.view(self.numbers.layout().select(0, index));
         let numbers: Vec<_> = (0..self.numbers.size()).map(number).collect();
         let mut work = || {
-            plan.run(locations, &self.scratch, &Values::Device { numbers: &numbers }).map_err(|failure| failure.error)
+            plan.run(locations, &self.scratch, &ReplayValues::Device { numbers: &numbers })
+                .map_err(|failure| failure.error)
         };
         self.captured = Some((addresses, self.keys.device().backend().capture(&self.keys, &mut work)?));
         Ok(())

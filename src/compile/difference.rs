@@ -1,4 +1,4 @@
-//! Compares two recordings of one function, and words the first thing that differs.
+//! Compares two recordings of one function, and describes the first thing that differs.
 
 use super::trace::{Operand, Slot, SlotKind, Step, Trace, View};
 use std::rc::Rc;
@@ -68,7 +68,7 @@ impl Trace {
             (SlotKind::Constant(a), SlotKind::Constant(b)) if a != b => {
                 return Some("a tensor made from other JS values");
             }
-            (SlotKind::Fixed(a), SlotKind::Fixed(b)) => Rc::ptr_eq(a, b),
+            (SlotKind::Persistent(a), SlotKind::Persistent(b)) => Rc::ptr_eq(a, b),
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };
         let is_same = is_same && slot == other && now.dtype == before.dtype && now.device == before.device;

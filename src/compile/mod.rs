@@ -1,9 +1,9 @@
 //! `compile(fn)`: record a function's dispatches while it runs eagerly, then replay them in one call.
 //!
 //! [`recorder`] makes a [`Trace`]. Once two traces in a row are equal, [`passes`] improve the steps, [`buffers`] gives
-//! their values buffers, and a [`Plan`] replays them for any call that [`boundary`] finds to be like the recorded one.
+//! their values buffers, and a [`Plan`] replays them for any call that [`bind`] finds to be like the recorded one.
 
-mod boundary;
+mod bind;
 mod buffers;
 mod capture;
 mod difference;
@@ -15,7 +15,7 @@ pub mod profile;
 pub mod recorder;
 mod trace;
 
-pub use boundary::BoundCall;
+pub use bind::BoundCall;
 pub use difference::Difference;
 pub use plan::{Failure, Plan};
 pub use trace::Trace;

@@ -3,9 +3,9 @@
 //! Each step's arrays are built once, on placeholder storages. A replay points the placeholders at this call's arguments,
 //! at new storages for the results, and at buffers that it borrows from the pool until it ends.
 
-use super::boundary::{BoundCall, Location};
+use super::bind::{BoundCall, Location};
 use super::buffers::{self, Assignment};
-use super::capture::Capturing;
+use super::capture::CapturedReplay;
 use super::passes::{self, Graph};
 use super::trace::{Operand, Origin, Slot, SlotKind, Step, Trace, View};
 use crate::autograd::{Record, Tensor, mode};
@@ -18,17 +18,17 @@ use std::rc::Rc;
 /// Why a replay stopped, and in which of the host's calls that step was recorded.
 pub struct Failure {
     pub error: Error,
-    pub source: Option<(&'static str, u32)>,
+    pub failed_at: Option<(&'static str, u32)>,
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
-        Failure { error, source: None }
+        Failure { error, failed_at: None }
     }
 }
 
 /// What changes from one replay to the next, besides memory.
-pub(super) enum Values<'a> {
+pub(super) enum ReplayValues<'a> {
     Host {
         numbers: &'a [f64],
         generator: Generator,
@@ -54,7 +54,7 @@ pub struct Plan {
     pub(super) per_call: Vec<PerCallSlot>,
     /// The outside slots that it writes.
     written: Vec<Slot>,
-    capturing: Option<Capturing>,
+    captured_replay: Option<CapturedReplay>,
 }
 
 pub(super) struct PerCallSlot {
@@ -77,7 +77,7 @@ impl Plan {
         let placeholder = |device: &Device| Rc::new(Storage::placeholder(device));
         let scratch: Vec<_> = assignment.buffers.iter().map(|(device, _)| placeholder(device)).collect();
         let storage = |(slot, info): (Slot, &super::trace::SlotInfo)| match (&info.kind, assignment.of_slot[slot]) {
-            (SlotKind::Fixed(storage), _) => Ok(storage.clone()),
+            (SlotKind::Persistent(storage), _) => Ok(storage.clone()),
             (SlotKind::Constant(bytes), _) => {
                 Array::from_bytes(bytes, &[info.length], info.dtype, &info.device).map(|x| x.shared_storage().clone())
             }
@@ -99,18 +99,18 @@ impl Plan {
         let was_written = trace.written();
         let per_call = uses.into_iter().enumerate().filter_map(|(slot, uses)| {
             let is_new = matches!(graph.slots[slot].kind, SlotKind::Local) && !graph.is_temporary(slot);
-            let is_used = matches!(graph.slots[slot].kind, SlotKind::Given) && !uses.is_empty();
+            let is_used = matches!(graph.slots[slot].kind, SlotKind::Argument) && !uses.is_empty();
             (is_new || is_used).then(|| PerCallSlot { slot, is_new, is_written: was_written[slot], uses, start: 0 })
         });
-        let is_outside = |slot: &Slot| matches!(trace.slots[*slot].kind, SlotKind::Given | SlotKind::Fixed(_));
+        let is_outside = |slot: &Slot| matches!(trace.slots[*slot].kind, SlotKind::Argument | SlotKind::Persistent(_));
         let written = (0..trace.slots.len()).filter(is_outside).filter(|&slot| was_written[slot]).collect();
-        let (per_call, capturing) = (per_call.collect::<Vec<_>>(), Capturing::new(trace, &graph));
-        Ok(Plan { graph, assignment, storages, scratch, arrays, per_call, written, capturing })
+        let (per_call, captured_replay) = (per_call.collect::<Vec<_>>(), CapturedReplay::new(trace, &graph));
+        Ok(Plan { graph, assignment, storages, scratch, arrays, per_call, written, captured_replay })
     }
 
     /// Lets go of the memory that it holds between replays, to make room for an eager run.
     pub fn release_memory(&mut self) {
-        self.capturing.iter_mut().for_each(Capturing::release_memory);
+        self.captured_replay.iter_mut().for_each(CapturedReplay::release_memory);
     }
 
     /// `given` holds the numbers that the trace's derivations take.
@@ -122,7 +122,7 @@ impl Plan {
     ) -> std::result::Result<Vec<Tensor>, Failure> {
         let BoundCall { tensors, mut locations } = call;
         let numbers = derive(trace, given)?;
-        // Gradients that are dropped unread go first, so that their buffers can serve again.
+        // Old gradients that no step reads are freed first, so that their buffers can be reused.
         for (tensor, input) in tensors.iter().zip(&trace.inputs) {
             if let Some(old) = input.before.grad.as_ref().filter(|old| !self.graph.is_needed[old.slot]) {
                 tensor.set_grad(None);
@@ -133,10 +133,10 @@ impl Plan {
             locations[slot].as_ref().map_or(&self.storages[slot], |(storage, _)| storage).bump_version();
         }
         let generator = Generator::current();
-        match self.capturing.take_if(|_| !watch::is_on()) {
-            Some(mut capturing) => {
-                let outcome = capturing.run(self, &mut locations, &numbers, generator);
-                self.capturing = Some(capturing);
+        match self.captured_replay.take_if(|_| !watch::is_on()) {
+            Some(mut captured_replay) => {
+                let outcome = captured_replay.run(self, &mut locations, &numbers, generator);
+                self.captured_replay = Some(captured_replay);
                 outcome?;
             }
             None => {
@@ -144,7 +144,7 @@ impl Plan {
                     locations[per_call.slot] = Some((self.new_storage(per_call.slot)?, 0));
                 }
                 let scratch = self.allocate_scratch()?;
-                self.run_batched(&locations, &scratch, &Values::Host { numbers: &numbers, generator })?;
+                self.run_batched(&locations, &scratch, &ReplayValues::Host { numbers: &numbers, generator })?;
             }
         }
         generator.after(trace.streams).make_current();
@@ -168,7 +168,7 @@ impl Plan {
         &mut self,
         locations: &[Option<Location>],
         scratch: &Scratch,
-        values: &Values,
+        values: &ReplayValues,
     ) -> std::result::Result<(), Failure> {
         let first = self.arrays.iter().flatten().flatten().next().filter(|_| !watch::is_on());
         let Some(device) = first.map(|array| array.device().clone()) else {
@@ -187,7 +187,7 @@ impl Plan {
         &mut self,
         locations: &[Option<Location>],
         scratch: &Scratch,
-        values: &Values,
+        values: &ReplayValues,
     ) -> std::result::Result<(), Failure> {
         for (placeholder, storage) in self.scratch.iter().zip(&scratch.0) {
             placeholder.point_at(storage);
@@ -252,19 +252,21 @@ fn derive(trace: &Trace, mut given: &[f64]) -> Result<Vec<f64>> {
     Ok(numbers)
 }
 
-fn launch(step: &Step, arrays: &Arrays, values: &Values) -> Result<()> {
+fn launch(step: &Step, arrays: &Arrays, values: &ReplayValues) -> Result<()> {
     let mut inputs = SmallVec::<[Input; 16]>::new();
     for (operand, array) in step.inputs.iter().zip(arrays) {
         inputs.push(match (operand, values) {
             (Operand::Scalar(scalar), _) => Input::Scalar(*scalar),
-            (Operand::Live(index), Values::Host { numbers, .. }) => Input::Scalar(Scalar::Number(numbers[*index])),
-            (Operand::Live(index), Values::Device { numbers }) => Input::Array(&numbers[*index]),
+            (Operand::Live(index), ReplayValues::Host { numbers, .. }) => {
+                Input::Scalar(Scalar::Number(numbers[*index]))
+            }
+            (Operand::Live(index), ReplayValues::Device { numbers }) => Input::Array(&numbers[*index]),
             _ => array.as_ref().into(),
         });
     }
     let outputs: SmallVec<[Output; 8]> = arrays[step.inputs.len()..].iter().map(Option::as_ref).collect();
     let mut kernel: Kernel = step.kernel.clone();
-    if let (Some(stream), Values::Host { generator, .. }) = (kernel.stream_mut(), values) {
+    if let (Some(stream), ReplayValues::Host { generator, .. }) = (kernel.stream_mut(), values) {
         let Stream([number, _]) = *stream;
         *stream = generator.stream(number.into());
     }
@@ -273,22 +275,22 @@ fn launch(step: &Step, arrays: &Arrays, values: &Values) -> Result<()> {
 
 /// Gives the error that the op would have thrown, and the random state that it would have left.
 #[cold]
-fn failure(error: Error, origin: &Origin, values: &Values) -> Failure {
-    if let Values::Host { generator, .. } = values {
+fn failure(error: Error, origin: &Origin, values: &ReplayValues) -> Failure {
+    if let ReplayValues::Host { generator, .. } = values {
         generator.after(origin.streams_taken).make_current();
     }
     let error = match (&origin.index_error, error) {
         (Some(reworded), Error::OutOfRange { index, size }) => reworded(index, size),
         (_, error) => error,
     };
-    Failure { error, source: Some((origin.op(), origin.call)) }
+    Failure { error, failed_at: Some((origin.op(), origin.call)) }
 }
 
 impl Trace {
     /// The tensors that the caller gets. A replay leaves no tape, so a backward pass that reaches one must throw.
     pub fn results_from(&self, arrays: impl Iterator<Item = Array>) -> Result<Vec<Tensor>> {
         thread_local!(static LEAF: std::cell::OnceCell<Tensor> = const { std::cell::OnceCell::new() });
-        let result = |(array, returned): (Array, &super::trace::Returned)| {
+        let result = |(array, returned): (Array, &super::trace::TraceResult)| {
             let result = if returned.requires_grad {
                 let leaf = LEAF.with(|leaf| leaf.get_or_init(placeholder_leaf).clone());
                 leaf.set_requires_grad(true)?;

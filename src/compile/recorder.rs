@@ -1,4 +1,4 @@
-//! Writes down each dispatch while a function runs eagerly.
+//! Records each dispatch while a function runs eagerly.
 
 use super::trace::*;
 use crate::autograd::{Tensor, mode};
@@ -11,9 +11,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-struct Recorder(RefCell<Recording>);
+struct Recorder(RefCell<RecorderState>);
 
-struct Recording {
+struct RecorderState {
     trace: Trace,
     /// By the storage's serial number. Holding no storage lets temporaries die as they do in eager mode.
     slots: HashMap<u64, Slot>,
@@ -34,7 +34,7 @@ thread_local! {
 }
 
 #[inline]
-fn with<R>(work: impl FnOnce(&mut Recording) -> R) -> Option<R> {
+fn with<R>(work: impl FnOnce(&mut RecorderState) -> R) -> Option<R> {
     if !watch::is_on() {
         return None;
     }
@@ -42,7 +42,7 @@ fn with<R>(work: impl FnOnce(&mut Recording) -> R) -> Option<R> {
 }
 
 pub fn begin(arguments: &[&Tensor]) {
-    let mut recording = Recording {
+    let mut recording = RecorderState {
         trace: Trace {
             slots: Vec::new(),
             steps: Vec::new(),
@@ -51,7 +51,7 @@ pub fn begin(arguments: &[&Tensor]) {
             derivations: Vec::new(),
             streams: 0,
             modes: [Modes::current(), Modes::current()],
-            fixed: Vec::new(),
+            persistent: Vec::new(),
         },
         slots: HashMap::new(),
         filled: Vec::new(),
@@ -70,7 +70,7 @@ pub fn begin(arguments: &[&Tensor]) {
     RECORDER.set(Some(recorder));
 }
 
-fn stop() -> Option<Recording> {
+fn stop() -> Option<RecorderState> {
     let recorder = RECORDER.take()?;
     watch::remove(&*recorder);
     recorder.0.borrow_mut().trace.derivations = recording::end();
@@ -137,8 +137,8 @@ impl Watcher for Recorder {
     }
 }
 
-impl Recording {
-    /// `older` is the kind of a storage from before the call, if this is the first sight of it.
+impl RecorderState {
+    /// `older` is the kind of a storage from before the call, if it has no slot yet.
     fn view(&mut self, array: &Array, older: SlotKind) -> View {
         let serial = array.storage().serial();
         let slot = *self.slots.entry(serial).or_insert_with(|| {
@@ -153,7 +153,7 @@ impl Recording {
     }
 
     fn operand(&mut self, array: &Array) -> View {
-        self.view(array, SlotKind::Fixed(array.shared_storage().clone()))
+        self.view(array, SlotKind::Persistent(array.shared_storage().clone()))
     }
 
     fn read(&mut self, array: &Array) -> Result<View> {
@@ -165,11 +165,11 @@ impl Recording {
     }
 
     fn add_input(&mut self, tensor: &Tensor, is_outside: bool) {
-        let view = self.view(tensor, SlotKind::Given);
+        let view = self.view(tensor, SlotKind::Argument);
         if is_outside {
-            self.trace.slots[view.slot].kind = SlotKind::Fixed(tensor.shared_storage().clone());
+            self.trace.slots[view.slot].kind = SlotKind::Persistent(tensor.shared_storage().clone());
         }
-        let grad = tensor.grad().map(|grad| self.view(&grad, SlotKind::Given));
+        let grad = tensor.grad().map(|grad| self.view(&grad, SlotKind::Argument));
         let before = TapeState::of(tensor, grad);
         let first = self.inputs.iter().position(|other| other.is(tensor)).unwrap_or(self.inputs.len());
         self.inputs.push(tensor.clone());
@@ -217,7 +217,7 @@ impl Recording {
     fn finish(mut self, results: &[&Tensor]) -> Result<Trace> {
         for result in results {
             let view = self.read(result)?;
-            self.trace.results.push(Returned { view, requires_grad: result.requires_grad() });
+            self.trace.results.push(TraceResult { view, requires_grad: result.requires_grad() });
         }
         for (index, tensor) in std::mem::take(&mut self.inputs).iter().enumerate() {
             if tensor.storage().is_superseded() {
@@ -230,19 +230,20 @@ impl Recording {
         self.trace.streams = self.streams_taken();
         let mut trace = self.trace;
         trace.modes[1] = Modes::current();
-        let is_fixed = |slot: Slot| matches!(trace.slots[slot].kind, SlotKind::Fixed(_));
-        trace.fixed = self.slots.iter().filter(|(_, slot)| is_fixed(**slot)).map(|(serial, _)| *serial).collect();
-        trace.fixed.sort_unstable();
-        count_from_given(&mut trace);
+        let is_persistent = |slot: Slot| matches!(trace.slots[slot].kind, SlotKind::Persistent(_));
+        trace.persistent =
+            self.slots.iter().filter(|(_, slot)| is_persistent(**slot)).map(|(serial, _)| *serial).collect();
+        trace.persistent.sort_unstable();
+        make_offsets_relative(&mut trace);
         Ok(trace)
     }
 }
 
-/// Makes offsets in given slots relative, so that one trace serves every batch that is sliced from a data set.
-fn count_from_given(trace: &mut Trace) {
+/// Makes offsets in argument slots relative, so that one trace serves every batch that is sliced from a data set.
+fn make_offsets_relative(trace: &mut Trace) {
     let mut starts = vec![None; trace.slots.len()];
     for view in trace.inputs.iter().flat_map(|input| [Some(&input.view), input.before.grad.as_ref()]).flatten() {
-        if matches!(trace.slots[view.slot].kind, SlotKind::Given) {
+        if matches!(trace.slots[view.slot].kind, SlotKind::Argument) {
             let start = if view.layout.size() == 0 { view.layout.offset } else { view.layout.span().start };
             starts[view.slot] = Some(starts[view.slot].unwrap_or(start).min(start));
         }

@@ -1,4 +1,4 @@
-//! What a recording holds: kernels over numbered storages, and how those storages meet the world outside.
+//! What a recording holds: kernels over numbered storages, and which of those are the function's inputs and results.
 
 use crate::autograd::Tensor;
 use crate::backend::recording::{Derivation, IndexError};
@@ -16,9 +16,9 @@ pub enum SlotKind {
     /// Made by the function from values on the host.
     Constant(Rc<[u8]>),
     /// Holds an argument or an earlier gradient, and may be another storage in each call.
-    Given,
+    Argument,
     /// The same storage in every call: a parameter, a moment, a running statistic.
-    Fixed(Rc<Storage>),
+    Persistent(Rc<Storage>),
 }
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl SlotInfo {
     }
 }
 
-/// In a `Given` slot, the offset counts from the first element that the call was given.
+/// In an `Argument` slot, the offset counts from the first element that the call was given.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct View {
     pub slot: Slot,
@@ -169,7 +169,7 @@ impl Modes {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Returned {
+pub struct TraceResult {
     pub view: View,
     pub requires_grad: bool,
 }
@@ -179,12 +179,12 @@ pub struct Trace {
     pub(super) steps: Vec<Step>,
     /// The arguments come first.
     pub(super) inputs: Vec<TraceInput>,
-    pub(super) results: Vec<Returned>,
+    pub(super) results: Vec<TraceResult>,
     pub(super) derivations: Vec<Derivation>,
     pub(super) streams: u64,
     pub(super) modes: [Modes; 2],
-    /// The serial numbers of the fixed storages, sorted.
-    pub(super) fixed: Vec<u64>,
+    /// The serial numbers of the persistent storages, sorted.
+    pub(super) persistent: Vec<u64>,
 }
 
 impl Trace {
@@ -206,7 +206,7 @@ impl Trace {
         written
     }
 
-    /// The outside tensors whose gradients it adds to without training them. Something else must do that.
+    /// The outside tensors whose gradients it accumulates without updating them, as in gradient accumulation.
     pub fn accumulating(&self) -> Vec<Tensor> {
         let written = self.written();
         let accumulates = |TraceInput { before, after, .. }: &&TraceInput| {

@@ -51,7 +51,7 @@ struct State {
     promoted: Promoted,
     survivors_of_major: usize,
     young_limit: usize,
-    /// The moment from which major collections have earned time; spending moves it on.
+    /// A token bucket: the time since this moment is credit for major collections, and each one moves it forward.
     earning_since: Instant,
     /// The store's count of calls at the last check for idleness, and how many checks in a row have seen it unchanged.
     calls: u64,

@@ -68,7 +68,7 @@ pub fn is_detecting_anomalies() -> bool {
 }
 
 /// Starts a recording. The mailbox holds the tensor arguments, and each is offered again for a new JS object:
-/// that tells the function's use of an argument from its use of the same tensor in a closure.
+/// that distinguishes the function's use of an argument from its use of the same tensor in a closure.
 #[napi]
 pub fn begin_recording() -> napi::Result<()> {
     guarded("compile", || {
@@ -162,7 +162,7 @@ pub fn accumulation_stamp(number: u32) -> napi::Result<Option<f64>> {
 /// The mailbox holds the tensor arguments and the live numbers. After a throw it holds the failed call's number, or -1.
 #[napi]
 pub fn enter_recording(number: u32, replays: bool) -> napi::Result<i32> {
-    let source = Cell::new(None);
+    let failed_at = Cell::new(None);
     let outcome = guarded("compile", || {
         let (recording, values) = (find(number)?, arguments()?);
         let Recording { trace, handles, plan, .. } = &*recording;
@@ -181,15 +181,15 @@ pub fn enter_recording(number: u32, replays: bool) -> napi::Result<i32> {
             None => plan.insert(Plan::new(trace)?),
         };
         let results = plan.replay(trace, call, &parse::<Vec<f64>>(values.get(1), "settings")?);
-        offer(results.map_err(|Failure { error, source: failed }| {
-            source.set(failed);
+        offer(results.map_err(|Failure { error, failed_at: failed }| {
+            failed_at.set(failed);
             error
         })?);
         Ok(ReplayOutcome::Replayed)
     });
     outcome.map(|outcome| outcome as i32).map_err(|mut error| {
-        mailbox::with(|cells| cells[0] = source.get().map_or(-1.0, |(_, call)| call.into()));
-        if let Some((op, _)) = source.get() {
+        mailbox::with(|cells| cells[0] = failed_at.get().map_or(-1.0, |(_, call)| call.into()));
+        if let Some((op, _)) = failed_at.get() {
             error.reason = error.reason.replacen("compile", op, 1);
         }
         error

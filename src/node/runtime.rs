@@ -22,7 +22,7 @@ pub fn last_panic() -> String {
 /// caller keeps it alive. Returns the copy's number, and an array that shows the current copy's.
 #[napi(ts_return_type = "[number, Uint32Array]")]
 pub fn connect(env: Env, server: Unknown, host_memory: f64) -> napi::Result<(u32, napi_value)> {
-    // Windows unloads an addon when the last worker that uses it ends, under the feet of the CPU's threads.
+    // Windows unloads an addon when the last worker that uses it ends, while the CPU's threads still run its code.
     napi::bindgen_prelude::retain_current_module_for_unload_safety();
     // A panic reaches the user as an Error, so nothing is printed.
     std::panic::set_hook(Box::new(|panic| {

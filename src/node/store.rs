@@ -15,7 +15,7 @@ struct Entry {
     handle: Handle,
     object: Weak,
     minors_survived: u8,
-    /// The slot was emptied behind the back of its object, which still has the handle.
+    /// `compile` freed the tensor, but its object still has the handle.
     is_revoked: bool,
     /// How many tensors were inserted before it.
     number: u64,

@@ -2,13 +2,13 @@
 
 use super::host::Host;
 use super::{guarded, store};
-use crate::autograd::inspect::{NodeOutline, OutputId, ValueOutline};
+use crate::autograd::inspect::{NodeSummary, OutputId, ValueSummary};
 use crate::autograd::reach::{Reach, reach};
 use napi::sys::napi_value;
 use napi_derive::napi;
 
 #[napi(object)]
-pub struct TapePlace {
+pub struct TapeOutputId {
     pub node: f64,
     pub output: u32,
 }
@@ -27,29 +27,29 @@ pub struct TapeNode {
     pub op: Option<String>,
     /// False for a step inside an op.
     pub is_seen: bool,
-    pub inputs: Vec<TapePlace>,
+    pub inputs: Vec<TapeOutputId>,
     /// The inputs that have a name but need no gradient.
     pub constants: Vec<TapeValue>,
     pub outputs: Vec<TapeValue>,
 }
 
-fn place((node, output): OutputId) -> TapePlace {
-    TapePlace { node: node as f64, output: output as u32 }
+fn output_id((node, output): OutputId) -> TapeOutputId {
+    TapeOutputId { node: node as f64, output: output as u32 }
 }
 
-fn value(ValueOutline { name, shape, dtype }: ValueOutline) -> TapeValue {
+fn value(ValueSummary { name, shape, dtype }: ValueSummary) -> TapeValue {
     let shape = shape.iter().map(|&size| size as f64).collect();
     TapeValue { name: name.as_deref().map(String::from), shape, dtype: dtype.name().into() }
 }
 
-fn node(outline: NodeOutline) -> TapeNode {
+fn node(summary: NodeSummary) -> TapeNode {
     TapeNode {
-        id: outline.sequence as f64,
-        op: outline.op.map(String::from),
-        is_seen: outline.is_seen,
-        inputs: outline.inputs.into_iter().map(place).collect(),
-        constants: outline.constants.into_iter().map(value).collect(),
-        outputs: outline.outputs.into_iter().map(value).collect(),
+        id: summary.sequence as f64,
+        op: summary.op.map(String::from),
+        is_seen: summary.is_seen,
+        inputs: summary.inputs.into_iter().map(output_id).collect(),
+        constants: summary.constants.into_iter().map(value).collect(),
+        outputs: summary.outputs.into_iter().map(value).collect(),
     }
 }
 
@@ -62,8 +62,8 @@ pub fn tape_history(handle: u32, most: u32) -> napi::Result<Vec<TapeNode>> {
 
 /// Where a tensor is on the tape, if it is.
 #[napi]
-pub fn tape_place(handle: u32) -> Option<TapePlace> {
-    store::with(|store| store.get(handle).ok()?.place()).map(place)
+pub fn tape_output_id(handle: u32) -> Option<TapeOutputId> {
+    store::with(|store| store.get(handle).ok()?.output_id()).map(output_id)
 }
 
 #[napi]

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 /// For a buffer, how many of the groups must have run before it may be read, and before it may be written.
 #[derive(Clone, Copy, Default)]
-struct Waits {
+struct Dependencies {
     to_read: usize,
     to_write: usize,
 }
@@ -18,14 +18,14 @@ struct Waits {
 #[derive(Default)]
 pub struct Batch {
     groups: Vec<Vec<Job>>,
-    waits: FxHashMap<usize, Waits>,
+    waits: FxHashMap<usize, Dependencies>,
     /// Whether it only loads the kernels that it would launch.
-    pub is_rehearsal: bool,
+    pub is_dry_run: bool,
 }
 
 impl Batch {
-    pub fn rehearsal() -> Batch {
-        Batch { is_rehearsal: true, ..Batch::default() }
+    pub fn dry_run() -> Batch {
+        Batch { is_dry_run: true, ..Batch::default() }
     }
 
     /// Puts a job in the earliest group of its kind that runs after all the jobs it depends on.
@@ -46,14 +46,14 @@ impl Batch {
             let waits = self.waits.entry(buffer).or_default();
             waits.to_write = waits.to_write.max(group + 1);
         }
-        self.waits.extend(written.map(|buffer| (buffer, Waits { to_read: group + 1, to_write: group + 1 })));
+        self.waits.extend(written.map(|buffer| (buffer, Dependencies { to_read: group + 1, to_write: group + 1 })));
     }
 
     pub fn launch(&mut self, gpu: &Gpu) -> Result<()> {
         self.waits.clear();
         self.groups.drain(..).try_for_each(|group| {
             let (function, capacity) = shared_kernel(gpu, &group)?;
-            let mut launches = group.chunks(capacity).filter(|_| !self.is_rehearsal);
+            let mut launches = group.chunks(capacity).filter(|_| !self.is_dry_run);
             launches.try_for_each(|jobs| launch(gpu, function, jobs, capacity))
         })
     }

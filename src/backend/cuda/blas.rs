@@ -74,7 +74,7 @@ fn alignment(x: &Array) -> u32 {
 
 /// All that the choice of an algorithm depends on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Problem {
+struct PlanKey {
     dtype: DType,
     settings: Settings,
     /// In cuBLASLt's order: our b, our a, the output.
@@ -82,13 +82,13 @@ struct Problem {
     bias_alignment: Option<u32>,
 }
 
-impl Problem {
-    fn of(&Product { a, b, bias, output, .. }: &Product) -> Option<Problem> {
+impl PlanKey {
+    fn of(&Product { a, b, bias, output, .. }: &Product) -> Option<PlanKey> {
         let matrices = [Matrices::of(b)?, Matrices::of(a)?, Matrices::of(output)?];
         let fits = matrices.iter().all(|x| x.lines.max(x.line_stride) <= i32::MAX as usize);
         // The bias epilogue is used only for what it is best known on: one product of two true matrices.
         let takes_bias = b.shape()[0] == 1 && b.shape()[1] > 1 && b.shape()[2] > 1;
-        (fits && (bias.is_none() || takes_bias)).then(|| Problem {
+        (fits && (bias.is_none() || takes_bias)).then(|| PlanKey {
             dtype: output.dtype(),
             settings: Settings::current(),
             matrices,
@@ -124,7 +124,7 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-struct Plan {
+struct MatmulPlan {
     operation: Owned<sys::cublasLtMatmulDescOpaque_t>,
     layouts: [Owned<sys::cublasLtMatrixLayoutOpaque_t>; 3],
     /// The one to use, then any that have yet to be timed against it.
@@ -133,7 +133,7 @@ struct Plan {
 
 pub struct Blas {
     /// `None` where cuBLASLt has no algorithm.
-    plans: RefCell<FxHashMap<Problem, Option<Plan>>>,
+    plans: RefCell<FxHashMap<PlanKey, Option<MatmulPlan>>>,
     handle: Owned<sys::cublasLtContext>,
     workspace: Allocation,
 }
@@ -154,7 +154,7 @@ impl Blas {
 
     /// Runs a product with each algorithm that cuBLASLt suggests, and keeps the fastest.
     pub fn tune(&self, gpu: &Gpu, product: &Product) -> Result<()> {
-        let keep_fastest = |plan: &mut Plan| {
+        let keep_fastest = |plan: &mut MatmulPlan| {
             let time = |algorithm: &_| {
                 super::graph::time(gpu, || self.launch(gpu, plan, algorithm, product)).unwrap_or(Duration::MAX)
             };
@@ -166,24 +166,30 @@ impl Blas {
         self.with_plan(product, keep_fastest).map(drop)
     }
 
-    fn with_plan(&self, product: &Product, work: impl FnOnce(&mut Plan) -> Result<()>) -> Result<bool> {
-        let Some(problem) = Problem::of(product) else { return Ok(false) };
+    fn with_plan(&self, product: &Product, work: impl FnOnce(&mut MatmulPlan) -> Result<()>) -> Result<bool> {
+        let Some(key) = PlanKey::of(product) else { return Ok(false) };
         let bias = product.bias.map(address);
         let mut plans = self.plans.borrow_mut();
         if plans.len() >= MOST_PLANS {
             plans.clear();
         }
-        let plan = match plans.entry(problem) {
+        let plan = match plans.entry(key) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(self.plan(&problem, bias)?),
+            Entry::Vacant(vacant) => vacant.insert(self.plan(&key, bias)?),
         };
         let Some(plan) = plan else { return Ok(false) };
         set_bias(&plan.operation, bias)?;
         work(plan).map(|()| true)
     }
 
-    fn launch(&self, gpu: &Gpu, plan: &Plan, algorithm: &sys::cublasLtMatmulAlgo_t, product: &Product) -> Result<()> {
-        let Plan { operation, layouts, .. } = plan;
+    fn launch(
+        &self,
+        gpu: &Gpu,
+        plan: &MatmulPlan,
+        algorithm: &sys::cublasLtMatmulAlgo_t,
+        product: &Product,
+    ) -> Result<()> {
+        let MatmulPlan { operation, layouts, .. } = plan;
         let doubles = [1.0, f64::from(u8::from(product.accumulate))];
         let singles = doubles.map(|factor| factor as f32);
         let [alpha, beta]: [*const c_void; 2] = [0, 1].map(|i| {
@@ -221,12 +227,12 @@ impl Blas {
         })
     }
 
-    fn plan(&self, problem: &Problem, bias: Option<u64>) -> Result<Option<Plan>> {
-        let operation = operation(problem)?;
+    fn plan(&self, key: &PlanKey, bias: Option<u64>) -> Result<Option<MatmulPlan>> {
+        let operation = operation(key)?;
         // The heuristic reads the bias's alignment from its address.
         set_bias(&operation, bias)?;
-        let [first, second, output] = problem.matrices.each_ref().map(|matrices| layout(matrices, problem.dtype));
-        let (layouts, preference) = ([first?, second?, output?], self.preference(problem)?);
+        let [first, second, output] = key.matrices.each_ref().map(|matrices| layout(matrices, key.dtype));
+        let (layouts, preference) = ([first?, second?, output?], self.preference(key)?);
         let [first, second, output] = [0, 1, 2].map(|i| layouts[i].0);
         // SAFETY: the result is plain data for which zeros are valid.
         let (mut found, mut count) =
@@ -251,21 +257,21 @@ impl Blas {
         }
         let usable = found[..count as usize].iter().filter(|result| result.state == Status::CUBLAS_STATUS_SUCCESS);
         let algorithms: Vec<_> = usable.map(|result| result.algo).collect();
-        Ok((!algorithms.is_empty()).then_some(Plan { operation, layouts, algorithms }))
+        Ok((!algorithms.is_empty()).then_some(MatmulPlan { operation, layouts, algorithms }))
     }
 
-    fn preference(&self, problem: &Problem) -> Result<Owned<sys::cublasLtMatmulPreferenceOpaque_t>> {
+    fn preference(&self, key: &PlanKey) -> Result<Owned<sys::cublasLtMatmulPreferenceOpaque_t>> {
         // SAFETY: the call writes a handle.
         let create = |preference| unsafe { sys::cublasLtMatmulPreferenceCreate(preference) };
         let preference = Owned::new(create, sys::cublasLtMatmulPreferenceDestroy)?;
         let setter = sys::cublasLtMatmulPreferenceSetAttribute;
         preference.set(setter, Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, self.workspace.bytes as u64)?;
-        let [first, second, output] = problem.matrices.map(|matrices| matrices.alignment);
+        let [first, second, output] = key.matrices.map(|matrices| matrices.alignment);
         preference.set(setter, Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, first)?;
         preference.set(setter, Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, second)?;
         preference.set(setter, Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, output)?;
         preference.set(setter, Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, output)?;
-        if problem.dtype.is_half() {
+        if key.dtype.is_half() {
             // Partial sums stay in float32.
             let scheme = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
             preference.set(setter, Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, scheme)?;
@@ -274,22 +280,22 @@ impl Blas {
     }
 }
 
-fn operation(problem: &Problem) -> Result<Owned<sys::cublasLtMatmulDescOpaque_t>> {
-    let compute = match problem.dtype {
+fn operation(key: &PlanKey) -> Result<Owned<sys::cublasLtMatmulDescOpaque_t>> {
+    let compute = match key.dtype {
         DType::F64 => Compute::CUBLAS_COMPUTE_64F,
-        DType::F32 if problem.settings.allow_tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
+        DType::F32 if key.settings.allow_tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
         _ => Compute::CUBLAS_COMPUTE_32F,
     };
     // SAFETY: the call writes a handle.
     let create =
-        |operation| unsafe { sys::cublasLtMatmulDescCreate(operation, compute, data_type(problem.dtype.compute())) };
+        |operation| unsafe { sys::cublasLtMatmulDescCreate(operation, compute, data_type(key.dtype.compute())) };
     let operation = Owned::new(create, sys::cublasLtMatmulDescDestroy)?;
     let setter = sys::cublasLtMatmulDescSetAttribute;
     // CUBLAS_OP_N is 0 and CUBLAS_OP_T is 1.
-    let [first, second, _] = problem.matrices.map(|matrices| i32::from(matrices.transposed));
+    let [first, second, _] = key.matrices.map(|matrices| i32::from(matrices.transposed));
     operation.set(setter, OperationAttribute::CUBLASLT_MATMUL_DESC_TRANSA, first)?;
     operation.set(setter, OperationAttribute::CUBLASLT_MATMUL_DESC_TRANSB, second)?;
-    if problem.bias_alignment.is_some() {
+    if key.bias_alignment.is_some() {
         let epilogue = sys::cublasLtEpilogue_t::CUBLASLT_EPILOGUE_BIAS as u32;
         operation.set(setter, OperationAttribute::CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)?;
     }

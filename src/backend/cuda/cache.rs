@@ -1,7 +1,7 @@
 //! Keeps compiled kernels on disk, so that only a program's first run waits for NVRTC.
 //!
 //! A file is a checksum, the whole key, then the code. It appears under its name in one step, so other processes see
-//! all of it or none. One that is damaged or belongs to another key is a miss, and a disk that fails is no cache.
+//! all of it or none. One that is damaged or belongs to another key is a miss. Disk errors are ignored.
 
 use crate::error::Result;
 use std::hash::{DefaultHasher, Hasher};
@@ -18,7 +18,7 @@ pub fn folder() -> Option<PathBuf> {
 /// What is stored for `key`, or else what `make` gives, which is then stored.
 pub fn get_or_make(folder: &Path, key: &str, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     let path = folder.join(format!("{:016x}", hash(key.as_bytes())));
-    // The zero ends the key, which holds none.
+    // A zero byte ends the key, which cannot contain one.
     let header = [key.as_bytes(), &[0]].concat();
     if let Some(code) = read(&path, &header) {
         return Ok(code);

@@ -102,7 +102,7 @@ pub fn compile(text: &str, capability: u32) -> Result<Vec<u8>> {
     let is_exact = target as u32 == capability;
     let architecture = c_string(&format!("--gpu-architecture={}_{target}", if is_exact { "sm" } else { "compute" }))?;
     let options: Vec<_> = OPTIONS.into_iter().chain([&*architecture]).map(CStr::as_ptr).collect();
-    let program = Program::new(&c_string(text)?)?;
+    let program = NvrtcProgram::new(&c_string(text)?)?;
     // SAFETY: the program is live, and the options are that many C strings.
     let status = unsafe { sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()) };
     if status != nvrtcResult::NVRTC_SUCCESS {
@@ -125,14 +125,14 @@ fn known_capabilities() -> Result<Vec<i32>> {
     Ok(known)
 }
 
-struct Program(nvrtcProgram);
+struct NvrtcProgram(nvrtcProgram);
 
-impl Program {
-    fn new(text: &CStr) -> Result<Program> {
+impl NvrtcProgram {
+    fn new(text: &CStr) -> Result<NvrtcProgram> {
         let (mut program, name) = (ptr::null_mut(), c"prelude.cuh".as_ptr());
         // SAFETY: the text and name are C strings, which NVRTC copies, and there are no headers.
         check(unsafe { sys::nvrtcCreateProgram(&mut program, text.as_ptr(), name, 0, ptr::null(), ptr::null()) })?;
-        Ok(Program(program))
+        Ok(NvrtcProgram(program))
     }
 
     fn read(
@@ -150,7 +150,7 @@ impl Program {
     }
 }
 
-impl Drop for Program {
+impl Drop for NvrtcProgram {
     fn drop(&mut self) {
         // SAFETY: the program is live, and is not used again.
         unsafe { sys::nvrtcDestroyProgram(&mut self.0) };

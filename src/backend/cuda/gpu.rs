@@ -1,4 +1,4 @@
-//! One thread's hold on one GPU: a stream that all its work runs on in order, and the kernels loaded so far.
+//! One thread's handle to one GPU: a stream that all its work runs on in order, and the kernels loaded so far.
 
 use super::compiler::{self, Define, Defines, KernelSource, c_string};
 use super::driver::{Properties, check, output};
@@ -15,7 +15,7 @@ use std::rc::Rc;
 /// The prelude's `Fault`: a kind, an index and a size.
 type FaultWords = [i64; 3];
 
-type Variant = (&'static str, SmallVec<[(&'static str, Define); 8]>);
+type SourceKey = (&'static str, SmallVec<[(&'static str, Define); 8]>);
 
 pub struct Gpu {
     pub properties: Properties,
@@ -27,7 +27,7 @@ pub struct Gpu {
     /// While work is being captured, the address of its table of random keys.
     pub(super) captured_keys: Cell<Option<u64>>,
     modules: RefCell<FxHashMap<String, sys::CUmodule>>,
-    functions: RefCell<FxHashMap<(Variant, &'static str), Function>>,
+    functions: RefCell<FxHashMap<(SourceKey, &'static str), Function>>,
     states: RefCell<FxHashMap<TypeId, Rc<dyn Any>>>,
 }
 

@@ -9,7 +9,7 @@ use std::ptr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-struct Graph {
+struct CudaGraph {
     executable: sys::CUgraphExec,
     gpu: Rc<Gpu>,
     /// The memory that its kernels use for their own steps.
@@ -20,22 +20,22 @@ struct Graph {
 pub fn capture(cuda: &Cuda, keys: &Array, work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Captured>> {
     let (gpu, device) = (cuda.gpu()?, keys.device().clone());
     // Maps that share a launch need kernels of their own, and loading those is best done outside a capture.
-    cuda.rehearse(work)?;
+    cuda.dry_run(work)?;
     // With the cache empty now, what is in it afterwards is what the kernels borrowed.
     device.empty_cache();
-    let recording = Recording::begin(gpu, address(keys))?;
+    let capturing = StreamCapture::begin(gpu, address(keys))?;
     cuda.batch(work)?;
-    let executable = recording.end()?;
-    Ok(Box::new(Graph { executable, gpu: gpu.clone(), scratch: device.take_cached(), device }))
+    let executable = capturing.end()?;
+    Ok(Box::new(CudaGraph { executable, gpu: gpu.clone(), scratch: device.take_cached(), device }))
 }
 
 /// How long some runs of `work` take on the GPU. In a graph, the host's part in a launch does not count.
 pub fn time(gpu: &Gpu, work: impl Fn() -> Result<()>) -> Result<Duration> {
     const RUNS: usize = 8;
     work()?;
-    let recording = Recording::begin(gpu, 0)?;
+    let capturing = StreamCapture::begin(gpu, 0)?;
     (0..RUNS).try_for_each(|_| work())?;
-    let executable = recording.end()?;
+    let executable = capturing.end()?;
     let once = || {
         let began = Instant::now();
         // SAFETY: the graph and the stream are live, and the caller keeps the operands so.
@@ -49,15 +49,15 @@ pub fn time(gpu: &Gpu, work: impl Fn() -> Result<()>) -> Result<Duration> {
     fastest
 }
 
-/// A stream that is being captured. Dropping this puts it back to work, whatever has failed.
-struct Recording<'a>(&'a Gpu);
+/// A stream that is being captured. Dropping this ends the capture, also after an error.
+struct StreamCapture<'a>(&'a Gpu);
 
-impl<'a> Recording<'a> {
+impl<'a> StreamCapture<'a> {
     fn begin(gpu: &'a Gpu, keys: u64) -> Result<Self> {
         // SAFETY: the stream is live. The relaxed mode lets the pool allocate meanwhile.
         check(unsafe { sys::cuStreamBeginCapture_v2(gpu.stream(), CU_STREAM_CAPTURE_MODE_RELAXED) })?;
         gpu.captured_keys.set(Some(keys));
-        Ok(Recording(gpu))
+        Ok(StreamCapture(gpu))
     }
 
     fn end(&self) -> Result<sys::CUgraphExec> {
@@ -73,7 +73,7 @@ impl<'a> Recording<'a> {
     }
 }
 
-impl Drop for Recording<'_> {
+impl Drop for StreamCapture<'_> {
     fn drop(&mut self) {
         if self.0.captured_keys.get().is_some()
             && let Ok(executable) = self.end()
@@ -84,10 +84,10 @@ impl Drop for Recording<'_> {
     }
 }
 
-impl Captured for Graph {
+impl Captured for CudaGraph {
     fn launch(&self) -> Result<()> {
         self.gpu.bind()?;
-        // Any of its kernels may report one.
+        // Any of its kernels may report a fault.
         self.gpu.fault();
         // SAFETY: the graph and the stream are live, and the caller keeps the operands so.
         check(unsafe { sys::cuGraphLaunch(self.executable, self.gpu.stream()) })?;
@@ -95,7 +95,7 @@ impl Captured for Graph {
     }
 }
 
-impl Drop for Graph {
+impl Drop for CudaGraph {
     fn drop(&mut self) {
         if self.gpu.bind().is_ok() {
             // SAFETY: it is not used again, and the driver keeps one that is running until it ends.

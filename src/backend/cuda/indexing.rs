@@ -31,7 +31,7 @@ fn has_atomics(dtype: DType) -> bool {
     dtype.bytes() >= 4
 }
 
-/// Elements can only meet if they differ in `dim` alone, so it is enough to sort each line of the index along it.
+/// Two elements can only collide if they differ in `dim` alone, so it is enough to sort each line of the index along it.
 fn scatter_sorted(gpu: &Gpu, dim: usize, add: bool, index: &Array, source: &Array, output: &Array) -> Result<()> {
     let (last, length) = (index.dims() - 1, index.shape()[dim]);
     let lines = contiguous(gpu, &index.view(index.layout().distinct_lines(dim)))?;
@@ -55,8 +55,8 @@ fn launch(
 ) -> Result<()> {
     let mut start = table.layout().clone();
     let (size, stride) = (start.shape[dim], std::mem::take(&mut start.strides[dim]));
-    let places = [(address(table) as usize, table.dtype(), &start), place(index), place(other)];
-    let walk = StridedLoop::new(index.shape(), &(0..index.dims()).collect::<Shape>(), &places);
+    let placements = [(address(table) as usize, table.dtype(), &start), place(index), place(other)];
+    let walk = StridedLoop::new(index.shape(), &(0..index.dims()).collect::<Shape>(), &placements);
 
     let [in_table, in_index, in_other] = [0, 1, 2].map(|track| &walk.tracks[track]);
     let widest = pack_width([in_table]);

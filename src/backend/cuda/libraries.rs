@@ -1,7 +1,7 @@
 //! Finds NVIDIA's libraries at run time, so that building needs no toolkit.
 //!
 //! cudarc only asks the system's loader for a library by name. One that lies elsewhere is opened here by its path
-//! first, and the loader then answers to that name with the copy that is already in the process.
+//! first, and the loader then resolves that name to the copy that is already in the process.
 
 use crate::error::Result;
 use cudarc::{cublaslt, cudnn, driver, nvrtc};

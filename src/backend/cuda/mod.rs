@@ -50,7 +50,7 @@ pub struct Cuda {
     /// Opened on first use, since a context takes time and GPU memory.
     gpu: OnceCell<Rc<Gpu>>,
     is_used: Cell<bool>,
-    /// `Some` while Maps are being held back.
+    /// `Some` while Maps are being gathered into shared launches.
     batch: RefCell<Option<Batch>>,
 }
 
@@ -72,8 +72,8 @@ impl Cuda {
         self.batch.borrow_mut().as_mut().map_or(Ok(()), |batch| batch.launch(gpu)).map(|()| gpu)
     }
 
-    fn hold_back(&self, batch: Batch, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        /// Ends the holding back even if `work` panics.
+    fn run_batched(&self, batch: Batch, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        /// Ends the batch even if `work` panics.
         struct End<'a>(&'a Cuda);
         impl Drop for End<'_> {
             fn drop(&mut self) {
@@ -85,8 +85,8 @@ impl Cuda {
     }
 
     /// Loads the kernels that a batch of `work` would launch, and tunes its products. It changes no array.
-    fn rehearse(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        self.hold_back(Batch::rehearsal(), work)
+    fn dry_run(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.run_batched(Batch::dry_run(), work)
     }
 }
 
@@ -135,7 +135,7 @@ impl Backend for Cuda {
     }
 
     fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        if self.batch.borrow().is_some() { work() } else { self.hold_back(Batch::default(), work) }
+        if self.batch.borrow().is_some() { work() } else { self.run_batched(Batch::default(), work) }
     }
 
     fn overwrites_logits(&self) -> bool {
@@ -159,12 +159,12 @@ impl Backend for Cuda {
             return self.bound().map(|gpu| batch.add(gpu, map, inputs, outputs));
         }
         let gpu = self.gpu()?;
-        // A kernel may run Maps as steps of its own, and those must not fall behind its other launches.
+        // A fused kernel may run Maps itself. Batching those would reorder them with its other launches.
         let batch = self.batch.take();
-        let is_rehearsal = batch.as_ref().is_some_and(|batch| batch.is_rehearsal);
+        let is_dry_run = batch.as_ref().is_some_and(|batch| batch.is_dry_run);
         let done = match kernel {
-            Kernel::Matmul { .. } if is_rehearsal => matmul::tune(gpu, inputs, outputs[0].expect("it has one output")),
-            _ if is_rehearsal => Ok(()),
+            Kernel::Matmul { .. } if is_dry_run => matmul::tune(gpu, inputs, outputs[0].expect("it has one output")),
+            _ if is_dry_run => Ok(()),
             _ => run(gpu, kernel, inputs, outputs),
         };
         self.batch.replace(batch);

@@ -1,4 +1,4 @@
-//! Collectives on NCCL. They run on a stream of their own, so that a sum travels while backward goes on.
+//! Collectives on NCCL. They run on a stream of their own, so that communication overlaps with backward.
 //!
 //! The types are cudarc's, but the functions are looked up here: cudarc never tries `libnccl.so.2`, which is the only
 //! name in NVIDIA's wheel and in its run-time package.
@@ -60,7 +60,7 @@ pub struct Nccl {
     stream: CUstream,
     /// For making one stream wait for the other.
     event: CUevent,
-    /// Events, as addresses, that the watchdog expects to pass.
+    /// Events, as addresses, that the watchdog waits for.
     watched: Sender<usize>,
     failure: Arc<OnceLock<String>>,
 }
@@ -108,7 +108,7 @@ impl Nccl {
         self.failure.get().map_or(Ok(()), |failure| Err(invalid!("{failure}")))
     }
 
-    /// Has the watchdog see to it that the work queued so far ends.
+    /// Has the watchdog abort the work queued so far if it times out.
     pub fn watch(&self, gpu: &Gpu) -> Result<()> {
         if gpu.captured_keys.get().is_none() {
             let event = new_event()?;

@@ -1,7 +1,7 @@
 //! What Map and Reduce share: a program bound to its operands, and the kernel that is generated for it.
 
 use super::compiler::{Define, KernelSource, source, type_name};
-use super::walk::{Place, StridedLoop, is_packed, place};
+use super::walk::{Placement, StridedLoop, is_packed, place};
 use super::{Arguments, Function, Gpu};
 use crate::backend::{Array, Input, Map};
 use crate::error::Result;
@@ -16,31 +16,37 @@ static NODES: KernelSource = source!("nodes.cuh");
 
 /// How an array's neighbours lie along the innermost dim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Access {
+pub enum InnerLayout {
     Packed,
-    Same,
+    Broadcast,
     Strided,
 }
 
 /// The tracks of a launch: the outputs, then the array inputs, then the positions if the program reads them.
-pub fn places<'a>(
+pub fn placements<'a>(
     outputs: &[&'a Array],
     inputs: &[Input<'a>],
     positions: Option<&'a Layout>,
-) -> SmallVec<[Place<'a>; 8]> {
+) -> SmallVec<[Placement<'a>; 8]> {
     let arrays = outputs.iter().copied().chain(inputs.iter().filter_map(Input::as_array));
     arrays.map(place).chain(positions.map(|layout| (0, DType::I64, layout))).collect()
 }
 
-/// The access to each track, for runs of `width` along `walk` that may start anywhere along `outer`.
-pub fn accesses(walk: &StridedLoop, width: usize, outer: Option<&StridedLoop>) -> SmallVec<[(DType, Access); 8]> {
-    let access = |index: usize| match &walk.tracks[index] {
-        _ if width == 1 => Access::Strided,
-        track if track.inner_stride() == 0 => Access::Same,
-        track if is_packed(track, width, outer.map_or(&[], |outer| outer.tracks[index].strides())) => Access::Packed,
-        _ => Access::Strided,
+/// The inner layout of each track, for runs of `width` along `walk` that may start anywhere along `outer`.
+pub fn inner_layouts(
+    walk: &StridedLoop,
+    width: usize,
+    outer: Option<&StridedLoop>,
+) -> SmallVec<[(DType, InnerLayout); 8]> {
+    let inner_layout = |index: usize| match &walk.tracks[index] {
+        _ if width == 1 => InnerLayout::Strided,
+        track if track.inner_stride() == 0 => InnerLayout::Broadcast,
+        track if is_packed(track, width, outer.map_or(&[], |outer| outer.tracks[index].strides())) => {
+            InnerLayout::Packed
+        }
+        _ => InnerLayout::Strided,
     };
-    (0..walk.tracks.len()).map(|index| (walk.tracks[index].dtype, access(index))).collect()
+    (0..walk.tracks.len()).map(|index| (walk.tracks[index].dtype, inner_layout(index))).collect()
 }
 
 /// kernels/operands.cuh's `Uniforms`, in words of 64 bits.
@@ -84,7 +90,7 @@ pub struct Variant {
     program: Interned,
     compute: DType,
     is_array: SmallVec<[bool; 16]>,
-    tracks: SmallVec<[(DType, Access); 8]>,
+    tracks: SmallVec<[(DType, InnerLayout); 8]>,
     pub defines: SmallVec<[(&'static str, Define); 8]>,
 }
 
@@ -95,7 +101,7 @@ impl Variant {
     pub fn new(
         map: &Map,
         inputs: &[Input],
-        tracks: SmallVec<[(DType, Access); 8]>,
+        tracks: SmallVec<[(DType, InnerLayout); 8]>,
         defines: &[(&'static str, Define)],
     ) -> Variant {
         let is_array = inputs.iter().map(|input| input.as_array().is_some()).collect();
@@ -118,8 +124,8 @@ impl Variant {
         let array_inputs = self.is_array.iter().filter(|&&is_array| is_array).count();
         let arrays = self.tracks.len() - usize::from(program.reads_position);
         let array = |operand: usize, track: usize| {
-            let (dtype, access) = self.tracks[track];
-            format!(" ARRAY({operand}, {track}, {}, {})", type_name(dtype), format!("{access:?}").to_uppercase())
+            let (dtype, inner_layout) = self.tracks[track];
+            format!(" ARRAY({operand}, {track}, {}, {})", type_name(dtype), format!("{inner_layout:?}").to_uppercase())
         };
         let outputs: String = (0..arrays - array_inputs).map(|output| array(output, output)).collect();
         let mut tracks = arrays - array_inputs..;

@@ -1,7 +1,7 @@
 //! The Reduce kernel: how its work is shared between threads and blocks. See kernels/reduce.cu.
 
 use super::compiler::{Define, KernelSource, source};
-use super::program::{Access, Variant, accesses, places, push_addresses, uniforms};
+use super::program::{InnerLayout, Variant, inner_layouts, placements, push_addresses, uniforms};
 use super::walk::{StridedLoop, index_type, pack_width};
 use super::{Arguments, Gpu, Grid};
 use crate::backend::{Array, Input, Map, ReduceOp};
@@ -17,7 +17,7 @@ const WANTED_BLOCKS: usize = 1024;
 /// A thread should read at least this often before a second launch is worth having.
 const LEAST_READS: usize = 16;
 
-pub struct Plan {
+pub struct ReduceConfig {
     kept: StridedLoop,
     reduced: StridedLoop,
     /// The threads of a block that share an output: a power of two.
@@ -28,8 +28,8 @@ pub struct Plan {
     pub variant: Variant,
 }
 
-impl Plan {
-    pub fn new(map: &Map, op: ReduceOp, dims: u64, inputs: &[Input], output: &Array) -> Result<Plan> {
+impl ReduceConfig {
+    pub fn new(map: &Map, op: ReduceOp, dims: u64, inputs: &[Input], output: &Array) -> Result<ReduceConfig> {
         let arrays = || inputs.iter().filter_map(Input::as_array);
         let shape = arrays().try_fold(Shape::new(), |shape, array| broadcast_shapes(&shape, array.shape()))?;
         let leader = arrays().find(|array| array.shape() == &shape[..]);
@@ -38,18 +38,20 @@ impl Plan {
         let along_rows = order.iter().rfind(|&&dim| shape[dim] != 1).is_some_and(is_reduced);
 
         let positions = map.program.reads_position.then(|| Layout::contiguous(&shape));
-        let places = places(&[output], inputs, positions.as_ref());
+        let placements = placements(&[output], inputs, positions.as_ref());
         let walk = |reduced: bool| {
             let dims: Shape = order.iter().copied().filter(|dim| is_reduced(dim) == reduced).collect();
-            StridedLoop::new(&shape, &dims, &places)
+            StridedLoop::new(&shape, &dims, &placements)
         };
         let (kept, reduced) = (walk(false), walk(true));
         let (inner, outer) = if along_rows { (&reduced, &kept) } else { (&kept, &reduced) };
-        // A walk of one step goes nowhere, so its strides cannot spoil an alignment.
+        // A loop of one step never applies its strides, so they cannot break an alignment.
         let outer = (outer.size() > 1).then_some(outer);
         let read = 1..1 + arrays().count();
         let widest = pack_width(&inner.tracks[read.clone()]);
-        let pays = accesses(inner, widest, outer)[read].iter().any(|&(_, access)| access == Access::Packed);
+        let pays = inner_layouts(inner, widest, outer)[read]
+            .iter()
+            .any(|&(_, inner_layout)| inner_layout == InnerLayout::Packed);
         let width = if pays && inner.row_length().is_multiple_of(widest) { widest } else { 1 };
 
         let (groups, reads) =
@@ -72,13 +74,14 @@ impl Plan {
             ("KEPT_DIMS", kept.shape().len().into()),
             ("REDUCED_DIMS", reduced.shape().len().into()),
         ];
-        let variant = Variant::new(map, inputs, accesses(inner, width, outer), &defines);
-        Ok(Plan { kept, reduced, lanes, blocks, chunks, variant })
+        let variant = Variant::new(map, inputs, inner_layouts(inner, width, outer), &defines);
+        Ok(ReduceConfig { kept, reduced, lanes, blocks, chunks, variant })
     }
 }
 
 pub fn run(gpu: &Gpu, map: &Map, op: ReduceOp, dims: u64, inputs: &[Input], output: &Array) -> Result<()> {
-    let Plan { kept, reduced, lanes, blocks, chunks, variant } = Plan::new(map, op, dims, inputs, output)?;
+    let ReduceConfig { kept, reduced, lanes, blocks, chunks, variant } =
+        ReduceConfig::new(map, op, dims, inputs, output)?;
     // The largest state is a value and a position.
     let partials = (chunks > 1).then(|| Array::empty(&[kept.size(), chunks, 2], DType::I64, output.device()));
     let partials = partials.transpose()?;

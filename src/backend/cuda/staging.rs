@@ -15,7 +15,7 @@ const MOST_PAGES: usize = 128;
 struct Page {
     memory: *mut c_void,
     used: usize,
-    /// Passed once the stream has read the whole page.
+    /// Completes once the stream has read the whole page.
     read: sys::CUevent,
 }
 
@@ -55,7 +55,7 @@ pub fn upload(gpu: &Gpu, bytes: &[u8], address: u64) -> Result<()> {
     let mut pages = pages.0.borrow_mut();
     for (piece, target) in bytes.chunks(PAGE_BYTES).zip((address..).step_by(PAGE_BYTES)) {
         if pages.back().is_none_or(|page| page.used + piece.len() > PAGE_BYTES) {
-            turn_page(gpu, &mut pages)?;
+            start_page(gpu, &mut pages)?;
         }
         let page = pages.back_mut().expect("a page was just added");
         // SAFETY: the piece fits in a part of the page that nothing reads, which is kept until the stream has read it.
@@ -70,7 +70,7 @@ pub fn upload(gpu: &Gpu, bytes: &[u8], address: u64) -> Result<()> {
 }
 
 /// Closes the page being filled, and starts an empty one.
-fn turn_page(gpu: &Gpu, pages: &mut VecDeque<Page>) -> Result<()> {
+fn start_page(gpu: &Gpu, pages: &mut VecDeque<Page>) -> Result<()> {
     if let Some(full) = pages.back() {
         // SAFETY: the event and the stream are live.
         check(unsafe { sys::cuEventRecord(full.read, gpu.stream()) })?;
@@ -82,7 +82,7 @@ fn turn_page(gpu: &Gpu, pages: &mut VecDeque<Page>) -> Result<()> {
                 return Ok(());
             }
             Err(error) if pages.is_empty() => return Err(error),
-            // The system will pin no more, so the pages there are have to do.
+            // No more memory can be pinned, so reuse an existing page.
             Err(_) => {}
         }
     }

@@ -35,7 +35,7 @@ fn empty(shape: &[usize], dtype: DType) -> Array {
 }
 
 fn map_text(map: &Map, inputs: &[Input], output: &Array, jobs: usize) -> String {
-    map::Plan::new(map, inputs, &vec![Some(output); map.program.outputs.len()]).variant_for(jobs).text(&map::MAP)
+    map::MapConfig::new(map, inputs, &vec![Some(output); map.program.outputs.len()]).variant_for(jobs).text(&map::MAP)
 }
 
 fn takes_integers(program: &Program) -> bool {
@@ -84,7 +84,8 @@ fn reductions_compile_for_every_dtype_along_rows_and_columns() {
         [(0b01, [1, 16]), (0b10, [16, 1])].map(|(dims, shape)| {
             let output = empty(&shape, if matches!(op, ArgMax | ArgMin) { DType::I64 } else { dtype });
             let map = Map::new(program!(|x| [x.into()]), dtype.compute());
-            let plan = reduce::Plan::new(&map, op, dims, &[(&empty(&[16, 16], dtype)).into()], &output).unwrap();
+            let plan =
+                reduce::ReduceConfig::new(&map, op, dims, &[(&empty(&[16, 16], dtype)).into()], &output).unwrap();
             plan.variant.text(&reduce::REDUCE)
         })
     }));

@@ -1,8 +1,8 @@
 //! Hands a [`StridedLoop`] to a kernel (kernels/walk.cuh), and decides which arrays can be read 16 bytes at a time.
 
 use super::{Argument, Arguments};
-use crate::backend::cpu::walk::Track;
-pub use crate::backend::cpu::walk::{Place, StridedLoop, place};
+use crate::backend::cpu::walk::Strided;
+pub use crate::backend::cpu::walk::{Placement, StridedLoop, place};
 
 const PACK_BYTES: usize = 16;
 /// More elements than this in a thread would only cost registers.
@@ -21,13 +21,13 @@ pub fn index_type(size: usize) -> &'static str {
 }
 
 /// How many neighbours a thread should take, so that the widest elements among `tracks` make one pack.
-pub fn pack_width<'a>(tracks: impl IntoIterator<Item = &'a Track>) -> usize {
+pub fn pack_width<'a>(tracks: impl IntoIterator<Item = &'a Strided>) -> usize {
     let widest = tracks.into_iter().filter(|track| track.inner_stride() == 1).map(|track| track.dtype.bytes()).max();
     widest.map_or(1, |bytes| (PACK_BYTES / bytes).min(WIDEST_PACK))
 }
 
 /// Whether each run of `width` lies side by side at an aligned address, also after any number of `other_strides`.
-pub fn is_packed(track: &Track, width: usize, other_strides: &[isize]) -> bool {
+pub fn is_packed(track: &Strided, width: usize, other_strides: &[isize]) -> bool {
     let outer = &track.strides()[..track.strides().len() - 1];
     track.inner_stride() == 1
         && track.address.is_multiple_of((width * track.dtype.bytes()).min(PACK_BYTES))

@@ -1,6 +1,6 @@
 //! The Map and Reduce kernels, whose shaders are generated from their programs. See shaders/elementwise.wgsl.
 
-use super::launch::{Access, Launch, Part, ShaderSource, THREADS, source, walk_of};
+use super::launch::{Access, Declaration, Launch, ShaderSource, THREADS, source, walk_of};
 use super::{Gpu, indexing, reshaped};
 use crate::backend::{Array, Input, Map, Output, ReduceOp};
 use crate::error::Result;
@@ -27,7 +27,7 @@ fn layouts(map: &Map, shape: &[usize], outputs: &[&Array], inputs: &[Input]) -> 
 }
 
 /// A launch that has `evaluate` and the inputs, whose tracks follow those of `outputs` outputs.
-fn evaluating<'a>(gpu: &'a Gpu, entry: &'static str, map: &Map, outputs: usize, inputs: &[Input]) -> Launch<'a> {
+fn program_launch<'a>(gpu: &'a Gpu, entry: &'static str, map: &Map, outputs: usize, inputs: &[Input]) -> Launch<'a> {
     let (mut launch, mut tracks, mut next) = (Launch::new(gpu, SOURCE, entry, map.compute), SmallVec::new(), outputs);
     for (index, input) in inputs.iter().enumerate() {
         match input {
@@ -42,11 +42,11 @@ fn evaluating<'a>(gpu: &'a Gpu, entry: &'static str, map: &Map, outputs: usize, 
         launch.may_fail();
     }
     launch.key(map.stream).constant("TRACKS", next + usize::from(map.program.reads_position));
-    launch.part(Part::Program { program: map.program, tracks, position: next });
+    launch.part(Declaration::Program { program: map.program, tracks, position: next });
     launch
 }
 
-/// Calls `work` with inputs that the adapter can bind beside `outputs` others. Any too many are copied to one buffer.
+/// Calls `work` with inputs that the adapter can bind beside `outputs` others. The excess is copied into one buffer.
 fn within_bindings(
     gpu: &Gpu,
     map: &Map,
@@ -80,12 +80,12 @@ pub fn map(gpu: &Gpu, map: &Map, inputs: &[Input], outputs: &[Output]) -> Result
     let outputs: SmallVec<[&Array; 4]> = outputs.iter().copied().flatten().collect();
     within_bindings(gpu, map, inputs, &outputs, |inputs| {
         let (shape, order) = (outputs[0].shape(), outputs[0].layout().memory_order());
-        let mut launch = evaluating(gpu, "map", map, outputs.len(), inputs);
+        let mut launch = program_launch(gpu, "map", map, outputs.len(), inputs);
         for (index, output) in outputs.iter().enumerate() {
             launch.write(("output", index), *output);
         }
         let walk = walk_of(shape, &order, &layouts(map, shape, &outputs, inputs));
-        launch.part(Part::Results(outputs.len())).walk("walk", &walk).run_each(walk.size())
+        launch.part(Declaration::Results(outputs.len())).walk("walk", &walk).run_each(walk.size())
     })
 }
 
@@ -140,7 +140,7 @@ fn reduce_bound(gpu: &Gpu, map: &Map, op: ReduceOp, dims: u64, inputs: &[Input],
     let reads = (length * groups).div_ceil(lanes * WANTED_GROUPS).clamp(fewest, most);
     let chunks = length.div_ceil(lanes * reads).max(1);
     let run = |values: Option<&Array>, positions: Option<&Array>| {
-        let mut launch = evaluating(gpu, "reduce", map, 1, inputs);
+        let mut launch = program_launch(gpu, "reduce", map, 1, inputs);
         launch.constant("OP", op as usize).write("values", values).indices("positions", positions, Access::Write);
         launch.walk("kept", &kept).walk("reduced", &reduced).count("outputs", outputs).count("length", length);
         launch.count("lanes", lanes).count("along_rows", along_rows.into()).count("chunks", chunks);

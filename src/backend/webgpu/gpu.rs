@@ -1,9 +1,9 @@
 //! One thread's WebGPU device: its pipelines, and the dispatches that wait to be submitted.
 
+use super::codegen;
 use super::discovery::Choice;
-use super::launch::{Access, Recipe};
+use super::launch::{Access, ShaderSpec};
 use super::memory::Memory;
-use super::text;
 use crate::error::Result;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -23,7 +23,7 @@ const PARAMETER_BYTES: usize = 2 << 20;
 pub const WINDOW_BYTES: usize = 4096;
 
 /// The buffers that a dispatch binds, by their addresses.
-pub type Bound = SmallVec<[usize; 8]>;
+pub type BoundBuffers = SmallVec<[usize; 8]>;
 
 pub struct Gpu {
     pub choice: &'static Choice,
@@ -31,14 +31,14 @@ pub struct Gpu {
     pub queue: wgpu::Queue,
     pub memory: Memory,
     parameters: wgpu::Buffer,
-    pending: RefCell<Pending>,
+    pending: RefCell<PendingDispatches>,
     in_flight: RefCell<VecDeque<wgpu::SubmissionIndex>>,
     is_holding: Cell<bool>,
-    pipelines: RefCell<FxHashMap<Recipe, Pipeline>>,
+    pipelines: RefCell<FxHashMap<ShaderSpec, Pipeline>>,
     /// By a mask of the bindings that are written, and the buffers.
-    pub bind_groups: RefCell<FxHashMap<(u64, Bound), BindGroup>>,
+    pub bind_groups: RefCell<FxHashMap<(u64, BoundBuffers), BindGroup>>,
     layouts: RefCell<FxHashMap<(u64, usize), BindGroupLayout>>,
-    /// Why no more work can be done. After an error, some dispatches have not run, and nobody knows which.
+    /// Why no more work can be done. After an error, some dispatches have not run, and it is unknown which.
     failure: Arc<OnceLock<String>>,
     /// How many submissions have held dispatches.
     pub submissions: Cell<u64>,
@@ -52,7 +52,7 @@ struct Pipeline {
 }
 
 #[derive(Default)]
-struct Pending {
+struct PendingDispatches {
     /// Each with its parameters' offset, and its grid.
     dispatches: Vec<(ComputePipeline, BindGroup, u32, [u32; 2])>,
     words: Vec<u32>,
@@ -95,9 +95,9 @@ impl Gpu {
         )
     }
 
-    pub fn dispatch(&self, recipe: &Recipe, buffers: &Bound, words: &[u32], grid: [u32; 2]) -> Result<()> {
+    pub fn dispatch(&self, spec: &ShaderSpec, buffers: &BoundBuffers, words: &[u32], grid: [u32; 2]) -> Result<()> {
         self.check()?;
-        let Pipeline { compiled, layout, written } = self.pipeline(recipe)?;
+        let Pipeline { compiled, layout, written } = self.pipeline(spec)?;
         if 4 * self.pending.borrow().words.len() + WINDOW_BYTES > PARAMETER_BYTES {
             self.submit(|_| {})?;
         }
@@ -128,7 +128,7 @@ impl Gpu {
     /// Submits the dispatches that wait, and then what `finish` encodes.
     pub fn submit(&self, finish: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
         self.check()?;
-        let Pending { dispatches, words } = self.pending.take();
+        let PendingDispatches { dispatches, words } = self.pending.take();
         let mut encoder = self.device.create_command_encoder(&Default::default());
         if !dispatches.is_empty() {
             self.submissions.set(self.submissions.get() + 1);
@@ -153,25 +153,25 @@ impl Gpu {
         outcome.map(drop).map_err(|error| invalid!("waiting for the WebGPU device failed: {error}"))
     }
 
-    fn pipeline(&self, recipe: &Recipe) -> Result<Pipeline> {
-        if let Some(known) = self.pipelines.borrow().get(recipe) {
+    fn pipeline(&self, spec: &ShaderSpec) -> Result<Pipeline> {
+        if let Some(known) = self.pipelines.borrow().get(spec) {
             return Ok(known.clone());
         }
-        let is_written = recipe.bindings.iter().map(|(_, access)| *access != Access::Read);
+        let is_written = spec.bindings.iter().map(|(_, access)| *access != Access::Read);
         let written = is_written.rfold(0, |mask, is_written| mask << 1 | u64::from(is_written));
-        let layout = self.layout(written, recipe.bindings.len());
-        let source = wgpu::ShaderSource::Wgsl(text::shader(recipe, self.choice)?.into());
+        let layout = self.layout(written, spec.bindings.len());
+        let source = wgpu::ShaderSource::Wgsl(codegen::shader(spec, self.choice)?.into());
         let scopes =
             [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation].map(|kind| self.device.push_error_scope(kind));
         // SAFETY: the shaders are our own. Their loops end, they divide by no 0, and they index only by layouts,
         // which lie inside their buffers, or by values that they have checked.
         let module = unsafe {
-            let descriptor = wgpu::ShaderModuleDescriptor { label: Some(recipe.entry), source };
+            let descriptor = wgpu::ShaderModuleDescriptor { label: Some(spec.entry), source };
             self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
         };
         let groups = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&layout)], ..Default::default() };
         let compiled = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: Some(recipe.entry),
+            label: Some(spec.entry),
             layout: Some(&self.device.create_pipeline_layout(&groups)),
             module: &module,
             entry_point: Some("main"),
@@ -188,7 +188,7 @@ impl Gpu {
             bail!("the WebGPU adapter {} could not compile a shader: {error}{details}", self.choice.info.name);
         }
         let pipeline = Pipeline { compiled, layout, written };
-        self.pipelines.borrow_mut().insert(recipe.clone(), pipeline.clone());
+        self.pipelines.borrow_mut().insert(spec.clone(), pipeline.clone());
         Ok(pipeline)
     }
 
@@ -215,7 +215,7 @@ impl Gpu {
     }
 
     /// The pool hands out the same buffers step after step, so these are worth keeping.
-    fn bind_group(&self, layout: &BindGroupLayout, written: u64, addresses: &Bound) -> BindGroup {
+    fn bind_group(&self, layout: &BindGroupLayout, written: u64, addresses: &BoundBuffers) -> BindGroup {
         let mut known = self.bind_groups.borrow_mut();
         if known.len() >= MOST_BIND_GROUPS {
             known.clear();

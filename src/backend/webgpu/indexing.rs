@@ -7,7 +7,7 @@ use crate::backend::{Array, Settings};
 use crate::error::Result;
 use crate::tensor::{DType, Shape};
 
-fn pairing<'a>(
+fn indexing_launch<'a>(
     gpu: &'a Gpu,
     entry: &'static str,
     dim: usize,
@@ -25,7 +25,7 @@ fn pairing<'a>(
 }
 
 pub fn gather(gpu: &Gpu, dim: usize, source: &Array, index: &Array, output: &Array) -> Result<()> {
-    pairing(gpu, "gather", dim, [source, index, output], Access::Read).run_each(index.size())
+    indexing_launch(gpu, "gather", dim, [source, index, output], Access::Read).run_each(index.size())
 }
 
 pub fn scatter(gpu: &Gpu, dim: usize, add: bool, index: &Array, source: &Array, output: &Array) -> Result<()> {
@@ -37,7 +37,7 @@ pub fn scatter(gpu: &Gpu, dim: usize, add: bool, index: &Array, source: &Array, 
         false if dtype.bytes() == 4 && may_vary => ("scatter", Access::Write),
         _ => return scatter_sorted(gpu, dim, add, index, source, output),
     };
-    pairing(gpu, entry, dim, [output, index, source], access).run_each(index.size())
+    indexing_launch(gpu, entry, dim, [output, index, source], access).run_each(index.size())
 }
 
 fn scatter_sorted(gpu: &Gpu, dim: usize, add: bool, index: &Array, source: &Array, output: &Array) -> Result<()> {
@@ -46,7 +46,7 @@ fn scatter_sorted(gpu: &Gpu, dim: usize, add: bool, index: &Array, source: &Arra
     order::sort(gpu, false, &lines, &order)?;
     let index = lines.view(lines.layout().transpose(dim, index.dims() - 1).expand(index.shape()));
     let line_starts = source.view(source.layout().slice(dim, 0, 1, 1));
-    let mut launch = pairing(gpu, "scatter_sorted", dim, [output, &index, &line_starts], Access::Write);
+    let mut launch = indexing_launch(gpu, "scatter_sorted", dim, [output, &index, &line_starts], Access::Write);
     launch.flag("ADDS", add).indices("order", &order, Access::Read).count("length", index.shape()[dim]);
     launch.words("other_stride", &[source.strides()[dim] as u32]).run_each(index.size())
 }

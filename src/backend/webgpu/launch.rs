@@ -1,6 +1,6 @@
-//! Describes one dispatch. What shapes the shader goes in its [`Recipe`]; sizes, strides and scalars are parameters.
+//! Describes one dispatch. What the shader is generated from goes in its [`ShaderSpec`]; sizes, strides and scalars are parameters.
 
-use super::gpu::{Bound, Gpu, WINDOW_BYTES};
+use super::gpu::{BoundBuffers, Gpu, WINDOW_BYTES};
 use super::memory::FAULT;
 use crate::backend::cpu::walk::StridedLoop;
 use crate::backend::{Array, Stream};
@@ -74,7 +74,7 @@ pub enum Access {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Part {
+pub enum Declaration {
     Flag(&'static str, bool),
     Constant(&'static str, usize),
     /// A field of `p`: its name, in two parts, and its type.
@@ -85,7 +85,7 @@ pub enum Part {
         binding: Option<usize>,
         holds_indices: bool,
     },
-    /// A function from a step to each track's place.
+    /// A function from a step to each track's offset.
     StridedLoop {
         name: &'static str,
         tracks: usize,
@@ -101,14 +101,14 @@ pub enum Part {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Recipe {
+pub struct ShaderSpec {
     pub source: ShaderSource,
     pub entry: &'static str,
     /// What `Number` stands for.
     pub number: DType,
     /// Whether the entry takes a workgroup and a thread, rather than one item.
     pub is_cooperative: bool,
-    pub parts: Vec<Part>,
+    pub parts: Vec<Declaration>,
     /// WebGPU forbids binding a written buffer twice, so arrays that share one share its binding.
     pub bindings: SmallVec<[(DType, Access); 8]>,
     pub fault_binding: Option<usize>,
@@ -116,8 +116,8 @@ pub struct Recipe {
 
 pub struct Launch<'a> {
     gpu: &'a Gpu,
-    recipe: Recipe,
-    buffers: Bound,
+    spec: ShaderSpec,
+    buffers: BoundBuffers,
     words: Vec<u32>,
     table: Vec<u32>,
     /// The largest count that it was given.
@@ -127,28 +127,28 @@ pub struct Launch<'a> {
 impl<'a> Launch<'a> {
     pub fn new(gpu: &'a Gpu, source: ShaderSource, entry: &'static str, number: DType) -> Self {
         let (parts, bindings) = (Vec::with_capacity(48), SmallVec::new());
-        let recipe = Recipe { source, entry, number, is_cooperative: false, parts, bindings, fault_binding: None };
-        Launch { gpu, recipe, buffers: Bound::new(), words: Vec::with_capacity(96), table: Vec::new(), largest: 0 }
+        let spec = ShaderSpec { source, entry, number, is_cooperative: false, parts, bindings, fault_binding: None };
+        Launch { gpu, spec, buffers: BoundBuffers::new(), words: Vec::with_capacity(96), table: Vec::new(), largest: 0 }
     }
 
-    pub fn part(&mut self, part: Part) -> &mut Self {
-        self.recipe.parts.push(part);
+    pub fn part(&mut self, part: Declaration) -> &mut Self {
+        self.spec.parts.push(part);
         self
     }
 
     pub fn flag(&mut self, name: &'static str, holds: bool) -> &mut Self {
-        self.part(Part::Flag(name, holds))
+        self.part(Declaration::Flag(name, holds))
     }
 
     pub fn constant(&mut self, name: &'static str, value: usize) -> &mut Self {
-        self.part(Part::Constant(name, value))
+        self.part(Declaration::Constant(name, value))
     }
 
     /// One, two or four words, each aligned as WGSL aligns it.
     fn parameter(&mut self, name: Name, suffix: &'static str, kind: &'static str, words: &[u32]) -> &mut Self {
         self.words.resize(self.words.len().next_multiple_of(words.len()), 0);
         self.words.extend_from_slice(words);
-        self.part(Part::Parameter(name, suffix, kind))
+        self.part(Declaration::Parameter(name, suffix, kind))
     }
 
     pub fn words(&mut self, name: impl Into<Name>, words: &[u32]) -> &mut Self {
@@ -172,7 +172,7 @@ impl<'a> Launch<'a> {
         self.words("key", &stream.map_or([0; 2], |stream| stream.0))
     }
 
-    /// Up to four strides. Sums of places wrap, so a negative one works as an unsigned word.
+    /// Up to four strides. Sums of offsets wrap, so a negative one works as an unsigned word.
     pub fn strides(&mut self, name: &'static str, array: Option<&Array>) -> &mut Self {
         let stride = |dim| array.and_then(|array| array.strides().get(dim)).map_or(0, |&stride| stride as u32);
         self.parameter(name.into(), "_strides", "vec4u", &[0, 1, 2, 3].map(stride))
@@ -181,10 +181,10 @@ impl<'a> Launch<'a> {
     fn bind(&mut self, address: usize, dtype: DType, access: Access) -> usize {
         let binding = self.buffers.iter().position(|&known| known == address).unwrap_or_else(|| {
             self.buffers.push(address);
-            self.recipe.bindings.push((dtype, access));
+            self.spec.bindings.push((dtype, access));
             self.buffers.len() - 1
         });
-        let known = &mut self.recipe.bindings[binding].1;
+        let known = &mut self.spec.bindings[binding].1;
         *known = access.max(*known);
         binding
     }
@@ -192,7 +192,7 @@ impl<'a> Launch<'a> {
     fn operand(&mut self, name: Name, array: Option<&Array>, access: Access, holds_indices: bool) -> &mut Self {
         let binding = array.map(|array| self.bind(array.storage().buffer().address, array.dtype(), access));
         self.parameter(name, "_offset", "u32", &[array.map_or(0, |array| array.layout().offset as u32)]);
-        self.part(Part::Array { name, binding, holds_indices })
+        self.part(Declaration::Array { name, binding, holds_indices })
     }
 
     pub fn array<'b>(
@@ -223,7 +223,7 @@ impl<'a> Launch<'a> {
 
     /// Lets the shader `report`.
     pub fn may_fail(&mut self) -> &mut Self {
-        self.recipe.fault_binding = Some(self.bind(FAULT, DType::I32, Access::Add));
+        self.spec.fault_binding = Some(self.bind(FAULT, DType::I32, Access::Add));
         self
     }
 
@@ -231,7 +231,7 @@ impl<'a> Launch<'a> {
     pub fn walk(&mut self, name: &'static str, walk: &StridedLoop) -> &mut Self {
         let first = self.table.len() / 4;
         for (dim, &size) in walk.shape().iter().enumerate().skip(1).rev() {
-            // Nothing is read along a walk with no steps, but its places are still worked out.
+            // An empty loop reads nothing, but its offsets are still computed, which divides by the size.
             self.table.push(size.max(1) as u32);
             self.table.extend(walk.tracks.iter().map(|track| track.strides()[dim] as u32));
             self.table.resize(self.table.len().next_multiple_of(4), 0);
@@ -241,7 +241,7 @@ impl<'a> Launch<'a> {
         for (index, track) in walk.tracks.iter().enumerate() {
             self.parameter((name, index).into(), "_stride", "u32", &[track.strides()[0] as u32]);
         }
-        self.part(Part::StridedLoop { name, tracks: walk.tracks.len() })
+        self.part(Declaration::StridedLoop { name, tracks: walk.tracks.len() })
     }
 
     /// Calls the entry with each number below `items`.
@@ -251,7 +251,7 @@ impl<'a> Launch<'a> {
 
     /// Calls the entry with each workgroup's number, and each thread's in that.
     pub fn run_groups(&mut self, groups: usize) -> Result<()> {
-        self.recipe.is_cooperative = true;
+        self.spec.is_cooperative = true;
         self.dispatch(groups)
     }
 
@@ -274,12 +274,12 @@ impl<'a> Launch<'a> {
         let fits = self.table.len() <= 4 * TABLE_ROWS && self.words.len() + 4 * TABLE_ROWS <= WINDOW_BYTES / 4;
         ensure!(fits, "a WebGPU kernel cannot take this many operands with this many dims");
         self.words.append(&mut self.table);
-        self.gpu.dispatch(&self.recipe, &self.buffers, &self.words, [width as u32, height as u32])
+        self.gpu.dispatch(&self.spec, &self.buffers, &self.words, [width as u32, height as u32])
     }
 }
 
-/// A walk of `shape`, in `order`, whose places count from each array's own offset.
+/// A loop over `shape`, in `order`, whose offsets count from each array's own offset.
 pub fn walk_of<'a>(shape: &[usize], order: &[usize], layouts: impl IntoIterator<Item = &'a Layout>) -> StridedLoop {
-    let places: SmallVec<[_; 8]> = layouts.into_iter().map(|layout| (0, DType::U8, layout)).collect();
-    StridedLoop::new(shape, order, &places)
+    let placements: SmallVec<[_; 8]> = layouts.into_iter().map(|layout| (0, DType::U8, layout)).collect();
+    StridedLoop::new(shape, order, &placements)
 }

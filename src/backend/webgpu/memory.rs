@@ -15,14 +15,14 @@ const PIECE_BYTES: usize = 8 << 20;
 /// wgpu visits every buffer whenever one is dropped, so small ones, which can number 100,000, are kept for reuse.
 const SMALL_BYTES: usize = 4096;
 
-struct Slot {
+struct Allocation {
     buffer: wgpu::Buffer,
     /// The submission that last used it.
     used_in: Option<u64>,
 }
 
 pub struct Memory {
-    slots: RefCell<FxHashMap<usize, Slot>>,
+    slots: RefCell<FxHashMap<usize, Allocation>>,
     newest: Cell<usize>,
     /// Small buffers that have been freed, by size.
     spare: RefCell<FxHashMap<usize, Vec<Buffer>>>,
@@ -37,14 +37,14 @@ pub fn create(device: &wgpu::Device, bytes: usize, usage: BufferUsages) -> wgpu:
     device.create_buffer(&wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false })
 }
 
-fn create_slot(device: &wgpu::Device, bytes: usize) -> Slot {
-    Slot { buffer: create(device, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC), used_in: None }
+fn create_allocation(device: &wgpu::Device, bytes: usize) -> Allocation {
+    Allocation { buffer: create(device, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC), used_in: None }
 }
 
 impl Memory {
     pub fn new(device: &wgpu::Device) -> Memory {
         Memory {
-            slots: RefCell::new([(FAULT, create_slot(device, FAULT_BYTES))].into_iter().collect()),
+            slots: RefCell::new([(FAULT, create_allocation(device, FAULT_BYTES))].into_iter().collect()),
             newest: Cell::new(FAULT),
             spare: RefCell::default(),
             // A piece may start and end in the middle of a word.
@@ -73,7 +73,7 @@ impl Gpu {
         let attempt = || {
             self.check().ok()?;
             let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-            let slot = create_slot(&self.device, bytes);
+            let slot = create_allocation(&self.device, bytes);
             pollster::block_on(scope.pop()).is_none().then_some(slot)
         };
         // Freed buffers last until the work that uses them has run.
@@ -94,7 +94,7 @@ impl Gpu {
     }
 
     pub fn upload(&self, bytes: &[u8], buffer: Buffer) -> Result<()> {
-        // A write goes ahead of the dispatches that wait, and those may have used the buffer for another tensor.
+        // A write would run before the pending dispatches, and those may have used the buffer for another tensor.
         if self.memory.slots.borrow()[&buffer.address].used_in == Some(self.submissions.get()) {
             self.submit(|_| {})?;
         }

@@ -2,6 +2,7 @@
 //! Dispatches are gathered, and submitted some dozens at a time.
 
 mod attention;
+mod codegen;
 pub mod discovery;
 mod elementwise;
 mod gpu;
@@ -15,7 +16,6 @@ mod rows;
 mod spatial;
 #[cfg(test)]
 mod tests;
-mod text;
 
 use super::{Backend, Buffer, Input, Kernel, MemoryBudget, Norm, Output};
 use crate::backend::Array;
@@ -23,7 +23,7 @@ use crate::error::Result;
 use crate::tensor::DType;
 use discovery::Choice;
 use gpu::Gpu;
-use spatial::Unknown;
+use spatial::ConvPass;
 use std::cell::OnceCell;
 
 pub struct WebGpu {
@@ -128,11 +128,16 @@ impl Backend for WebGpu {
             }
             Kernel::Norm { norm, eps } => rows::norm(gpu, norm, eps, inputs, outputs),
             Kernel::NormBackward { norm } => rows::norm_backward(gpu, norm, inputs, outputs),
-            Kernel::Conv { window, groups } => {
-                spatial::conv(gpu, &window, groups, Unknown::Y, [input(0), input(1), output()], inputs[2].as_array())
-            }
+            Kernel::Conv { window, groups } => spatial::conv(
+                gpu,
+                &window,
+                groups,
+                ConvPass::Forward,
+                [input(0), input(1), output()],
+                inputs[2].as_array(),
+            ),
             Kernel::ConvBackwardInput { window, groups } => {
-                spatial::conv(gpu, &window, groups, Unknown::X, [output(), input(1), input(0)], None)
+                spatial::conv(gpu, &window, groups, ConvPass::BackwardInput, [output(), input(1), input(0)], None)
             }
             Kernel::ConvBackwardWeight { window, groups } => {
                 spatial::conv_backward_weight(gpu, &window, groups, inputs, outputs)

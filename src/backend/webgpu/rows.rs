@@ -39,7 +39,7 @@ pub fn softmax_backward(gpu: &Gpu, log: bool, dy: &Array, y: &Array, dx: &Array)
     })
 }
 
-fn classify(launch: &mut Launch, ignore_index: i64, logits: &Array, labels: &Array) {
+fn cross_entropy_launch(launch: &mut Launch, ignore_index: i64, logits: &Array, labels: &Array) {
     launch.read("x", logits).indices("labels", labels, Access::Read);
     launch.words("ignored", &Scalar::Int(ignore_index).words(DType::I64));
 }
@@ -47,14 +47,14 @@ fn classify(launch: &mut Launch, ignore_index: i64, logits: &Array, labels: &Arr
 pub fn cross_entropy(gpu: &Gpu, ignore_index: i64, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let (logits, labels) = (inputs[0].array(), inputs[1].array());
     on_rows(gpu, (SOFTMAX, "cross_entropy"), [logits, wanted(outputs, 0)], |launch| {
-        classify(launch.write("log_sums", outputs[1]).may_fail(), ignore_index, logits, labels);
+        cross_entropy_launch(launch.write("log_sums", outputs[1]).may_fail(), ignore_index, logits, labels);
     })
 }
 
 pub fn cross_entropy_backward(gpu: &Gpu, ignore_index: i64, inputs: &[Input], dlogits: &Array) -> Result<()> {
     let [dlosses, logits, labels] = [0, 1, 2].map(|index| inputs[index].array());
     on_rows(gpu, (SOFTMAX, "cross_entropy_backward"), [logits, dlogits], |launch| {
-        classify(launch.read("dy", dlosses), ignore_index, logits, labels);
+        cross_entropy_launch(launch.read("dy", dlosses), ignore_index, logits, labels);
     })
 }
 

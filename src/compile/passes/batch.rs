@@ -1,30 +1,30 @@
 //! Runs independent Maps of one element, such as an optimizer's step counts, in one launch.
 
 use super::fuse::{ProgramInputs, most_arrays, outputs_of};
-use super::{Graph, History};
+use super::{Graph, Rewriter};
 use crate::backend::{Kernel, Map};
 use crate::compile::trace::Step;
 use crate::expr::Program;
 
 pub fn batch_scalar_maps(graph: &mut Graph) {
-    let mut history = History::new(graph);
+    let mut rewriter = Rewriter::new(graph);
     // The latest batch, and the kernel that it is made of.
     let mut open: Option<(usize, Map)> = None;
     for step in std::mem::take(&mut graph.steps) {
         match (scalar_map(&step), open) {
-            (Some(map), Some((batch, kind))) if map == kind && can_join(graph, &history, batch, &step) => {
-                history.note(batch, &step);
-                history.steps[batch].iter_mut().for_each(|batch| join(batch, map, &step));
+            (Some(map), Some((batch, kind))) if map == kind && can_join(graph, &rewriter, batch, &step) => {
+                rewriter.note(batch, &step);
+                rewriter.steps[batch].iter_mut().for_each(|batch| join(batch, map, &step));
                 continue;
             }
-            (Some(map), _) => open = Some((history.steps.len(), map)),
-            // A write must not overtake a step that could have prevented it.
+            (Some(map), _) => open = Some((rewriter.steps.len(), map)),
+            // A write must not move before a step that can fail.
             _ if step.kernel.can_fail() => open = None,
             _ => {}
         }
-        history.push(step);
+        rewriter.push(step);
     }
-    graph.steps = history.finish();
+    graph.steps = rewriter.finish();
 }
 
 fn scalar_map(step: &Step) -> Option<Map> {
@@ -33,8 +33,8 @@ fn scalar_map(step: &Step) -> Option<Map> {
     (is_scalar && !map.program.reads_position && !step.kernel.can_fail()).then_some(map)
 }
 
-fn can_join(graph: &Graph, history: &History, batch: usize, step: &Step) -> bool {
-    let Some(members) = &history.steps[batch] else { return false };
+fn can_join(graph: &Graph, rewriter: &Rewriter, batch: usize, step: &Step) -> bool {
+    let Some(members) = &rewriter.steps[batch] else { return false };
     let device = |step: &Step| step.writes().next().map(|view| &graph.slots[view.slot].device);
     // A plain copy could read a buffer that planning has given to another member's output.
     let computes =
@@ -42,8 +42,8 @@ fn can_join(graph: &Graph, history: &History, batch: usize, step: &Step) -> bool
     members.views().count() + step.views().count() <= most_arrays(graph, step)
         && device(members) == device(step)
         && computes(step)
-        && step.reads().all(|view| history.last_write[view.slot] < Some(batch))
-        && step.writes().all(|view| history.last_use[view.slot] < Some(batch))
+        && step.reads().all(|view| rewriter.last_write[view.slot] < Some(batch))
+        && step.writes().all(|view| rewriter.last_use[view.slot] < Some(batch))
 }
 
 fn join(batch: &mut Step, map: Map, step: &Step) {

@@ -2,7 +2,7 @@
 //!
 //! A fused program does the same operations in the same type, so its results are the same to the bit.
 
-use super::{Graph, History};
+use super::{Graph, Rewriter};
 use crate::backend::{Kernel, Map};
 use crate::compile::print::distinct_elements;
 use crate::compile::trace::{Operand, Step, View};
@@ -14,77 +14,82 @@ use std::cell::RefCell;
 /// Larger kernels run out of registers, and take long to compile on a GPU.
 const MOST_NODES: usize = 96;
 const MOST_ARRAYS: usize = 12;
-/// A program this short, on one element, costs less to repeat in each reader than to launch.
+/// A program this short, on one element, costs less to repeat in each consumer than to launch.
 const SCALAR_NODES: usize = 8;
 
 pub fn fuse_maps(graph: &mut Graph) {
-    let mut history = History::new(graph);
+    let mut rewriter = Rewriter::new(graph);
     for mut step in std::mem::take(&mut graph.steps) {
         loop {
-            let Some((source, fused, moves)) = step.input_views().find_map(|view| fuse(graph, &history, &step, view))
+            let Some((producer_at, fused, moves)) =
+                step.input_views().find_map(|view| fuse(graph, &rewriter, &step, view))
             else {
                 break;
             };
-            let removed = history.steps[source].take_if(|_| moves);
-            fused.reads().for_each(|view| history.reads[view.slot] += 1);
-            step.reads().chain(removed.iter().flat_map(Step::reads)).for_each(|view| history.reads[view.slot] -= 1);
+            let removed = rewriter.steps[producer_at].take_if(|_| moves);
+            fused.reads().for_each(|view| rewriter.reads[view.slot] += 1);
+            step.reads().chain(removed.iter().flat_map(Step::reads)).for_each(|view| rewriter.reads[view.slot] -= 1);
             step = fused;
         }
-        history.push(step);
+        rewriter.push(step);
     }
-    graph.steps = history.finish();
+    graph.steps = rewriter.finish();
 }
 
-/// `reader` with the Map that makes `view` inside it. Also gives that Map's index, and whether it is no longer needed.
-fn fuse(graph: &Graph, history: &History, reader: &Step, view: &View) -> Option<(usize, Step, bool)> {
-    let (Kernel::Map(outer) | Kernel::Reduce { map: outer, .. }) = reader.kernel else { return None };
-    let (source, maker) = history.sole_source(graph, view)?;
-    let Kernel::Map(inner) = maker.kernel else { return None };
-    let position = maker.writes().position(|made| made.slot == view.slot)?;
-    let (made, shape) = (&maker.outputs[position].as_ref()?.layout, shape_of(reader)?);
+/// `consumer` with the Map that makes `view` inside it. Also gives that Map's index, and whether it is no longer needed.
+fn fuse(graph: &Graph, rewriter: &Rewriter, consumer: &Step, view: &View) -> Option<(usize, Step, bool)> {
+    let (Kernel::Map(outer) | Kernel::Reduce { map: outer, .. }) = consumer.kernel else { return None };
+    let (producer_at, producer) = rewriter.sole_producer(graph, view)?;
+    let Kernel::Map(inner) = producer.kernel else { return None };
+    let position = producer.writes().position(|made| made.slot == view.slot)?;
+    let (made, shape) = (&producer.outputs[position].as_ref()?.layout, shape_of(consumer)?);
     let is_direct = view.layout == *made && shape == made.shape;
 
-    let uses = reader.input_views().filter(|other| *other == view).count();
+    let uses = consumer.input_views().filter(|other| *other == view).count();
     let is_cheap = inner.program.nodes.len() <= if made.size() == 1 { SCALAR_NODES } else { 1 };
-    let is_only_reader = maker.outputs.len() == 1 && graph.is_temporary(view.slot) && history.reads[view.slot] == uses;
+    let is_only_consumer =
+        producer.outputs.len() == 1 && graph.is_temporary(view.slot) && rewriter.reads[view.slot] == uses;
     let is_read_once = distinct_elements(&view.layout) == shape.iter().product::<usize>();
-    let inlines = is_cheap || (is_only_reader && is_read_once);
-    // Otherwise the maker can move down into its first reader, and keep its outputs for the others.
+    let inlines = is_cheap || (is_only_consumer && is_read_once);
+    // Otherwise the producer can sink into its first consumer, and keep its outputs for the others.
     let is_unused_since = |made: &View| {
-        let is_read_alike = reader.views().all(|other| other.slot != made.slot || other == made);
-        history.last_use[made.slot] == Some(source) && history.sole_source(graph, made).is_some() && is_read_alike
+        let is_read_alike = consumer.views().all(|other| other.slot != made.slot || other == made);
+        rewriter.last_use[made.slot] == Some(producer_at)
+            && rewriter.sole_producer(graph, made).is_some()
+            && is_read_alike
     };
-    let sinks = !inlines && is_direct && matches!(reader.kernel, Kernel::Map(_)) && maker.writes().all(is_unused_since);
-    if !(inlines || sinks) || maker.kernel.can_fail() || (inner.program.reads_position && !is_direct) {
+    let sinks =
+        !inlines && is_direct && matches!(consumer.kernel, Kernel::Map(_)) && producer.writes().all(is_unused_since);
+    if !(inlines || sinks) || producer.kernel.can_fail() || (inner.program.reads_position && !is_direct) {
         return None;
     }
-    let stream = match [inner, outer].map(|map| map.stream.filter(|_| draws(map.program))) {
+    let stream = match [inner, outer].map(|map| map.stream.filter(|_| is_random(map.program))) {
         [Some(a), Some(b)] if a != b => return None,
         [a, b] => a.or(b),
     };
 
     let moved = |input: &Operand| match input {
         Operand::View(View { slot, layout }) => {
-            Some(Operand::View(View { slot: *slot, layout: seen_through(layout, made, &view.layout)? }))
+            Some(Operand::View(View { slot: *slot, layout: compose_layouts(layout, made, &view.layout)? }))
         }
         other => Some(other.clone()),
     };
-    let inner_inputs = maker.inputs.iter().map(moved).collect::<Option<Vec<_>>>()?;
+    let inner_inputs = producer.inputs.iter().map(moved).collect::<Option<Vec<_>>>()?;
     let inputs = ProgramInputs::default();
     let inner_values = outputs_of(inner.program, |index| inputs.add(&inner_inputs[index]));
     let mut stored = Vec::new();
-    for (index, made) in maker.writes().enumerate().filter(|(index, _)| sinks || *index == position) {
-        let value = as_stored(graph, maker, inner, outer, index, &inner_values[index])?;
+    for (index, made) in producer.writes().enumerate().filter(|(index, _)| sinks || *index == position) {
+        let value = as_stored(graph, producer, inner, outer, index, &inner_values[index])?;
         stored.push((if sinks { made } else { view }, value));
     }
     let mut values = outputs_of(outer.program, |index| {
-        let known = stored.iter().find(|(made, _)| reader.inputs[index].view() == Some(made));
-        known.map_or_else(|| inputs.add(&reader.inputs[index]), |(_, value)| value.clone())
+        let known = stored.iter().find(|(made, _)| consumer.inputs[index].view() == Some(made));
+        known.map_or_else(|| inputs.add(&consumer.inputs[index]), |(_, value)| value.clone())
     });
-    let mut fused = Step { inputs: inputs.0.take(), ..reader.clone() };
+    let mut fused = Step { inputs: inputs.0.take(), ..consumer.clone() };
     if sinks {
         values.splice(0..0, inner_values);
-        fused.outputs.splice(0..0, maker.outputs.iter().cloned());
+        fused.outputs.splice(0..0, producer.outputs.iter().cloned());
     }
     if inner.program.nodes.len() + outer.program.nodes.len() > MOST_NODES || !is_sound(graph, &fused, &shape) {
         return None;
@@ -98,8 +103,8 @@ fn fuse(graph: &Graph, history: &History, reader: &Step, view: &View) -> Option<
     if let Kernel::Map(map) | Kernel::Reduce { map, .. } = &mut fused.kernel {
         *map = Map { program, stream, ..outer };
     }
-    fused.origin.ops.splice(0..0, maker.origin.ops.iter().copied());
-    Some((source, fused, sinks || is_only_reader))
+    fused.origin.ops.splice(0..0, producer.origin.ops.iter().copied());
+    Some((producer_at, fused, sinks || is_only_consumer))
 }
 
 /// The limit for a kernel on the device of `step`.
@@ -107,7 +112,7 @@ pub fn most_arrays(graph: &Graph, step: &Step) -> usize {
     step.writes().map(|view| graph.slots[view.slot].device.backend().most_arrays()).fold(MOST_ARRAYS, usize::min)
 }
 
-fn draws(program: &Program) -> bool {
+fn is_random(program: &Program) -> bool {
     program.nodes.iter().any(|node| matches!(node, Node::Random(_)))
 }
 
@@ -129,14 +134,14 @@ fn is_sound(graph: &Graph, step: &Step, shape: &Shape) -> bool {
         && !step.writes().any(clashes)
 }
 
-/// The value that the reader would load from the maker's output, if the reader's program can compute just that.
-fn as_stored(graph: &Graph, maker: &Step, inner: Map, outer: Map, output: usize, value: &Expr) -> Option<Expr> {
-    let dtype = graph.slots[maker.outputs[output].as_ref()?.slot].dtype;
+/// The value that the consumer would load from the producer's output, if its own program can compute exactly that.
+fn as_stored(graph: &Graph, producer: &Step, inner: Map, outer: Map, output: usize, value: &Expr) -> Option<Expr> {
+    let dtype = graph.slots[producer.outputs[output].as_ref()?.slot].dtype;
     let node = inner.program.nodes[inner.program.outputs[output]];
     if let Node::Input(index) = node
-        && let Some(source) = maker.inputs[index].view().map(|view| graph.slots[view.slot].dtype)
-        && inner.compute == source.compute()
-        && (source == dtype || source == DType::Bool || (source.is_half() && dtype == DType::F32))
+        && let Some(producer_at) = producer.inputs[index].view().map(|view| graph.slots[view.slot].dtype)
+        && inner.compute == producer_at.compute()
+        && (producer_at == dtype || producer_at == DType::Bool || (producer_at.is_half() && dtype == DType::F32))
     {
         // A copy that loses nothing.
         return Some(value.clone());
@@ -149,8 +154,8 @@ fn as_stored(graph: &Graph, maker: &Step, inner: Map, outer: Map, output: usize,
     }
 }
 
-/// A Map reads `input` and writes `made`, which is then read as `view`. This is the `input` element for each of those.
-pub fn seen_through(input: &Layout, made: &Layout, view: &Layout) -> Option<Layout> {
+/// A Map reads `input` and writes `made`, which is then read as `view`. Gives the layout that reads `input` directly.
+pub fn compose_layouts(input: &Layout, made: &Layout, view: &Layout) -> Option<Layout> {
     let spread = input.expand(&made.shape);
     let dims = || (0..made.shape.len()).filter(|&dim| made.shape[dim] > 1);
     if view == made {
@@ -185,7 +190,7 @@ pub fn seen_through(input: &Layout, made: &Layout, view: &Layout) -> Option<Layo
     Some(seen)
 }
 
-/// The inputs of a program in the making, each listed once.
+/// The inputs of a program that is being built, each listed once.
 #[derive(Default)]
 pub struct ProgramInputs(pub RefCell<Vec<Operand>>);
 

@@ -1,13 +1,13 @@
 //! Folds an addition into the matrix product before it, as its bias or as what it accumulates on.
 
-use super::{Graph, History};
+use super::{Graph, Rewriter};
 use crate::backend::Kernel;
 use crate::compile::trace::{Operand, Slot, SlotKind, Step, View};
 use crate::program;
 use crate::tensor::Layout;
 
 pub fn fold_additions(graph: &mut Graph) {
-    let mut history = History::new(graph);
+    let mut rewriter = Rewriter::new(graph);
     let (mut first_use, mut last_use) = (vec![usize::MAX; graph.slots.len()], vec![0; graph.slots.len()]);
     for (index, step) in graph.steps.iter().enumerate() {
         for View { slot, .. } in step.views() {
@@ -17,17 +17,17 @@ pub fn fold_additions(graph: &mut Graph) {
     // Where a sum takes over the buffer of its other term, that term's slot becomes the sum's.
     let mut names: Vec<Slot> = (0..graph.slots.len()).collect();
     for mut step in std::mem::take(&mut graph.steps) {
-        let index = history.steps.len();
+        let index = rewriter.steps.len();
         let can_take_over = |term: &View, sum: &View| {
             let is_born_here = matches!(graph.slots[sum.slot].kind, SlotKind::Local) && first_use[sum.slot] == index;
             graph.is_temporary(term.slot) && last_use[term.slot] == index && graph.covers(term) && is_born_here
         };
         for (product, term, sum) in terms(graph, &step) {
-            let Some((source, matmul)) = history.sole_source(graph, &product) else { continue };
+            let Some((producer_at, matmul)) = rewriter.sole_producer(graph, &product) else { continue };
             let Some(Some(result)) = matmul.outputs.first() else { continue };
-            let is_only_reader = graph.is_temporary(product.slot) && history.reads[product.slot] == 1;
+            let is_only_consumer = graph.is_temporary(product.slot) && rewriter.reads[product.slot] == 1;
             let is_apart = matmul.input_views().all(|view| view.slot != sum.slot);
-            if matmul.kernel != (Kernel::Matmul { accumulate: false }) || !is_only_reader || !is_apart {
+            if matmul.kernel != (Kernel::Matmul { accumulate: false }) || !is_only_consumer || !is_apart {
                 continue;
             }
             let mut folded =
@@ -38,19 +38,19 @@ pub fn fold_additions(graph: &mut Graph) {
             } else if term == sum || (term.layout == sum.layout && can_take_over(&term, &sum) && !is_read(term.slot)) {
                 folded.kernel = Kernel::Matmul { accumulate: true };
                 names[term.slot] = sum.slot;
-                history.last_write[term.slot] = Some(index);
+                rewriter.last_write[term.slot] = Some(index);
             } else {
                 continue;
             }
             folded.origin.ops.extend(&step.origin.ops);
-            history.steps[source] = None;
+            rewriter.steps[producer_at] = None;
             step = folded;
             break;
         }
-        history.push(step);
+        rewriter.push(step);
     }
-    graph.steps = history.finish();
-    // Going backwards, a sum's own name is final before its term takes it.
+    graph.steps = rewriter.finish();
+    // In reverse order, so that chains of merged slots resolve to the last sum's.
     let mut merged: Vec<Slot> = (0..names.len()).filter(|&slot| names[slot] != slot).collect();
     merged.sort_by_key(|&slot| std::cmp::Reverse(last_use[slot]));
     merged.into_iter().for_each(|slot| names[slot] = names[names[slot]]);

@@ -3,21 +3,21 @@
 mod batch;
 mod fuse;
 mod gradients;
-mod history;
 mod matmul;
 mod pooling;
 mod residual;
-mod tidy;
+mod rewriter;
+mod simplify;
 mod uses;
 
 use super::trace::{Operand, Origin, Slot, SlotInfo, SlotKind, Step, Trace, View};
 use crate::backend::{Kernel, Map};
 use crate::program;
 use crate::tensor::Layout;
-use history::History;
+use rewriter::Rewriter;
 use uses::Uses;
 
-/// Steps under improvement. Passes may add slots, but those of the trace keep their numbers.
+/// The steps that the passes rewrite. Passes may add slots, but those of the trace keep their numbers.
 pub struct Graph {
     pub slots: Vec<SlotInfo>,
     pub steps: Vec<Step>,
@@ -33,18 +33,18 @@ pub fn optimise(trace: &Trace) -> Graph {
     let mut graph = Graph { slots: trace.slots.clone(), steps: trace.steps.clone(), escapes, is_needed: Vec::new() };
     graph.protect_constants(&trace.written());
     let passes = [
-        tidy::rename_overwrites,
-        tidy::remove_dead_steps,
-        tidy::share_repeated_steps,
+        simplify::rename_overwrites,
+        simplify::eliminate_dead_code,
+        simplify::eliminate_common_subexpressions,
         pooling::pool_before_relu,
         gradients::write_joined_gradients,
         residual::fold_into_norms,
         matmul::fold_additions,
         fuse::fuse_maps,
-        // A cheap Map that every reader has taken in is dead now, and that leaves its own inputs with fewer readers.
-        tidy::remove_dead_steps,
+        // A cheap Map that all its consumers have inlined is dead, and removing it lets its inputs be fused too.
+        simplify::eliminate_dead_code,
         fuse::fuse_maps,
-        tidy::remove_dead_steps,
+        simplify::eliminate_dead_code,
         batch::batch_scalar_maps,
     ];
     passes.iter().for_each(|pass| pass(&mut graph));

@@ -1,6 +1,6 @@
 //! Moves a ReLU from before a max pool to after it, where it has a quarter of the elements or fewer.
 //!
-//! The maximum of rectified values is the rectified maximum. The winner's place differs only in a window with nothing
+//! The maximum of rectified values is the rectified maximum. Its index differs only in a window with nothing
 //! above 0, whose gradient the ReLU stops either way.
 
 use super::{Graph, Uses};

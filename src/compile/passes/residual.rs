@@ -28,7 +28,7 @@ struct Folding<'a> {
 }
 
 /// A Map over whole, contiguous slots of one size, so that each can be seen in any shape.
-struct Plain {
+struct PlainMap {
     index: usize,
     inputs: Vec<Slot>,
     output: Slot,
@@ -73,8 +73,8 @@ impl Folding<'_> {
         let (x, y) = (slot_of(&step.inputs[0]), step.writes().next().expect("y is wanted").slot);
         step.inputs.resize(4, Operand::Absent);
         step.outputs.resize(4, None);
-        let sum = self.maker(x, addition(), index).filter(|_| self.uses.readers[x][0] == index);
-        let terms = |sum: Plain| {
+        let sum = self.producer(x, addition(), index).filter(|_| self.uses.readers[x][0] == index);
+        let terms = |sum: PlainMap| {
             let stream = sum.inputs.iter().position(|&slot| self.dtype(slot) == DType::F32)?;
             Some((sum.index, sum.inputs[stream], sum.inputs[1 - stream]))
         };
@@ -83,7 +83,7 @@ impl Folding<'_> {
                 (Operand::View(rows(stream)), Operand::View(rows(term)), Some(rows(x)));
             self.absorb(sum, step);
         }
-        if let Some(narrowing) = self.only_reader(y, cast()) {
+        if let Some(narrowing) = self.only_consumer(y, cast()) {
             step.outputs[0] = Some(rows(narrowing.output));
             self.absorb(narrowing.index, step);
         }
@@ -94,11 +94,11 @@ impl Folding<'_> {
         step.inputs.resize(6, Operand::Absent);
         step.outputs.resize(5, None);
         let is_own = self.uses.graph.is_temporary(dy) && self.uses.readers[dy] == [index];
-        if let Some(widening) = self.maker(dy, cast(), index).filter(|_| is_own) {
+        if let Some(widening) = self.producer(dy, cast(), index).filter(|_| is_own) {
             step.inputs[0] = Operand::View(rows(widening.inputs[0]));
             self.absorb(widening.index, step);
         }
-        if let Some(sum) = self.only_reader(dx, addition()) {
+        if let Some(sum) = self.only_consumer(dx, addition()) {
             let carried = sum.inputs[usize::from(sum.inputs[0] == dx)];
             let is_ready = self.uses.writers[carried].iter().all(|&writer| writer < index);
             if is_ready && [carried, sum.output].iter().all(|&slot| self.dtype(slot) == DType::F32) {
@@ -110,15 +110,15 @@ impl Folding<'_> {
         if !self.uses.is_made_once(dx) {
             return;
         }
-        if let Some(narrowing) = self.uses.readers[dx].iter().find_map(|&reader| self.plain(reader, cast())) {
+        if let Some(narrowing) = self.uses.readers[dx].iter().find_map(|&consumer| self.plain(consumer, cast())) {
             (step.outputs[3], dx) = (Some(rows(narrowing.output)), narrowing.output);
             self.absorb(narrowing.index, step);
         }
-        if let Some((reader, totals)) =
-            self.uses.readers[dx].iter().find_map(|&reader| self.column_sums(reader, &rows(dx)))
+        if let Some((consumer, totals)) =
+            self.uses.readers[dx].iter().find_map(|&consumer| self.column_sums(consumer, &rows(dx)))
         {
             step.outputs[4] = Some(totals);
-            self.absorb(reader, step);
+            self.absorb(consumer, step);
         }
     }
 
@@ -134,10 +134,10 @@ impl Folding<'_> {
     /// The kernel's wide reads need the start of a storage, which an argument may not be.
     fn is_whole(&self, view: &View) -> bool {
         let graph = self.uses.graph;
-        graph.covers(view) && view.layout.is_contiguous() && !matches!(graph.slots[view.slot].kind, SlotKind::Given)
+        graph.covers(view) && view.layout.is_contiguous() && !matches!(graph.slots[view.slot].kind, SlotKind::Argument)
     }
 
-    fn plain(&self, index: usize, program: &Program) -> Option<Plain> {
+    fn plain(&self, index: usize, program: &Program) -> Option<PlainMap> {
         let step = &self.uses.graph.steps[index];
         let (Kernel::Map(map), [Some(output)]) = (&step.kernel, &step.outputs[..]) else { return None };
         let suits = |view: &View| {
@@ -150,20 +150,20 @@ impl Folding<'_> {
             && suits(output)
             && self.uses.is_made_once(output.slot)
             && !self.absorbed.contains(&index);
-        Some(Plain { index, inputs: inputs.collect::<Option<_>>()?, output: output.slot }).filter(|_| is_plain)
+        Some(PlainMap { index, inputs: inputs.collect::<Option<_>>()?, output: output.slot }).filter(|_| is_plain)
     }
 
     /// The Map that makes `slot`, if it would still give the same at step `moved_to`.
-    fn maker(&self, slot: Slot, program: &Program, moved_to: usize) -> Option<Plain> {
-        let maker = self.plain(*self.uses.writers[slot].first()?, program)?;
+    fn producer(&self, slot: Slot, program: &Program, moved_to: usize) -> Option<PlainMap> {
+        let producer = self.plain(*self.uses.writers[slot].first()?, program)?;
         let changes =
-            |&input: &Slot| self.uses.writers[input].iter().any(|writer| (maker.index..moved_to).contains(writer));
-        (!maker.inputs.iter().any(changes)).then_some(maker)
+            |&input: &Slot| self.uses.writers[input].iter().any(|writer| (producer.index..moved_to).contains(writer));
+        (!producer.inputs.iter().any(changes)).then_some(producer)
     }
 
-    fn only_reader(&self, slot: Slot, program: &Program) -> Option<Plain> {
-        let [reader] = self.uses.readers[slot][..] else { return None };
-        self.plain(reader, program).filter(|_| self.uses.graph.is_temporary(slot) && self.uses.is_made_once(slot))
+    fn only_consumer(&self, slot: Slot, program: &Program) -> Option<PlainMap> {
+        let [consumer] = self.uses.readers[slot][..] else { return None };
+        self.plain(consumer, program).filter(|_| self.uses.graph.is_temporary(slot) && self.uses.is_made_once(slot))
     }
 
     fn column_sums(&self, index: usize, rows: &View) -> Option<(usize, View)> {

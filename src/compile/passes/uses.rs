@@ -1,4 +1,4 @@
-//! What a pass knows that looks for patterns in the whole graph before it changes any.
+//! Def-use lists, for a pass that matches patterns in the whole graph before it changes any.
 
 use super::Graph;
 use crate::compile::trace::{Slot, SlotKind};

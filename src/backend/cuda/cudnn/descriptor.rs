@@ -7,29 +7,29 @@ use cudarc::cudnn::sys::{
 use std::ffi::{CStr, c_void};
 use std::{fmt, ptr};
 
-/// A status other than success, with cuDNN's account of it.
+/// A status other than success, with cuDNN's message.
 #[derive(Debug)]
-pub struct Refusal {
+pub struct CudnnError {
     status: u32,
     reason: String,
 }
 
-pub type Outcome<T> = Result<T, Refusal>;
+pub type CudnnResult<T> = Result<T, CudnnError>;
 
-impl Refusal {
+impl CudnnError {
     /// Whether the request was sound, but this engine or GPU cannot serve it.
     pub fn is_unsupported(&self) -> bool {
         (3000..4000).contains(&self.status)
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for CudnnError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "status {}: {}", self.status, self.reason)
     }
 }
 
-pub fn check(status: cudnnStatus_t) -> Outcome<()> {
+pub fn check(status: cudnnStatus_t) -> CudnnResult<()> {
     if status == cudnnStatus_t::CUDNN_STATUS_SUCCESS {
         return Ok(());
     }
@@ -37,16 +37,16 @@ pub fn check(status: cudnnStatus_t) -> Outcome<()> {
     // SAFETY: it writes at most that many bytes, which leaves the last one zero.
     unsafe { sys::cudnnGetLastErrorString(text.as_mut_ptr().cast(), text.len() - 1) };
     let reason = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().trim().into();
-    Err(Refusal { status: status as u32, reason })
+    Err(CudnnError { status: status as u32, reason })
 }
 
 /// A Rust type that lies in memory as cuDNN's attribute type `TYPE` does.
-pub trait Value {
+pub trait AttributeValue {
     const TYPE: Type;
 }
 
 macro_rules! values {
-    ($($type:ty => $name:ident,)+) => { $(impl Value for $type { const TYPE: Type = Type::$name; })+ };
+    ($($type:ty => $name:ident,)+) => { $(impl AttributeValue for $type { const TYPE: Type = Type::$name; })+ };
 }
 
 values! {
@@ -84,7 +84,7 @@ pub struct Note(pub u32);
 pub struct Descriptor(Link);
 
 impl Descriptor {
-    pub fn new(kind: Kind) -> Outcome<Descriptor> {
+    pub fn new(kind: Kind) -> CudnnResult<Descriptor> {
         let mut raw = ptr::null_mut();
         // SAFETY: it writes one descriptor.
         check(unsafe { sys::cudnnBackendCreateDescriptor(kind, &mut raw) })?;
@@ -95,18 +95,18 @@ impl Descriptor {
         self.0
     }
 
-    pub fn with<T: Value>(self, name: Name, value: T) -> Outcome<Descriptor> {
+    pub fn with<T: AttributeValue>(self, name: Name, value: T) -> CudnnResult<Descriptor> {
         self.with_all(name, &[value])
     }
 
-    pub fn with_all<T: Value>(self, name: Name, values: &[T]) -> Outcome<Descriptor> {
+    pub fn with_all<T: AttributeValue>(self, name: Name, values: &[T]) -> CudnnResult<Descriptor> {
         let (count, values) = (values.len() as i64, values.as_ptr().cast());
         // SAFETY: the descriptor is live, and there are `count` values of the type named.
         check(unsafe { sys::cudnnBackendSetAttribute(self.0.0, name, T::TYPE, count, values) })?;
         Ok(self)
     }
 
-    pub fn finish(self) -> Outcome<Descriptor> {
+    pub fn finish(self) -> CudnnResult<Descriptor> {
         // SAFETY: the descriptor is live.
         check(unsafe { sys::cudnnBackendFinalize(self.0.0) })?;
         Ok(self)
@@ -114,7 +114,7 @@ impl Descriptor {
 
     /// Fills the start of `into`, and gives cuDNN's count. With no room, that is a bound on how many there are.
     /// Links must name new descriptors of the right kind, which cuDNN fills in.
-    pub fn read<T: Value>(&self, name: Name, into: &mut [T]) -> Outcome<usize> {
+    pub fn read<T: AttributeValue>(&self, name: Name, into: &mut [T]) -> CudnnResult<usize> {
         let (room, mut count) = (into.len() as i64, 0);
         let into = if into.is_empty() { ptr::null_mut() } else { into.as_mut_ptr().cast() };
         // SAFETY: the descriptor is live, and there is room for that many values of the type named.

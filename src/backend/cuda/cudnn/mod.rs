@@ -17,9 +17,9 @@ use crate::error::{Error, Result};
 use crate::tensor::DType;
 use cudarc::cudnn::sys::{self, cudnnHandle_t};
 use cudarc::driver::sys::{CUstreamCaptureStatus, cuStreamIsCapturing};
-use descriptor::{Outcome, Pointer, check};
-use graph::{Form, Graph, operand_id};
-use plan::{Demands, Hardware, Plan};
+use descriptor::{CudnnResult, Pointer, check};
+use graph::{OperationGraph, TensorSpec, operand_id};
+use plan::{EngineFilter, ExecutionPlan, Hardware};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::cell::RefCell;
@@ -29,70 +29,70 @@ use std::sync::Once;
 /// A program whose shapes never repeat would otherwise fill the host's memory with plans.
 const MOST_PLANS: usize = 4096;
 
-/// A graph, apart from the forms of its operands.
+/// Which graph to build. The operands' specs complete it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Recipe {
-    Conv(conv::Recipe),
+enum GraphKind {
+    Conv(conv::ConvSettings),
     Attention { causal: bool },
     AttentionBackward { causal: bool },
 }
 
-/// All that decides a plan.
+/// All that the choice of a plan depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Request {
-    recipe: Recipe,
-    forms: Vec<Option<Form>>,
+struct PlanKey {
+    graph_kind: GraphKind,
+    specs: Vec<Option<TensorSpec>>,
     settings: Settings,
 }
 
-impl Request {
-    fn new(recipe: Recipe, operands: &[Option<Operand>]) -> Request {
-        let forms = operands.iter().map(|operand| operand.map(|operand| operand.form)).collect();
-        Request { recipe, forms, settings: Settings::current() }
+impl PlanKey {
+    fn new(graph_kind: GraphKind, operands: &[Option<BoundTensor>]) -> PlanKey {
+        let specs = operands.iter().map(|operand| operand.map(|operand| operand.spec)).collect();
+        PlanKey { graph_kind, specs, settings: Settings::current() }
     }
 
-    fn plan(&self, hardware: Hardware) -> Outcome<Option<Plan>> {
-        let mut graph = Graph::new(&self.forms)?;
-        match self.recipe {
-            Recipe::Conv(recipe) => recipe.build(&mut graph)?,
-            Recipe::Attention { causal } => attention::build_forward(&mut graph, causal)?,
-            Recipe::AttentionBackward { causal } => attention::build_backward(&mut graph, causal)?,
+    fn plan(&self, hardware: Hardware) -> CudnnResult<Option<ExecutionPlan>> {
+        let mut graph = OperationGraph::new(&self.specs)?;
+        match self.graph_kind {
+            GraphKind::Conv(graph_kind) => graph_kind.build(&mut graph)?,
+            GraphKind::Attention { causal } => attention::build_forward(&mut graph, causal)?,
+            GraphKind::AttentionBackward { causal } => attention::build_backward(&mut graph, causal)?,
         }
-        Plan::choose(hardware, &graph, &self.demands())
+        ExecutionPlan::choose(hardware, &graph, &self.engine_filter())
     }
 
-    fn demands(&self) -> Demands {
-        let is_strict_float32 = !self.settings.allow_tf32 && self.forms[0].is_some_and(|form| form.dtype == DType::F32);
-        let mut demands = match self.recipe {
-            Recipe::Conv(_) => conv::demands(is_strict_float32),
-            _ => attention::demands(),
+    fn engine_filter(&self) -> EngineFilter {
+        let is_strict_float32 = !self.settings.allow_tf32 && self.specs[0].is_some_and(|spec| spec.dtype == DType::F32);
+        let mut engine_filter = match self.graph_kind {
+            GraphKind::Conv(_) => conv::engine_filter(is_strict_float32),
+            _ => attention::engine_filter(),
         };
         if self.settings.deterministic {
-            demands.forbidden.push(sys::cudnnBackendNumericalNote_t::CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+            engine_filter.forbidden.push(sys::cudnnBackendNumericalNote_t::CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
         }
-        demands
+        engine_filter
     }
 }
 
-/// Memory, and the form in which cuDNN is to see it. The memory must outlive the operand.
+/// A spec and its memory. The memory must outlive the operand.
 #[derive(Clone, Copy)]
-struct Operand {
-    form: Form,
+struct BoundTensor {
+    spec: TensorSpec,
     address: u64,
 }
 
-/// Queues a recipe, and says whether it could.
-type Run<'a> = &'a dyn Fn(Recipe, &[Option<Operand>]) -> Result<bool>;
+/// Queues a graph on its operands. False if cuDNN does not support it.
+type Executor<'a> = &'a dyn Fn(GraphKind, &[Option<BoundTensor>]) -> Result<bool>;
 
 struct Cached {
     /// `None` where cuDNN declined, so that it is asked only once.
-    plan: Option<Rc<Plan>>,
+    plan: Option<Rc<ExecutionPlan>>,
     /// A CUDA graph that captured the plan's kernels needs it to stay.
     is_captured: bool,
 }
 
 struct Cudnn {
-    plans: RefCell<FxHashMap<Request, Cached>>,
+    plans: RefCell<FxHashMap<PlanKey, Cached>>,
     handle: cudnnHandle_t,
 }
 
@@ -106,7 +106,7 @@ impl Cudnn {
 
     fn open(gpu: &Gpu) -> Result<Cudnn> {
         CUDNN.load()?;
-        let failed = |refusal| invalid!("cuDNN could not start ({refusal})");
+        let failed = |failure| invalid!("cuDNN could not start ({failure})");
         let mut handle = std::ptr::null_mut();
         // SAFETY: the library is loaded, the GPU's context is current, and the call writes one handle.
         check(unsafe { sys::cudnnCreate(&mut handle) }).map_err(failed)?;
@@ -116,12 +116,12 @@ impl Cudnn {
         Ok(cudnn)
     }
 
-    fn plan(&self, gpu: &Gpu, request: &Request) -> Result<Option<Rc<Plan>>> {
+    fn plan(&self, gpu: &Gpu, plan_key: &PlanKey) -> Result<Option<Rc<ExecutionPlan>>> {
         // SAFETY: the stream is live, and the call writes its status.
         let status = unsafe { driver::output(|status| cuStreamIsCapturing(gpu.stream(), status)) }?;
         let is_capturing = status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let mut plans = self.plans.borrow_mut();
-        if let Some(cached) = plans.get_mut(request) {
+        if let Some(cached) = plans.get_mut(plan_key) {
             cached.is_captured |= is_capturing;
             return Ok(cached.plan.clone());
         }
@@ -129,33 +129,33 @@ impl Cudnn {
             gpu.wait()?;
             plans.retain(|_, cached| cached.is_captured);
         }
-        let plan = match request.plan(Hardware::Present(self.handle)) {
+        let plan = match plan_key.plan(Hardware::Present(self.handle)) {
             Ok(Some(plan)) => Some(Rc::new(plan)),
-            Ok(None) => declined(request, "no engine suits"),
-            Err(refusal) => declined(request, &refusal.to_string()),
+            Ok(None) => declined(plan_key, "no engine suits"),
+            Err(failure) => declined(plan_key, &failure.to_string()),
         };
-        plans.insert(request.clone(), Cached { plan: plan.clone(), is_captured: is_capturing });
+        plans.insert(plan_key.clone(), Cached { plan: plan.clone(), is_captured: is_capturing });
         Ok(plan)
     }
 
-    fn run(&self, gpu: &Gpu, device: &Device, recipe: Recipe, operands: &[Option<Operand>]) -> Result<bool> {
-        let request = Request::new(recipe, operands);
-        let Some(plan) = self.plan(gpu, &request)? else { return Ok(false) };
+    fn run(&self, gpu: &Gpu, device: &Device, graph_kind: GraphKind, operands: &[Option<BoundTensor>]) -> Result<bool> {
+        let plan_key = PlanKey::new(graph_kind, operands);
+        let Some(plan) = self.plan(gpu, &plan_key)? else { return Ok(false) };
         let workspace = Array::empty(&[plan.workspace_bytes], DType::U8, device)?;
         let bind =
-            |(position, operand): (_, &Option<Operand>)| Some((operand_id(position), Pointer((*operand)?.address)));
+            |(position, operand): (_, &Option<BoundTensor>)| Some((operand_id(position), Pointer((*operand)?.address)));
         let (ids, pointers): (SmallVec<[_; 16]>, SmallVec<[_; 16]>) =
             operands.iter().enumerate().filter_map(bind).unzip();
         gpu.bind()?;
-        // SAFETY: each operand leads to memory of its form, and the workspace has the size that the plan asked for.
+        // SAFETY: each operand leads to memory of its spec, and the workspace has the size that the plan asked for.
         match unsafe { plan.run(self.handle, &ids, &pointers, Pointer(address(&workspace))) } {
             Ok(()) => Ok(true),
-            Err(refusal) if refusal.is_unsupported() => {
-                let plan = declined(&request, &refusal.to_string());
-                self.plans.borrow_mut().insert(request, Cached { plan, is_captured: false });
+            Err(failure) if failure.is_unsupported() => {
+                let plan = declined(&plan_key, &failure.to_string());
+                self.plans.borrow_mut().insert(plan_key, Cached { plan, is_captured: false });
                 Ok(false)
             }
-            Err(refusal) => bail!("cuDNN failed with {refusal}"),
+            Err(failure) => bail!("cuDNN failed with {failure}"),
         }
     }
 }
@@ -168,10 +168,10 @@ impl Drop for Cudnn {
     }
 }
 
-fn declined(request: &Request, reason: &str) -> Option<Rc<Plan>> {
+fn declined(plan_key: &PlanKey, reason: &str) -> Option<Rc<ExecutionPlan>> {
     static SAID: Once = Once::new();
-    let op = if matches!(request.recipe, Recipe::Conv(_)) { "a convolution" } else { "attention" };
-    let dims = request.forms[0].map(|form| form.dims).unwrap_or_default();
+    let op = if matches!(plan_key.graph_kind, GraphKind::Conv(_)) { "a convolution" } else { "attention" };
+    let dims = plan_key.specs[0].map(|spec| spec.dims).unwrap_or_default();
     SAID.call_once(|| eprintln!("weft: cuDNN declined {op} on {dims:?} ({reason}). Such cases run on slower kernels."));
     None
 }
@@ -181,7 +181,7 @@ fn warn_slow(problem: &Error) {
 }
 
 /// Larger tensors are beyond the 32-bit indices of many of cuDNN's engines.
-fn fits_32_bits(form: &Form) -> bool {
-    let extent: i64 = form.dims.iter().zip(form.strides).map(|(size, stride)| (size - 1) * stride).sum();
+fn fits_32_bits(spec: &TensorSpec) -> bool {
+    let extent: i64 = spec.dims.iter().zip(spec.strides).map(|(size, stride)| (size - 1) * stride).sum();
     extent < i32::MAX.into()
 }

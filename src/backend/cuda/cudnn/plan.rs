@@ -1,7 +1,7 @@
-//! From a graph to something that runs: cuDNN ranks its engines, and the first that suits us becomes the plan.
+//! From a graph to something that runs: cuDNN ranks its engines, and the first acceptable one becomes the plan.
 
-use super::descriptor::{Descriptor, Link, Note, Outcome, Pointer, Refusal, check};
-use super::graph::Graph;
+use super::descriptor::{CudnnError, CudnnResult, Descriptor, Link, Note, Pointer, check};
+use super::graph::OperationGraph;
 use cudarc::cudnn::sys::{
     self,
     cudnnBackendAttributeName_t::*,
@@ -9,14 +9,14 @@ use cudarc::cudnn::sys::{
     cudnnBackendHeurMode_t, cudnnBackendNumericalNote_t, cudnnHandle_t,
 };
 
-/// What an engine must be like.
-pub struct Demands {
+/// Which engines may be chosen.
+pub struct EngineFilter {
     /// The lists of engines to try, in order.
     pub rankings: &'static [cudnnBackendHeurMode_t],
     pub forbidden: Vec<cudnnBackendNumericalNote_t>,
     pub most_workspace_bytes: usize,
     /// Which failures to build an engine allow trying the next.
-    pub may_skip: fn(&Refusal) -> bool,
+    pub may_skip: fn(&CudnnError) -> bool,
 }
 
 /// The GPU to plan for.
@@ -30,7 +30,7 @@ pub enum Hardware {
 
 impl Hardware {
     /// A new descriptor, which names this GPU if its kind needs to.
-    fn descriptor(self, kind: Kind) -> Outcome<Descriptor> {
+    fn descriptor(self, kind: Kind) -> CudnnResult<Descriptor> {
         let descriptor = Descriptor::new(kind)?;
         match (self, kind) {
             (Self::Present(handle), CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) => {
@@ -52,31 +52,35 @@ impl Hardware {
     }
 }
 
-pub struct Plan {
+pub struct ExecutionPlan {
     descriptor: Descriptor,
     pub workspace_bytes: usize,
 }
 
-impl Plan {
+impl ExecutionPlan {
     /// `None` if no engine suits.
-    pub fn choose(hardware: Hardware, graph: &Graph, demands: &Demands) -> Outcome<Option<Plan>> {
+    pub fn choose(
+        hardware: Hardware,
+        graph: &OperationGraph,
+        engine_filter: &EngineFilter,
+    ) -> CudnnResult<Option<ExecutionPlan>> {
         let operations = hardware
             .descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?
             .with_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, &graph.operations)?
             .finish()?;
-        for &ranking in demands.rankings {
+        for &ranking in engine_filter.rankings {
             let configs = match ranked_configs(hardware, &operations, ranking) {
-                Err(refusal) if refusal.is_unsupported() => continue,
+                Err(failure) if failure.is_unsupported() => continue,
                 configs => configs?,
             };
             for config in configs {
                 let notes = numerical_notes(&config)?;
-                if demands.forbidden.iter().any(|&note| notes.contains(&Note(note as u32))) {
+                if engine_filter.forbidden.iter().any(|&note| notes.contains(&Note(note as u32))) {
                     continue;
                 }
-                match Plan::build(hardware, &config) {
-                    Ok(plan) if plan.workspace_bytes <= demands.most_workspace_bytes => return Ok(Some(plan)),
-                    Err(refusal) if !(demands.may_skip)(&refusal) => return Err(refusal),
+                match ExecutionPlan::build(hardware, &config) {
+                    Ok(plan) if plan.workspace_bytes <= engine_filter.most_workspace_bytes => return Ok(Some(plan)),
+                    Err(failure) if !(engine_filter.may_skip)(&failure) => return Err(failure),
                     _ => {}
                 }
             }
@@ -84,27 +88,27 @@ impl Plan {
         Ok(None)
     }
 
-    fn build(hardware: Hardware, config: &Descriptor) -> Outcome<Plan> {
+    fn build(hardware: Hardware, config: &Descriptor) -> CudnnResult<ExecutionPlan> {
         let descriptor = hardware
             .descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?
             .with(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.link())?
             .finish()?;
         let mut bytes = [0i64];
         descriptor.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, &mut bytes)?;
-        Ok(Plan { descriptor, workspace_bytes: bytes[0] as usize })
+        Ok(ExecutionPlan { descriptor, workspace_bytes: bytes[0] as usize })
     }
 
     /// Queues the work on the handle's stream.
     ///
     /// # Safety
-    /// Each pointer must lead to memory of the form that its id had in the graph, and `workspace` to enough bytes.
+    /// Each pointer must lead to memory of the spec that its id had in the graph, and `workspace` to enough bytes.
     pub unsafe fn run(
         &self,
         handle: cudnnHandle_t,
         ids: &[i64],
         pointers: &[Pointer],
         workspace: Pointer,
-    ) -> Outcome<()> {
+    ) -> CudnnResult<()> {
         let pack = Descriptor::new(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)?
             .with_all(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)?
             .with_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, pointers)?
@@ -120,7 +124,7 @@ fn ranked_configs(
     hardware: Hardware,
     operations: &Descriptor,
     ranking: cudnnBackendHeurMode_t,
-) -> Outcome<Vec<Descriptor>> {
+) -> CudnnResult<Vec<Descriptor>> {
     let heuristics = hardware
         .descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)?
         .with(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, operations.link())?
@@ -128,13 +132,13 @@ fn ranked_configs(
         .finish()?;
     let most = heuristics.read::<Link>(CUDNN_ATTR_ENGINEHEUR_RESULTS, &mut [])?;
     let blanks = (0..most).map(|_| Descriptor::new(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR));
-    let mut configs = blanks.collect::<Outcome<Vec<_>>>()?;
+    let mut configs = blanks.collect::<CudnnResult<Vec<_>>>()?;
     let mut links: Vec<_> = configs.iter().map(Descriptor::link).collect();
     configs.truncate(heuristics.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, &mut links)?);
     Ok(configs)
 }
 
-fn numerical_notes(config: &Descriptor) -> Outcome<Vec<Note>> {
+fn numerical_notes(config: &Descriptor) -> CudnnResult<Vec<Note>> {
     let engine = Descriptor::new(CUDNN_BACKEND_ENGINE_DESCRIPTOR)?;
     config.read(CUDNN_ATTR_ENGINECFG_ENGINE, &mut [engine.link()])?;
     let mut notes = vec![Note(0); cudnnBackendNumericalNote_t::CUDNN_NUMERICAL_NOTE_TYPE_COUNT as usize];

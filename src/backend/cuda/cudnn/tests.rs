@@ -1,9 +1,9 @@
 //! Has the real cuDNN match our graphs and compile plans for GPUs that it is only told about. Nothing runs.
 
-use super::conv::{Unknown, solve_with};
+use super::conv::{ConvPass, run_with};
 use super::descriptor::Descriptor;
 use super::plan::Hardware;
-use super::{Operand, Recipe, Request, attention};
+use super::{BoundTensor, GraphKind, PlanKey, attention};
 use crate::backend::cuda::libraries::{CUBLASLT, CUDNN, NVRTC};
 use crate::backend::{Array, Attention, Device, Settings, Window};
 use crate::error::Result;
@@ -43,12 +43,12 @@ impl Model {
     }
 
     /// Stands in for running: it panics unless cuDNN makes a plan.
-    fn planner(&self) -> impl Fn(Recipe, &[Option<Operand>]) -> Result<bool> {
+    fn planner(&self) -> impl Fn(GraphKind, &[Option<BoundTensor>]) -> Result<bool> {
         let (gpu, capability) = (self.describe(), self.capability);
-        move |recipe, operands| {
-            let request = Request::new(recipe, operands);
-            let outcome = request.plan(Hardware::Described(gpu.link())).map(|plan| plan.is_some());
-            assert!(matches!(outcome, Ok(true)), "sm_{capability} gave {outcome:?} for {request:?}");
+        move |graph_kind, operands| {
+            let plan_key = PlanKey::new(graph_kind, operands);
+            let outcome = plan_key.plan(Hardware::Described(gpu.link())).map(|plan| plan.is_some());
+            assert!(matches!(outcome, Ok(true)), "sm_{capability} gave {outcome:?} for {plan_key:?}");
             Ok(true)
         }
     }
@@ -115,8 +115,8 @@ fn plan_convolutions() {
             let x = array([8, 28, 28, channels], [0, 1, 2, 3], dtype);
             let weight = array([32, channels / groups, 3, 3], [0, 2, 3, 1], dtype);
             let y = array([8, 28 / stride, 28 / stride, 32], [0, 1, 2, 3], dtype);
-            for unknown in [Unknown::Output, Unknown::Input, Unknown::Weight] {
-                assert!(solve_with(&model.planner(), unknown, &window, [&x, &weight, &y]).unwrap());
+            for pass in [ConvPass::Forward, ConvPass::BackwardInput, ConvPass::BackwardWeight] {
+                assert!(run_with(&model.planner(), pass, &window, [&x, &weight, &y]).unwrap());
             }
         }
     }
@@ -126,5 +126,5 @@ fn plan_convolutions() {
 fn leaves_uneven_padding_to_our_own_kernel() {
     let window = Window { size: [2; 2], stride: [1; 2], padding: [0; 2], dilation: [1; 2] };
     let [images, weight] = [[1, 5, 5, 8], [8, 8, 2, 2]].map(|shape| array(shape, [0, 1, 2, 3], DType::F32));
-    assert!(!solve_with(&|_, _| Ok(true), Unknown::Output, &window, [&images, &weight, &images]).unwrap());
+    assert!(!run_with(&|_, _| Ok(true), ConvPass::Forward, &window, [&images, &weight, &images]).unwrap());
 }

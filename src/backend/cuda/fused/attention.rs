@@ -1,4 +1,4 @@
-//! Attention: on cuDNN where it agrees, else on attention.cu. Both save the same log-sum-exp, so either one's backward
+//! Attention: on cuDNN where it is supported, else on attention.cu. Both save the same log-sum-exp, so either one's backward
 //! can follow the other's forward.
 
 use super::{Module, last_size, tile_grid, wanted};
@@ -21,22 +21,22 @@ impl Argument for Heads<'_> {
     }
 }
 
-/// The kernels' `Problem`.
-struct Problem<'a> {
+/// The kernels' `AttentionParams`.
+struct AttentionParams<'a> {
     options: &'a Attention,
     qkv: [&'a Array; 3],
     mask: Option<&'a Array>,
     key: [u64; 2],
 }
 
-impl<'a> Problem<'a> {
+impl<'a> AttentionParams<'a> {
     fn new(gpu: &Gpu, options: &'a Attention, inputs: &[Input<'a>]) -> Self {
         let key = options.dropout.map_or([0; 2], |(_, stream)| gpu.key(stream));
-        Problem { options, key, qkv: [0, 1, 2].map(|index| inputs[index].array()), mask: inputs[3].as_array() }
+        AttentionParams { options, key, qkv: [0, 1, 2].map(|index| inputs[index].array()), mask: inputs[3].as_array() }
     }
 }
 
-impl Argument for Problem<'_> {
+impl Argument for AttentionParams<'_> {
     fn append_to(&self, arguments: &mut Arguments) {
         let [heads, key_heads, _] = self.qkv.map(|x| x.shape()[1]);
         let rate = self.options.dropout.map_or(0.0, |(rate, _)| rate);
@@ -53,7 +53,7 @@ impl Argument for Problem<'_> {
 }
 
 pub fn forward(gpu: &Gpu, options: &Attention, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    let (problem, y, log_sums) = (Problem::new(gpu, options, inputs), wanted(outputs, 0), wanted(outputs, 1));
+    let (problem, y, log_sums) = (AttentionParams::new(gpu, options, inputs), wanted(outputs, 0), wanted(outputs, 1));
     if problem.mask.is_none() && cudnn::forward(gpu, options, problem.qkv, y, log_sums)? {
         return Ok(());
     }
@@ -62,7 +62,8 @@ pub fn forward(gpu: &Gpu, options: &Attention, inputs: &[Input], outputs: &[Outp
 }
 
 pub fn backward(gpu: &Gpu, options: &Attention, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    let (problem, [dy, y, log_sums]) = (Problem::new(gpu, options, &inputs[1..]), [0, 5, 6].map(|i| inputs[i].array()));
+    let (problem, [dy, y, log_sums]) =
+        (AttentionParams::new(gpu, options, &inputs[1..]), [0, 5, 6].map(|i| inputs[i].array()));
     let gradients @ [dq, dk, dv] = [0, 1, 2].map(|index| wanted(outputs, index));
     if problem.mask.is_none() && cudnn::backward(gpu, options, problem.qkv, [dy, y, log_sums], gradients)? {
         return Ok(());

@@ -1,8 +1,8 @@
-//! Convolution: on cuDNN where it agrees and pays, else on conv.cu. Both read weights channels-last, as the images are.
+//! Convolution: on cuDNN where it is supported and faster, else on conv.cu. Both read weights channels-last, as the images are.
 
 use super::pool::Windows;
 use super::{last_size, tile_grid};
-use crate::backend::cuda::cudnn::conv::{self as cudnn, Unknown};
+use crate::backend::cuda::cudnn::conv::{self as cudnn, ConvPass};
 use crate::backend::cuda::{Argument, Define, Gpu, Grid, KernelSource, source, steps};
 use crate::backend::{Array, Input, Output, Settings, Window};
 use crate::error::Result;
@@ -13,8 +13,8 @@ pub static SOURCE: KernelSource = source!("fused/window.cuh", "fused/tile.cuh", 
 /// The weight's gradient is cut into bands of pixels until there are this many blocks, or the bands are this short.
 const BLOCKS_WANTED: usize = 1024;
 const SHORTEST_BAND: usize = 128;
-/// cuDNN's true float32 engines want channels first. For fewer multiplications than this, turning the images there
-/// and back costs more than those engines gain.
+/// cuDNN's true float32 engines want channels first. For fewer multiplications than this, transposing the images
+/// twice costs more than those engines gain.
 const LEAST_FOR_CUDNN: usize = 1 << 30;
 
 struct Convolution<'a> {
@@ -24,13 +24,13 @@ struct Convolution<'a> {
 
 impl Convolution<'_> {
     /// Gives false where our own kernel is to run.
-    fn solve_on_cudnn(&self, gpu: &Gpu, unknown: Unknown, weight: &Array) -> Result<bool> {
+    fn try_cudnn(&self, gpu: &Gpu, pass: ConvPass, weight: &Array) -> Result<bool> {
         let Windows { window, x, y } = self.windows;
         let is_true_float32 = x.dtype() == DType::F32 && !Settings::current().allow_tf32;
         if is_true_float32 && self.groups == 1 && pixels(x).max(pixels(y)) * weight.size() < LEAST_FOR_CUDNN {
             return Ok(false);
         }
-        cudnn::solve(gpu, unknown, window, [x, weight, y])
+        cudnn::run(gpu, pass, window, [x, weight, y])
     }
 
     fn launch(
@@ -72,7 +72,7 @@ pub fn defines(
 pub fn forward(gpu: &Gpu, window: &Window, groups: usize, inputs: &[Input], y: &Array) -> Result<()> {
     let (x, weight, bias) = (inputs[0].array(), &channels_last(inputs[1].array())?, inputs[2].as_array());
     let problem = Convolution { windows: Windows { window, x, y }, groups };
-    if problem.solve_on_cudnn(gpu, Unknown::Output, weight)? {
+    if problem.try_cudnn(gpu, ConvPass::Forward, weight)? {
         return bias.map_or(Ok(()), |bias| steps::add(y, bias));
     }
     let grid = tile_grid(groups, pixels(y), last_size(y) / groups);
@@ -82,7 +82,7 @@ pub fn forward(gpu: &Gpu, window: &Window, groups: usize, inputs: &[Input], y: &
 pub fn backward_input(gpu: &Gpu, window: &Window, groups: usize, inputs: &[Input], dx: &Array) -> Result<()> {
     let (dy, weight) = (inputs[0].array(), &channels_last(inputs[1].array())?);
     let problem = Convolution { windows: Windows { window, x: dx, y: dy }, groups };
-    if problem.solve_on_cudnn(gpu, Unknown::Input, weight)? {
+    if problem.try_cudnn(gpu, ConvPass::BackwardInput, weight)? {
         return Ok(());
     }
     let grid = tile_grid(groups, pixels(dx), last_size(dx) / groups);
@@ -97,7 +97,7 @@ pub fn backward_weight(gpu: &Gpu, window: &Window, groups: usize, inputs: &[Inpu
     let Some(dweight) = outputs[0] else { return Ok(()) };
     let found = empty_channels_last(dweight)?;
     let problem = Convolution { windows: Windows { window, x, y: dy }, groups };
-    if problem.solve_on_cudnn(gpu, Unknown::Weight, &found)? {
+    if problem.try_cudnn(gpu, ConvPass::BackwardWeight, &found)? {
         return steps::store((&found).into(), dweight);
     }
     let filters = dweight.shape()[0];

@@ -1,4 +1,4 @@
-//! The fused kernels. Each file here plans the launches of its namesake in kernels/fused/.
+//! The fused kernels. Each file here plans the launches of the file of the same name in kernels/fused/.
 //!
 //! They store float32, float16 or bfloat16, and accumulate in float32. No sum uses atomics, so results repeat exactly.
 

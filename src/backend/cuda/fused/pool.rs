@@ -19,8 +19,8 @@ impl Argument for Windows<'_> {
         let Window { size: taps, stride, padding, dilation } = self.window;
         arguments.push(self.x.shape()[0]);
         for dim in 0..2 {
-            let (size, places) = (self.x.shape()[dim + 1], self.y.shape()[dim + 1]);
-            arguments.push([size, places, taps[dim], stride[dim], padding[dim], dilation[dim]]);
+            let (size, out_size) = (self.x.shape()[dim + 1], self.y.shape()[dim + 1]);
+            arguments.push([size, out_size, taps[dim], stride[dim], padding[dim], dilation[dim]]);
         }
     }
 }

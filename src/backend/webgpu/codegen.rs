@@ -1,27 +1,26 @@
-//! Writes a shader from its [`Recipe`]: bindings, parameters, and the functions that reach arrays of any dtype.
+//! Writes a shader from its [`ShaderSpec`]: bindings, parameters, and the functions that reach arrays of any dtype.
 
 use super::discovery::Choice;
-use super::launch::{Access, Name, Part, Recipe, TABLE_ROWS, source};
+use super::launch::{Access, Declaration, Name, ShaderSpec, TABLE_ROWS, source};
 use super::link::link;
 use crate::error::Result;
 use crate::tensor::DType;
 use wgpu::Features;
 
-pub fn shader(recipe: &Recipe, choice: &Choice) -> Result<String> {
+pub fn shader(spec: &ShaderSpec, choice: &Choice) -> Result<String> {
     let has = |feature| choice.features.contains(feature);
-    let uses = |dtype| recipe.number == dtype || recipe.bindings.iter().any(|binding| binding.0 == dtype);
+    let uses = |dtype| spec.number == dtype || spec.bindings.iter().any(|binding| binding.0 == dtype);
     ensure!(
         !uses(DType::F64) || has(Features::SHADER_F64),
         "needs float64, which the WebGPU adapter {} lacks. Convert to float32 on the CPU, before moving it",
         choice.info.name
     );
-    let bindings: Vec<_> =
-        (0..recipe.bindings.len()).map(|index| Binding::new(recipe, index, choice.features)).collect();
+    let bindings: Vec<_> = (0..spec.bindings.len()).map(|index| Binding::new(spec, index, choice.features)).collect();
     let mut own: Vec<_> = bindings.iter().map(Binding::declaration).collect();
-    own.extend([parameters(recipe), work(recipe, choice)]);
-    own.extend(recipe.parts.iter().map(|part| definition(part, recipe.number, &bindings)));
+    own.extend([parameters(spec), work(spec, choice)]);
+    own.extend(spec.parts.iter().map(|part| definition(part, spec.number, &bindings)));
 
-    let number = match recipe.number {
+    let number = match spec.number {
         DType::F32 => source!("numbers/float32.wgsl", "numbers/real.wgsl", "numbers/functions.wgsl"),
         DType::F64 => source!("numbers/float64.wgsl", "numbers/real.wgsl", "numbers/functions.wgsl"),
         _ => source!("numbers/int64.wgsl"),
@@ -31,38 +30,40 @@ pub fn shader(recipe: &Recipe, choice: &Choice) -> Result<String> {
     let extensions = [(uses(DType::F16) && has(Features::SHADER_F16), "f16"), (uses(DType::F64), "wgpu_f64")];
     let enables: String =
         extensions.iter().filter(|(is_used, _)| *is_used).map(|(_, name)| format!("enable {name};\n")).collect();
-    Ok(enables + &link(&[&own.join("\n"), recipe.source.text, number.text, native, shared]))
+    Ok(enables + &link(&[&own.join("\n"), spec.source.text, number.text, native, shared]))
 }
 
-fn parameters(recipe: &Recipe) -> String {
-    let field = |part: &Part| match part {
-        Part::Parameter(name, suffix, kind) => format!("  {name}{suffix}: {kind},\n"),
+fn parameters(spec: &ShaderSpec) -> String {
+    let field = |part: &Declaration| match part {
+        Declaration::Parameter(name, suffix, kind) => format!("  {name}{suffix}: {kind},\n"),
         _ => String::new(),
     };
-    let fields: String = recipe.parts.iter().map(field).collect();
+    let fields: String = spec.parts.iter().map(field).collect();
     format!(
         "struct Parameters {{\n{fields}  walk_table: array<vec4u, {TABLE_ROWS}>,\n}}\n\
          @group(0) @binding(0) var<uniform> p: Parameters;"
     )
 }
 
-fn work(recipe: &Recipe, choice: &Choice) -> String {
-    let call = match recipe.is_cooperative {
-        true => format!("{}(group, thread);", recipe.entry),
-        false => format!("let item = group * THREADS + thread; if item < p.items {{ {}(item); }}", recipe.entry),
+fn work(spec: &ShaderSpec, choice: &Choice) -> String {
+    let call = match spec.is_cooperative {
+        true => format!("{}(group, thread);", spec.entry),
+        false => format!("let item = group * THREADS + thread; if item < p.items {{ {}(item); }}", spec.entry),
     };
     let check = if choice.is_software() { "check_loops();" } else { "" };
     format!("const IS_SOFTWARE = {};\nfn work(group: u32, thread: u32) {{ {call} {check} }}", choice.is_software())
 }
 
-fn definition(part: &Part, number: DType, bindings: &[Binding]) -> String {
+fn definition(part: &Declaration, number: DType, bindings: &[Binding]) -> String {
     match *part {
-        Part::Flag(name, holds) => format!("const {name} = {holds};"),
-        Part::Constant(name, value) => format!("const {name} = {value}u;"),
-        Part::Parameter(..) => String::new(),
-        Part::Array { name, binding, holds_indices } => accessors(name, binding.map(|i| &bindings[i]), holds_indices),
-        Part::StridedLoop { name, tracks } => walk(name, tracks),
-        Part::Program { program, ref tracks, position } => {
+        Declaration::Flag(name, holds) => format!("const {name} = {holds};"),
+        Declaration::Constant(name, value) => format!("const {name} = {value}u;"),
+        Declaration::Parameter(..) => String::new(),
+        Declaration::Array { name, binding, holds_indices } => {
+            accessors(name, binding.map(|i| &bindings[i]), holds_indices)
+        }
+        Declaration::StridedLoop { name, tracks } => walk(name, tracks),
+        Declaration::Program { program, ref tracks, position } => {
             let input = |index: usize| match tracks[index] {
                 Some(track) => format!("input{index}(at[{track}])"),
                 None => format!("from_words(p.scalar{index})"),
@@ -70,7 +71,7 @@ fn definition(part: &Part, number: DType, bindings: &[Binding]) -> String {
             let (body, count) = (program.to_wgsl(number, input, &format!("at[{position}]")), program.outputs.len());
             format!("fn evaluate(at: array<u32, TRACKS>) -> array<Number, {count}> {{\n{body}}}")
         }
-        Part::Results(count) => {
+        Declaration::Results(count) => {
             let stores: String = (0..count).map(|i| format!(" set_output{i}(at[{i}], results[{i}]);")).collect();
             format!("fn store_results(at: array<u32, TRACKS>, results: array<Number, {count}>) {{{stores} }}")
         }
@@ -102,17 +103,17 @@ fn accessors(name: Name, binding: Option<&Binding>, holds_indices: bool) -> Stri
         Some(binding) => (binding.load(holds_indices), binding.store(holds_indices), binding.add()),
         None => (format!("{kind}()"), String::new(), String::new()),
     };
-    let place = format!("let i = p.{name}_offset + at;");
+    let element_index = format!("let i = p.{name}_offset + at;");
     format!(
         "const has_{name} = {};\n\
-         fn {name}(at: u32) -> {kind} {{ {place} return {load}; }}\n\
-         fn set_{name}(at: u32, value: {kind}) {{ {place} {store} }}\n\
-         fn add_to_{name}(at: u32, value: {kind}) {{ {place} {add} }}",
+         fn {name}(at: u32) -> {kind} {{ {element_index} return {load}; }}\n\
+         fn set_{name}(at: u32, value: {kind}) {{ {element_index} {store} }}\n\
+         fn add_to_{name}(at: u32, value: {kind}) {{ {element_index} {add} }}",
         binding.is_some()
     )
 }
 
-/// A storage buffer. Its expressions are in terms of `i`, an element's place, and `value`.
+/// A storage buffer. Its expressions are in terms of `i`, an element's index, and `value`.
 struct Binding {
     name: String,
     index: usize,
@@ -122,8 +123,8 @@ struct Binding {
 }
 
 impl Binding {
-    fn new(recipe: &Recipe, index: usize, features: Features) -> Binding {
-        let (dtype, access) = recipe.bindings[index];
+    fn new(spec: &ShaderSpec, index: usize, features: Features) -> Binding {
+        let (dtype, access) = spec.bindings[index];
         let element = match (dtype, access) {
             (DType::F32, Access::Add) if features.contains(Features::SHADER_FLOAT32_ATOMIC) => "atomic<f32>",
             (_, Access::Add) => "atomic<u32>",
@@ -135,7 +136,7 @@ impl Binding {
             (_, Access::Write) if dtype.bytes() < 4 => "atomic<u32>",
             _ => "u32",
         };
-        let name = if recipe.fault_binding == Some(index) { "fault".into() } else { format!("buffer{index}") };
+        let name = if spec.fault_binding == Some(index) { "fault".into() } else { format!("buffer{index}") };
         Binding { name, index, dtype, access, element }
     }
 
@@ -203,7 +204,7 @@ impl Binding {
                 "loop {{ let old = atomicLoad(&{name}[i]); \
                  if atomicCompareExchangeWeak(&{name}[i], old, bitcast<u32>(bitcast<f32>(old) + value)).exchanged {{ break; }} }}"
             ),
-            // Whoever makes the low word wrap carries the one, so the total is right in any order.
+            // The thread whose addition wraps the low word adds the carry, so the total is right in any order.
             DType::I64 => format!(
                 "let old = atomicAdd(&{name}[2u * i], value.x); atomicAdd(&{name}[2u * i + 1u], int_add(Int(old, 0u), value).y);"
             ),

@@ -1,9 +1,9 @@
-//! What a pass knows as it walks the steps in order and rewrites them.
+//! The state of a pass that rewrites the steps in order: its output so far, and the reads and writes of each slot.
 
 use super::Graph;
 use crate::compile::trace::{SlotKind, Step, View};
 
-pub struct History {
+pub struct Rewriter {
     /// The steps so far. One that has moved into a later one leaves a gap.
     pub steps: Vec<Option<Step>>,
     /// For each slot: how often the whole graph reads and writes it, and the latest steps so far that did.
@@ -13,15 +13,15 @@ pub struct History {
     pub last_use: Vec<Option<usize>>,
 }
 
-impl History {
-    pub fn new(graph: &Graph) -> History {
+impl Rewriter {
+    pub fn new(graph: &Graph) -> Rewriter {
         let (zeros, never) = (vec![0; graph.slots.len()], vec![None; graph.slots.len()]);
         let (mut reads, mut writes) = (zeros.clone(), zeros);
         for step in &graph.steps {
             step.reads().for_each(|view| reads[view.slot] += 1);
             step.writes().for_each(|view| writes[view.slot] += 1);
         }
-        History { steps: Vec::new(), reads, writes, last_write: never.clone(), last_use: never }
+        Rewriter { steps: Vec::new(), reads, writes, last_write: never.clone(), last_use: never }
     }
 
     pub fn push(&mut self, step: Step) {
@@ -29,14 +29,14 @@ impl History {
         self.steps.push(Some(step));
     }
 
-    /// The work of `step` is done at `index`.
+    /// Records that the reads and writes of `step` happen at `index`.
     pub fn note(&mut self, index: usize, step: &Step) {
         step.views().for_each(|view| self.last_use[view.slot] = self.last_use[view.slot].max(Some(index)));
         step.writes().for_each(|view| self.last_write[view.slot] = Some(index));
     }
 
     /// The one step that makes all of `view`'s slot, provided that it would still give the same if it ran now.
-    pub fn sole_source(&self, graph: &Graph, view: &View) -> Option<(usize, &Step)> {
+    pub fn sole_producer(&self, graph: &Graph, view: &View) -> Option<(usize, &Step)> {
         let index = self.last_write[view.slot]?;
         let step = self.steps.get(index)?.as_ref()?;
         let is_sole = matches!(graph.slots[view.slot].kind, SlotKind::Local)

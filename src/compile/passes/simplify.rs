@@ -1,11 +1,11 @@
-//! The passes that look at no kernel's meaning: renaming, dead code, and common subexpressions.
+//! The passes that work on any kernel: renaming, dead code, and common subexpressions.
 
-use super::{Graph, History};
+use super::{Graph, Rewriter};
 use crate::compile::trace::{Slot, Step, View};
 use std::collections::HashMap;
 
 /// Gives each whole overwrite of a temporary a slot of its own, so that the later passes see values written once.
-/// Buffer planning puts them back in one place.
+/// Buffer planning can merge them again.
 pub fn rename_overwrites(graph: &mut Graph) {
     let mut names: Vec<Slot> = (0..graph.slots.len()).collect();
     let mut is_written = vec![false; graph.slots.len()];
@@ -27,7 +27,7 @@ pub fn rename_overwrites(graph: &mut Graph) {
 }
 
 /// Drops the steps whose results nothing reads.
-pub fn remove_dead_steps(graph: &mut Graph) {
+pub fn eliminate_dead_code(graph: &mut Graph) {
     let mut is_live: Vec<bool> = (0..graph.slots.len()).map(|slot| !graph.is_temporary(slot)).collect();
     graph.steps.reverse();
     graph.steps.retain(|step| {
@@ -39,10 +39,10 @@ pub fn remove_dead_steps(graph: &mut Graph) {
 }
 
 /// Drops a step that repeats an earlier one on the same values, and has its readers read that one's results.
-pub fn share_repeated_steps(graph: &mut Graph) {
+pub fn eliminate_common_subexpressions(graph: &mut Graph) {
     /// Steps that read the same values and make the same layout. Only this many of the latest are compared.
     const CANDIDATES: usize = 32;
-    let writes = History::new(graph).writes;
+    let writes = Rewriter::new(graph).writes;
     let mut names: Vec<Slot> = (0..graph.slots.len()).collect();
     let mut versions = vec![0; graph.slots.len()];
     let mut seen: HashMap<Vec<(View, usize)>, Vec<usize>> = HashMap::new();

@@ -1,4 +1,4 @@
-//! Decides whether a call is like the recorded one, and finds the storages that it brings.
+//! Decides whether a trace fits a call, and binds its argument slots to that call's storages.
 
 use super::trace::{Modes, SlotKind, Trace, View};
 use crate::autograd::Tensor;
@@ -12,7 +12,7 @@ pub type Location = (Rc<Storage>, usize);
 /// A call that a trace fits.
 pub struct BoundCall<'a> {
     pub(super) tensors: SmallVec<[&'a Tensor; 32]>,
-    /// For each given slot, where it is in this call.
+    /// For each argument slot, where it is in this call.
     pub(super) locations: Vec<Option<Location>>,
 }
 
@@ -31,11 +31,11 @@ impl Trace {
                 && tensor.is_leaf() == input.is_leaf
                 && !tensor.storage().is_superseded()
                 && tensor.is(tensors[input.first]);
-            // Two tensors can be one only if they share a slot, and outside ones never change.
-            let is_new_twin = |(other, seen): (&&Tensor, &super::trace::TraceInput)| {
+            // Two inputs can be the same tensor only if they share a slot, and outside ones never change.
+            let is_new_alias = |(other, seen): (&&Tensor, &super::trace::TraceInput)| {
                 seen.view.slot == input.view.slot && seen.first != input.first && other.is(tensor)
             };
-            if !is_alike || (index < arguments.len() && tensors.iter().zip(&self.inputs).any(is_new_twin)) {
+            if !is_alike || (index < arguments.len() && tensors.iter().zip(&self.inputs).any(is_new_alias)) {
                 return None;
             }
             if index < arguments.len() {
@@ -58,7 +58,7 @@ impl Trace {
             && *array.device() == slot.device;
         let start = layout.offset.checked_sub(view.layout.offset).filter(|_| is_alike)?;
         let (storage, expected_start) = match &slot.kind {
-            SlotKind::Fixed(storage) => (storage, 0),
+            SlotKind::Persistent(storage) => (storage, 0),
             _ => {
                 let (storage, start) =
                     locations[view.slot].get_or_insert_with(|| (array.shared_storage().clone(), start));
@@ -68,12 +68,12 @@ impl Trace {
         (Rc::ptr_eq(storage, array.shared_storage()) && start == expected_start).then_some(())
     }
 
-    /// The passes take different slots to be different memory.
+    /// The passes assume that different slots do not alias.
     fn are_distinct(&self, locations: &[Option<Location>]) -> bool {
         let mut serials: SmallVec<[u64; 32]> =
             locations.iter().flatten().map(|(storage, _)| storage.serial()).collect();
         serials.sort_unstable();
         serials.windows(2).all(|pair| pair[0] != pair[1])
-            && serials.iter().all(|serial| self.fixed.binary_search(serial).is_err())
+            && serials.iter().all(|serial| self.persistent.binary_search(serial).is_err())
     }
 }
