@@ -16,7 +16,7 @@ export declare function beginProfile(): void
 
 /**
  * Starts a recording. The mailbox holds the tensor arguments, and each is offered again for a new JS object:
- * that tells the function's use of an argument from its use of the same tensor in a closure.
+ * that distinguishes the function's use of an argument from its use of the same tensor in a closure.
  */
 export declare function beginRecording(): void
 

@@ -1,5 +1,6 @@
 // `compile`: picks the variant that fits a call and replays it, or records the function once more.
 
+import { ReplayOutcome } from '../core/generated.js';
 import { native } from '../core/native.js';
 import { describeValue } from '../core/options.js';
 import { tracing } from '../core/tracing.js';
@@ -7,7 +8,7 @@ import { Module } from '../nn/module.js';
 import { Recording } from './recording.js';
 import { at, currentSite } from './site.js';
 import { areSame, flatten, type Flattened } from './structure.js';
-import { MAX_TRIES, Outcome, REMEDY, Variant } from './variant.js';
+import { MAX_TRIES, REMEDY, Variant } from './variant.js';
 
 const MAX_VARIANTS = 32;
 
@@ -31,10 +32,10 @@ class Compiled {
     for (let i = 0; i < variants.length; i++) {
       const variant = variants[i];
       const outcome = variant.enter(call);
-      if (outcome === Outcome.Obsolete) variants.splice(i--, 1)[0].drop();
-      if (outcome === Outcome.Obsolete || outcome === Outcome.DoesNotFit) continue;
+      if (outcome === ReplayOutcome.Obsolete) variants.splice(i--, 1)[0].drop();
+      if (outcome === ReplayOutcome.Obsolete || outcome === ReplayOutcome.DoesNotFit) continue;
       if (i > 0) variants.unshift(...variants.splice(i, 1));
-      return outcome === Outcome.Replayed ? variant.collect(call) : this.#record(self, call, variant);
+      return outcome === ReplayOutcome.Replayed ? variant.collect(call) : this.#record(self, call, variant);
     }
     return this.#record(self, call, undefined);
   }

@@ -2,19 +2,12 @@
 
 import { handleOf, mailbox, writeArguments } from '../core/bridge.js';
 import { defaultDevice, type Tensor } from '../core/index.js';
+import { ReplayOutcome } from '../core/generated.js';
 import { native } from '../core/native.js';
 import { adoptResults } from '../core/tensor.js';
 import type { Recording } from './recording.js';
 import { at, currentSite, withSite } from './site.js';
 import { areSame, type TreeSpec, type Flattened } from './structure.js';
-
-/** How a call and a variant match. src/node/compile.rs numbers the first three the same. */
-export const enum Outcome {
-  Replayed,
-  MustRecord,
-  DoesNotFit,
-  Obsolete,
-}
 
 /** Recordings in a row that may differ, which leaves room for state that is made on first use. */
 export const MAX_TRIES = 4;
@@ -54,15 +47,15 @@ export class Variant {
   }
 
   /** After a replay, the results wait in the store. */
-  enter(call: Flattened): Outcome {
+  enter(call: Flattened): ReplayOutcome {
     const { recording } = this;
-    if (!areSame(call.spec, this.spec) || !recording.guards.hold()) return Outcome.DoesNotFit;
+    if (!areSame(call.spec, this.spec) || !recording.guards.hold()) return ReplayOutcome.DoesNotFit;
     const run = this.#accumulation;
     const stamp = run ? native.accumulationStamp(recording.number) : null;
     const length = run?.stamp === stamp ? run.length + 1 : 1;
     const replays = this.#replaysLeft > 0 && (!run || length <= run.longestSeen);
     const outcome = this.#enterNatively(call, replays);
-    if (outcome === Outcome.DoesNotFit || outcome === Outcome.Obsolete) return outcome;
+    if (outcome === ReplayOutcome.DoesNotFit || outcome === ReplayOutcome.Obsolete) return outcome;
     if (run) this.#accumulation = { stamp, length, longestSeen: Math.max(length, run.longestSeen) };
     if (!replays) return outcome;
     this.#replaysLeft--;
@@ -70,7 +63,7 @@ export class Variant {
     return outcome;
   }
 
-  #enterNatively(call: Flattened, replays: boolean): Outcome {
+  #enterNatively(call: Flattened, replays: boolean): ReplayOutcome {
     const { recording } = this;
     writeArguments([call.tensors, (this.#liveNumbers = recording.liveNumbers())]);
     try {
