@@ -101,6 +101,19 @@ test('a rule that closes over its result lives as long as a tensor that needs it
   assert.deepEqual(w.grad.toArray(), [8, 8]);
 });
 
+test('a rule and several hooks on one node all outlive a collection', () => {
+  const w = ml.tensor(1, { requiresGrad: true });
+  const makeLoss = () => {
+    const y = ml.customOp({ forward: (x) => x.neg(), backward: (g) => g.mul(2) })(w);
+    for (const factor of [3, 5]) y.registerHook((g) => g.mul(factor));
+    return y.sum();
+  };
+  const loss = makeLoss();
+  ml.memoryStats();
+  loss.backward();
+  assert.equal(w.grad.item(), 30);
+});
+
 test("a compiled function's temporaries never read another tensor", () => {
   const kept = [];
   const step = ml.compile((x) => (kept.push(x.mul(2)), kept.at(-1).add(1)));

@@ -33,27 +33,31 @@ export function tieToNode(callback: object, handle: number): void {
 /** A part of the tape, as objects that V8 can follow. */
 interface Vertex {
   below: Vertex[];
-  entry?: [number, Callback];
+  entries: [number, Callback][];
 }
 
 /** Puts every function that these vertices lead to back in the table. */
 function restore(vertices: (Vertex | undefined)[]): void {
   const reached = new Set(vertices);
   for (const vertex of reached) {
-    if (vertex?.entry) callbacks.set(...vertex.entry);
+    vertex?.entries.forEach((entry) => callbacks.set(...entry));
     vertex?.below.forEach((next) => reached.add(next));
   }
 }
 
 /** Takes the tied functions out of the table, and hangs each from the tensors whose graphs need it. */
 function hangFromTensors(): { tiedNodes: number[]; vertexOf: WeakMap<object, Vertex> } | undefined {
-  const tied = [...callbacks].filter(([, callback]) => nodes.has(callback));
-  if (tied.length === 0) return undefined;
-  const tiedNodes = tied.map(([, callback]) => nodes.get(callback)!);
+  const byNode = new Map<number, Vertex['entries']>();
+  for (const [number, callback] of callbacks) {
+    const node = nodes.get(callback);
+    if (node !== undefined) byNode.set(node, [...(byNode.get(node) ?? []), [number, callback]]);
+  }
+  if (byNode.size === 0) return undefined;
+  const [tiedNodes, tied] = [[...byNode.keys()], [...byNode.values()]];
   const [below, pinned, holders] = native.tapeHolders(tiedNodes);
-  const vertices = below.map((_, i): Vertex => ({ below: [], entry: tied[i] }));
+  const vertices = below.map((_, i): Vertex => ({ below: [], entries: tied[i] ?? [] }));
   vertices.forEach((vertex, i) => (vertex.below = below[i].map((next) => vertices[next])));
-  for (const [number] of tied) callbacks.delete(number);
+  for (const [number] of tied.flat()) callbacks.delete(number);
   restore(pinned.map((i) => vertices[i]));
   return { tiedNodes, vertexOf: new WeakMap(holders.map(([tensor, i]) => [tensor, vertices[i]])) };
 }
