@@ -6,7 +6,7 @@ struct ExpSum {
 };
 
 // Reads the row once: each thread rescales its sum whenever its maximum rises (Milakov and Gimelshein, 2018).
-INLINE ExpSum powers_of(const T* x, i64 width) {
+INLINE ExpSum exp_sum_of(const T* x, i64 width) {
   f32 highest = lowest<f32>(), total = 0.0f;
   EACH_PACK(at, width) {
     Floats values = load_pack(x + at);
@@ -23,7 +23,7 @@ KERNEL __launch_bounds__(1024) softmax(const T* x, T* y, i64 rows, i64 width, i3
   i64 row = this_row();
   if (row >= rows) return;
   x += row * width, y += row * width;
-  ExpSum powers = powers_of(x, width);
+  ExpSum powers = exp_sum_of(x, width);
   f32 log_total = logf(powers.total), share = 1.0f / powers.total;
   EACH_PACK(at, width) {
     Floats values = load_pack(x + at);
@@ -66,7 +66,7 @@ cross_entropy(const T* logits, const i64* labels, f32* losses, f32* log_sums, i6
   i64 row = this_row();
   if (row >= rows) return;
   logits += row * classes;
-  ExpSum powers = powers_of(logits, classes);
+  ExpSum powers = exp_sum_of(logits, classes);
   if (threadIdx.x != 0) return;
   f32 log_total = logf(powers.total), loss = 0.0f;
   i64 label = labels[row];
@@ -89,7 +89,7 @@ cross_entropy_backward(const f32* dlosses, const T* logits, const i64* labels, c
   bool counts = label != ignore_index && label >= 0 && label < classes;
   f32 slope = counts ? dlosses[row] : 0.0f, shift = log_sums[row], share = 1.0f;
   if (is_coarse(shift)) {
-    ExpSum powers = powers_of(logits, classes);
+    ExpSum powers = exp_sum_of(logits, classes);
     shift = powers.highest, share = 1.0f / powers.total;
   }
   EACH_PACK(at, classes) {
