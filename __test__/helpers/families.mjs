@@ -31,7 +31,8 @@ export function readCase(folder) {
   const file = join(folder, 'expected.safetensors');
   const expected = load(file);
   const extras = Object.fromEntries(Object.entries(expected).filter(([key]) => EXTRAS.includes(key)));
-  return { Auto: models[loadMetadata(file).auto], expected, extras };
+  const { auto } = loadMetadata(file);
+  return { auto, Auto: models[auto], expected, extras };
 }
 
 export function testCase(folder) {
