@@ -16,7 +16,11 @@ const PUBLISHED = {
   'microsoft/resnet-50': 'AutoModelForImageClassification',
 };
 const SENTENCE_MODELS = ['sentence-transformers/all-MiniLM-L6-v2'];
-const TEXTS = ['Who weaves?', 'The loom holds the warp, and the shuttle carries the weft.', 'Café naïve: 3.5 µm, 織機!'];
+const TEXTS = [
+  'Who weaves?',
+  'The loom holds the warp, and the shuttle carries the weft.',
+  'Café naïve: 3.5 µm, 織機!',
+];
 
 /** By name: what Python is to run, and what Weft found. */
 const [jobs, found] = [{}, {}];
