@@ -1,7 +1,8 @@
 // Every op against PyTorch. The cases are rows of scripts/fixtures/op_table.py and op_table_nn.py.
 import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
-import { scope } from '@weft-ml/framework';
+import * as weft from '@weft-ml/framework';
 import { checkCase, describeCase, readCases, variantsOf } from '../helpers/op-case.mjs';
 
 const cases = readCases();
@@ -12,7 +13,7 @@ for (const form of new Set(cases.flatMap((recorded) => recorded.forms))) {
     for (const recorded of cases.filter(({ forms }) => forms.includes(form))) {
       for (const variant of variantsOf(recorded)) {
         try {
-          scope(() => checkCase(recorded, form, variant));
+          weft.scope(() => checkCase(recorded, form, variant));
         } catch (error) {
           failures.push(`${describeCase(recorded, form, variant)}\n    ${error.message}`);
           break;
@@ -22,3 +23,22 @@ for (const form of new Set(cases.flatMap((recorded) => recorded.forms))) {
     assert.ok(failures.length === 0, failures.join('\n'));
   });
 }
+
+const LIB = new URL('../../lib/', import.meta.url);
+const read = (file) => readFileSync(new URL(file, LIB), 'utf8');
+const nativeOps = Array.from(read('core/generated.ts').matchAll(/^ {2}(\w+)\(/gm), (match) => match[1]);
+
+/** Ops that are random or give no tensor, which a row cannot describe. Other files test them. */
+const WITHOUT_ROW =
+  `backward grad setRequiresGrad retainGrad setGradEnabled checkpoint customOp registerHook clipGradNorm
+  manualSeed getRngState setRngState uniform uniform_ normal_ randint randperm bernoulli multinomial
+  item get hotSwapDevice`.split(/\s+/);
+
+test('every public op has a row in the op tables', () => {
+  const tested = new Set(cases.flatMap(({ forms }) => forms).map((form) => form.split('.').at(-1)));
+  const isPublic = (op) => op in weft || op in weft.Tensor.prototype;
+  assert.deepEqual(
+    nativeOps.filter((op) => isPublic(op) && !tested.has(op) && !WITHOUT_ROW.includes(op)),
+    [],
+  );
+});

@@ -32,7 +32,10 @@ export function assertNear(actual, expected, tolerance = 1e-5, what = 'values') 
 
 /** A part's state as text, for exact comparison. */
 export function snapshot(part) {
-  return JSON.stringify(part.stateDict(), (_, value) => (value instanceof Tensor ? valuesOf(value) : value));
+  // `value` has been through `toJSON` already.
+  return JSON.stringify(part.stateDict(), function (key, value) {
+    return this[key] instanceof Tensor ? valuesOf(this[key]) : value;
+  });
 }
 
 /** A language model whose head is its embedding table. */

@@ -48,7 +48,6 @@ function checkMembers(backend: Backend): void {
 export function registerBackend<Memory>(name: string, backend: Backend<Memory>, options?: BackendOptions): Device {
   checkName(name);
   checkMembers(backend as Backend);
-  checkOptions('registerBackend', options, ['strict']);
   const { strict = false } = options ?? {};
   need(typeof strict === 'boolean', 'strict must be true or false', strict);
   const written = KERNEL_NAMES.filter((kernel) => backend.kernels?.[kernel] !== undefined);

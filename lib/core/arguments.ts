@@ -10,7 +10,7 @@ export interface Signature {
   name: string;
   /** The parameters before the options. */
   names: readonly string[];
-  /** The positions at which an object is no value, and so holds arguments by name. */
+  /** The parameters that never take a plain object. One in such a position holds arguments by name. */
   keywords: readonly number[];
   required: number;
   /** The keys of its last parameter, if that is `options`. */
@@ -18,7 +18,7 @@ export interface Signature {
   isMethod: boolean;
 }
 
-/** `isPlainObject`, without its look at the prototype for the values that ops mostly get. */
+/** `isPlainObject`, but quicker to say no for tensors and arrays. */
 export function isKeywords(value: unknown): boolean {
   return typeof value === 'object' && !(value instanceof TensorHandle) && !Array.isArray(value) && isPlainObject(value);
 }
@@ -45,7 +45,7 @@ function endsWithCollection(values: readonly unknown[]): boolean {
 
 const lastIndices = new Map<string, number>();
 
-/** `Array.from(tensors, relu)` passes an index and no array. It shows only by counting up from 0. */
+/** `Array.from(tensors, relu)` passes an index but no array. Such a surplus number is allowed while it counts up from 0. */
 function endsWithRunningIndex({ name, names, isMethod }: Signature, values: readonly unknown[]): boolean {
   const index = values[1];
   if (isMethod || names.length > 1 || values.length !== 2 || typeof index !== 'number') return false;
@@ -76,12 +76,12 @@ function holdsKeywords({ names, keywords, required }: Signature, values: readonl
   const last = values[position];
   if (!isPlainObject(last) || position > names.length) return false;
   if (position === names.length) return true;
-  // An object that names nothing, where a value is needed, is a wrong value. The function says what it needs.
+  // In a required position, an object that names no parameter is a bad value, which the function itself will refuse.
   return keywords.includes(position) && (position >= required || names.some((name) => name in last));
 }
 
 /** The arguments of a call in the order of the parameters. Throws if one of them has no place. */
-export function settleArguments(signature: Signature, given: ArrayLike<unknown>): unknown[] {
+export function bindArguments(signature: Signature, given: ArrayLike<unknown>): unknown[] {
   const { name, names, keywords, required, options } = signature;
   let values = Array.prototype.slice.call(given) as unknown[];
   if (endsWithCollection(values)) values.length = Math.min(Math.max(values.length - 2, required), names.length + 1);
@@ -103,10 +103,10 @@ export function settleArguments(signature: Signature, given: ArrayLike<unknown>)
   return values;
 }
 
-/** `fn` behind `settleArguments`. */
-export function settling(signature: Signature, fn: (...values: unknown[]) => unknown): typeof fn {
-  function settled(this: unknown, ...values: unknown[]): unknown {
-    return fn.apply(this, settleArguments(signature, values));
+/** Wraps `fn` in `bindArguments`. The build uses it for arrow functions, which have no `arguments`. */
+export function withBoundArguments(signature: Signature, fn: (...values: unknown[]) => unknown): typeof fn {
+  function checked(this: unknown, ...values: unknown[]): unknown {
+    return fn.apply(this, bindArguments(signature, values));
   }
-  return Object.defineProperty(settled, 'name', { value: signature.name.split('.').at(-1) });
+  return Object.defineProperty(checked, 'name', { value: signature.name.split('.').at(-1) });
 }

@@ -45,8 +45,8 @@ function restore(vertices: (Vertex | undefined)[]): void {
   }
 }
 
-/** Takes the tied functions out of the table, and hangs each from the tensors whose graphs need it. */
-function hangFromTensors(): { tiedNodes: number[]; vertexOf: WeakMap<object, Vertex> } | undefined {
+/** Takes the tied functions out of the table, so that only the tensors whose graphs need them keep them alive. */
+function moveToTensors(): { tiedNodes: number[]; vertexOf: WeakMap<object, Vertex> } | undefined {
   const byNode = new Map<number, Vertex['entries']>();
   for (const [number, callback] of callbacks) {
     const node = nodes.get(callback);
@@ -68,10 +68,10 @@ function hangFromTensors(): { tiedNodes: number[]; vertexOf: WeakMap<object, Ver
  */
 export function collect(major: boolean): void {
   forgetReleased();
-  const hung = major ? hangFromTensors() : undefined;
+  const moved = major ? moveToTensors() : undefined;
   try {
     collectGarbage(major);
   } finally {
-    if (hung) restore(native.tapeHolders(hung.tiedNodes)[2].map(([tensor]) => hung.vertexOf.get(tensor)));
+    if (moved) restore(native.tapeHolders(moved.tiedNodes)[2].map(([tensor]) => moved.vertexOf.get(tensor)));
   }
 }

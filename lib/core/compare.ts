@@ -2,7 +2,7 @@
 
 import type { DType } from './dtype.js';
 import type { HostData } from './host-data.js';
-import { checkOptions, describeValue, onBehalfOf } from './options.js';
+import { describeValue, onBehalfOf } from './options.js';
 import { Tensor } from './tensor.js';
 
 export interface CloseOptions {
@@ -47,7 +47,6 @@ function checkValues(op: string, options: AssertCloseOptions | undefined): void 
 
 /** Whether all values are close, after broadcasting. By default `rtol` is 1e-5 and `atol` 1e-8. */
 export function allClose(x: Tensor, y: Tensor, options?: CloseOptions): boolean {
-  checkOptions('allClose', options, ['rtol', 'atol', 'equalNan']);
   checkValues('allClose', options);
   for (const value of [x, y] as unknown[]) {
     if (!(value instanceof Tensor)) throw new Error(`allClose: needs two tensors, got ${describeValue(value)}`);
@@ -148,7 +147,6 @@ function firstMismatch(actual: unknown, expected: unknown, options: AssertCloseO
  * suits the dtype. It goes into arrays, Maps and plain objects, such as state dicts.
  */
 export function assertClose(actual: Comparable, expected: Comparable, options: AssertCloseOptions = {}): void {
-  checkOptions('assertClose', options, ['rtol', 'atol', 'equalNan', 'checkDtype', 'checkDevice', 'msg']);
   checkValues('assertClose', options);
   const { rtol, atol, msg } = options;
   if ((rtol === undefined) !== (atol === undefined)) {

@@ -28,8 +28,8 @@ function inFormOf<Form extends OneOrMany, T>(form: Form, list: T[]): ForEach<For
   return (form instanceof Tensor ? list[0] : list) as ForEach<Form, T>;
 }
 
-/** `fn` called on the tape, with inputs of its own to differentiate by. */
-class Trace<Output extends OneOrMany> {
+/** One call of `fn`, recorded on the tape with its own copies of the inputs. */
+class RecordedCall<Output extends OneOrMany> {
   readonly inputs: Tensor[];
   readonly outputs: Tensor[];
   readonly createGraph: boolean;
@@ -72,12 +72,12 @@ class Trace<Output extends OneOrMany> {
     if (this.outputs.length > 1 || y.size !== 1) {
       throw new Error(`${this.op}: needs a function that returns one scalar, got shape [${y.shape.join(', ')}]`);
     }
-    return pullBack(this.outputs, this.inputs, this.vectors(undefined, this.outputs), true);
+    return vectorJacobianProduct(this.outputs, this.inputs, this.vectors(undefined, this.outputs), true);
   }
 }
 
 /** `vectors` times the Jacobian, with zeros where nothing depends on an input. */
-function pullBack(outputs: Tensor[], inputs: Tensor[], vectors: Tensor[], createGraph: boolean): Tensor[] {
+function vectorJacobianProduct(outputs: Tensor[], inputs: Tensor[], vectors: Tensor[], createGraph: boolean): Tensor[] {
   const onTape = (_: Tensor, i: number): boolean => outputs[i].requiresGrad;
   const options = { gradOutput: vectors.filter(onTape), createGraph, retainGraph: true, allowUnused: true };
   return grad(outputs.filter(onTape), inputs, options).map((found, i) => found ?? zerosLike(inputs[i]));
@@ -88,7 +88,7 @@ function jacobians(outputs: Tensor[], inputs: Tensor[], createGraph: boolean): T
   return outputs.map((y) => {
     const rows = Array.from({ length: y.size }, (_, element) => {
       const unit = zeros([y.size], { dtype: y.dtype, device: y.device }).set([element], 1);
-      return pullBack([y], inputs, [unit.reshape(y.shape)], createGraph);
+      return vectorJacobianProduct([y], inputs, [unit.reshape(y.shape)], createGraph);
     });
     const assemble = (x: Tensor, i: number): Tensor =>
       (rows.length > 0 ? stack(rows.map((row) => row[i])) : zeros([0], { dtype: x.dtype, device: x.device })).reshape([
@@ -106,9 +106,9 @@ export function vjp<Input extends OneOrMany, Output extends OneOrMany>(
   v?: OneOrMany,
   options?: DerivativeOptions,
 ): [Output, ForEach<Input>] {
-  const trace = new Trace('vjp', fn, inputs, options);
-  const product = pullBack(trace.outputs, trace.inputs, trace.vectors(v, trace.outputs), trace.createGraph);
-  return [trace.output, inFormOf(inputs, product)];
+  const call = new RecordedCall('vjp', fn, inputs, options);
+  const product = vectorJacobianProduct(call.outputs, call.inputs, call.vectors(v, call.outputs), call.createGraph);
+  return [call.output, inFormOf(inputs, product)];
 }
 
 /** `fn`'s output, and its Jacobian times `v`. */
@@ -118,13 +118,13 @@ export function jvp<Output extends OneOrMany>(
   v?: OneOrMany,
   options?: DerivativeOptions,
 ): [Output, ForEach<Output>] {
-  const trace = new Trace('jvp', fn, inputs, options);
-  // The pull-back of u is linear in u, so its own pull-back is the Jacobian the other way round.
-  const u = trace.outputs.map((y) => zerosLike(y, { dtype: y.requiresGrad ? y.dtype : 'float32', requiresGrad: true }));
-  const pulled = pullBack(trace.outputs, trace.inputs, u, true);
+  const call = new RecordedCall('jvp', fn, inputs, options);
+  // The product of u and the Jacobian is linear in u. Differentiating it by u, with the vector v, gives the Jacobian times v.
+  const u = call.outputs.map((y) => zerosLike(y, { dtype: y.requiresGrad ? y.dtype : 'float32', requiresGrad: true }));
+  const pulled = vectorJacobianProduct(call.outputs, call.inputs, u, true);
   return [
-    trace.output,
-    inFormOf(trace.returned, pullBack(pulled, u, trace.vectors(v, trace.inputs), trace.createGraph)),
+    call.output,
+    inFormOf(call.returned, vectorJacobianProduct(pulled, u, call.vectors(v, call.inputs), call.createGraph)),
   ];
 }
 
@@ -134,10 +134,10 @@ export function jacobian<Input extends OneOrMany, Output extends OneOrMany>(
   inputs: Input,
   options?: DerivativeOptions,
 ): ForEach<Output, ForEach<Input>> {
-  const trace = new Trace('jacobian', fn, inputs, options);
+  const call = new RecordedCall('jacobian', fn, inputs, options);
   return inFormOf(
-    trace.returned,
-    jacobians(trace.outputs, trace.inputs, trace.createGraph).map((row) => inFormOf(inputs, row)),
+    call.returned,
+    jacobians(call.outputs, call.inputs, call.createGraph).map((row) => inFormOf(inputs, row)),
   );
 }
 
@@ -147,10 +147,10 @@ export function hessian<Input extends OneOrMany>(
   inputs: Input,
   options?: DerivativeOptions,
 ): ForEach<Input, ForEach<Input>> {
-  const trace = new Trace('hessian', fn, inputs, options);
+  const call = new RecordedCall('hessian', fn, inputs, options);
   return inFormOf(
     inputs,
-    jacobians(trace.gradient(), trace.inputs, trace.createGraph).map((row) => inFormOf(inputs, row)),
+    jacobians(call.gradient(), call.inputs, call.createGraph).map((row) => inFormOf(inputs, row)),
   );
 }
 
@@ -161,9 +161,9 @@ export function hvp<Input extends OneOrMany>(
   v?: OneOrMany,
   options?: DerivativeOptions,
 ): [Tensor, ForEach<Input>] {
-  const trace = new Trace('hvp', fn, inputs, options);
-  const product = pullBack(trace.gradient(), trace.inputs, trace.vectors(v, trace.inputs), trace.createGraph);
-  return [trace.output, inFormOf(inputs, product)];
+  const call = new RecordedCall('hvp', fn, inputs, options);
+  const product = vectorJacobianProduct(call.gradient(), call.inputs, call.vectors(v, call.inputs), call.createGraph);
+  return [call.output, inFormOf(inputs, product)];
 }
 
 export interface GradcheckOptions {

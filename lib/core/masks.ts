@@ -1,8 +1,8 @@
-// Comparisons in the compat entry give floats. What takes a mask reads those through here.
+// Comparisons in the compat entry give floats. Ops that take a mask use these functions to accept them.
 
 import type { Tensor } from './tensor.js';
 
-/** @internal A tensor with a method of this name may stand for a bool one. */
+/** @internal The method by which a compat tensor converts itself to a bool mask. */
 export const TO_MASK = Symbol('toMask');
 
 /** @internal With `floatsAreScores`, the caller adds a float mask to scores, so only a comparison's result is converted. */

@@ -15,9 +15,9 @@ const { backend, addon } = chooseAddon(asked);
 /** @internal What answers the addon's requests. bridge.ts sets it. */
 export const requests: { handle?: (request: number, ...details: unknown[]) => unknown } = {};
 
-// The addon holds the server weakly, so it lies beside the number, which every call needs.
-const copy = { number: 0, server: (request: number, ...details: unknown[]) => requests.handle?.(request, ...details) };
-const [number, current] = addon.connect(copy.server, Math.min(totalmem(), process.constrainedMemory() || Infinity));
+// The addon holds the handler weakly. It is kept alive by this object, whose number every call reads.
+const copy = { number: 0, handler: (request: number, ...details: unknown[]) => requests.handle?.(request, ...details) };
+const [number, current] = addon.connect(copy.handler, Math.min(totalmem(), process.constrainedMemory() || Infinity));
 copy.number = number;
 
 // The timer holds only a native function, and so keeps no copy alive.
@@ -30,7 +30,7 @@ function enter(): void {
 /** The addon makes its errors in Node's main realm, whose `Error` is not that of a `vm` context such as Jest's. */
 function inThisRealm(error: unknown): unknown {
   if (error instanceof Error || !types.isNativeError(error)) return error;
-  // Its codes are N-API's, such as GenericFailure. What a user's callback throws passes as it is.
+  // The addon's errors have N-API codes, such as GenericFailure. Those of a user's callback are left alone.
   const isFromAddon = /^[A-Z][a-z]/.test((error as { code?: string }).code ?? '');
   return isFromAddon ? Object.setPrototypeOf(error, Error.prototype) : error;
 }
@@ -55,7 +55,7 @@ export const native = Object.fromEntries(
 
 const call = addon.opCaller();
 
-/** @internal Runs an op. It is written out, because a function that `connected` makes is slower. */
+/** @internal Runs an op. It repeats the body of `connected`, whose rest arguments would slow every op. */
 export function callOp(op: number, result: object): number {
   try {
     enter();

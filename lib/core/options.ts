@@ -1,6 +1,6 @@
-// Checks on arguments that the native side never sees as they were given.
+// Checks of options and callbacks, and the wording of their errors. The addon checks the arguments that reach it.
 
-/** Tensors answer this key with a mark of the copy of the package that made them. A process may load several. */
+/** A process may load the package more than once. `tensor[COPY_KEY]` tells which copy made a tensor. */
 export const COPY_KEY = Symbol.for('weft.copy');
 export const THIS_COPY = Symbol();
 
@@ -58,12 +58,6 @@ export function checkOptions(op: string, options: unknown, known: readonly strin
     const takes = known.length === 0 ? 'It takes none' : `It takes: ${known.join(', ')}`;
     throw new Error(`${op}: unknown option ${describeValue(key)}.${didYouMean(key, known)} ${takes}`);
   }
-}
-
-/** Returns `value`, which must be true, false or absent. */
-export function checkFlag(op: string, name: string, value: boolean | undefined): boolean | undefined {
-  if (value === undefined || typeof value === 'boolean') return value;
-  throw new Error(`${op}: ${name} must be true or false, got ${describeValue(value)}`);
 }
 
 /** What registered back ends have thrown. It reaches the caller untouched. */

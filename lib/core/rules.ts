@@ -74,14 +74,14 @@ export function check<T>(owner: string, name: string, value: T, rule: Rule): T {
 export function readOptions<T>(owner: string, options: Partial<T> | undefined, schema: Schema<T>): T {
   const names = Object.keys(schema) as (keyof T & string)[];
   if (options !== undefined) checkOptions(owner, options, names);
-  const settled = {} as T;
+  const checked = {} as T;
   for (const name of names) {
     const [rule, fallback] = schema[name];
     const given = options?.[name];
     const value = check(owner, name, given === undefined ? fallback : given, rule);
-    settled[name] = (Array.isArray(value) ? [...value] : value) as T[typeof name];
+    checked[name] = (Array.isArray(value) ? [...value] : value) as T[typeof name];
   }
-  return settled;
+  return checked;
 }
 
 /**
@@ -106,7 +106,7 @@ export function nameArguments<T>(owner: string, args: readonly unknown[], names:
   return named as Partial<T>;
 }
 
-/** Reads an only setting, which may come bare or in an options object. */
+/** Reads a function's one setting, given as it is or in an options object. */
 export function onlySetting<T>(owner: string, given: unknown, name: string, rule: Rule, fallback: T): T {
   const options = nameArguments<Record<string, T>>(owner, [given], [name]);
   return readOptions<Record<string, T>>(owner, options, { [name]: [rule, fallback] })[name];

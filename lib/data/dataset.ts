@@ -1,7 +1,6 @@
 // Datasets: anything with a length whose samples can be fetched by index.
 
 import { Tensor, tensor } from '../core/index.js';
-import { checkOptions } from '../core/options.js';
 import { check, checkWhole } from '../io/checks.js';
 import { drawSeed, mixSeeds, permutation, seededRandom, type Random } from './random.js';
 
@@ -100,7 +99,6 @@ export function randomSplit<Sample>(
   lengths: readonly number[],
   options: { /** Without it, the split follows `manualSeed`. */ seed?: number } = {},
 ): Subset<Sample>[] {
-  checkOptions('randomSplit', options, ['seed']);
   const source = toDataset('randomSplit', dataset);
   const sizes = splitSizes(lengths, source.length);
   const seed = options.seed === undefined ? drawSeed() : mixSeeds(checkWhole('randomSplit', 'seed', options.seed, 0));

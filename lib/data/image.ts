@@ -25,7 +25,6 @@ const LUMA = [0.299, 0.587, 0.114];
 
 /** Decodes a file, or its bytes, to float32 `[channels, height, width]` from 0 to 1, turned upright. Floats stay as stored. */
 export async function loadImage(source: FilePath | Uint8Array, options: LoadImageOptions = {}): Promise<Tensor> {
-  checkOptions('loadImage', options, ['mode', 'device']);
   const { device } = options;
   const mode = checkChoice('loadImage', 'mode', options.mode ?? 'rgb', MODES);
   const input = source instanceof Uint8Array ? source : checkPath('loadImage', source);

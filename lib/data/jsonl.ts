@@ -1,6 +1,5 @@
 // JSON Lines: a file with one JSON value on each line.
 
-import { checkOptions } from '../core/options.js';
 import { checkPath, errorIn, type FilePath } from '../io/checks.js';
 import { readText } from '../io/read.js';
 
@@ -14,7 +13,6 @@ const OP = 'readJsonl';
 /** The value on each line that is not blank. The values are not checked against `Row`. */
 export function readJsonl<Row = Record<string, unknown>>(path: FilePath, options: JsonlOptions = {}): Row[] {
   const file = checkPath(OP, path);
-  checkOptions(OP, options, ['encoding']);
   try {
     const text = readText(file, options.encoding);
     const rows: Row[] = [];

@@ -1,7 +1,6 @@
 // A progress bar around any loop. It redraws one line on a terminal, and prints plain lines to a log.
 
 import { Tensor } from '../core/index.js';
-import { checkOptions } from '../core/options.js';
 import { check, checkChoice, checkWhole, isPlainObject, printable } from './checks.js';
 
 export interface ProgressOptions {
@@ -37,7 +36,6 @@ export function progress<T>(
   iterable: Iterable<T> | AsyncIterable<T>,
   options: ProgressOptions = {},
 ): Progress & Iterable<T> & AsyncIterable<T> {
-  checkOptions(OP, options, ['label', 'total', 'initial', 'unit', 'stream']);
   const isSync = Symbol.iterator in Object(iterable);
   check(isSync || Symbol.asyncIterator in Object(iterable), OP, 'needs something to loop over', iterable);
   const bar = new Bar({ ...options, total: options.total ?? sizeOf(iterable) });

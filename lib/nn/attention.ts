@@ -19,7 +19,7 @@ import { KvCache } from './kv-cache.js';
 import { Linear } from './linear.js';
 import { Module } from './module.js';
 import { emptyParameter, LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Parameter, Settled } from './parameter.js';
+import type { LayerOptions, Parameter, WithDefaults } from './parameter.js';
 
 export interface MultiHeadAttentionOptions extends LayerOptions {
   /** Whether a token sees only itself and earlier ones. */
@@ -66,7 +66,7 @@ export class MultiHeadAttention extends Module {
     if (check(NAME, 'dim', dim, size) % check(NAME, 'heads', heads, size) !== 0) {
       throw new Error(`${NAME}: heads must divide dim, got dim ${dim} and ${heads} heads`);
     }
-    const { causal, dropout, ...layer } = readOptions<Settled<MultiHeadAttentionOptions>>(NAME, options, {
+    const { causal, dropout, ...layer } = readOptions<WithDefaults<MultiHeadAttentionOptions>>(NAME, options, {
       causal: [flag, false],
       dropout: [fraction, 0],
       bias: [flag, true],
@@ -114,7 +114,7 @@ export class MultiHeadAttention extends Module {
     return this.outProj.forward(mixed.transpose(1, 2).reshape(query.shape));
   }
 
-  /** Queries, keys and values as `[batch, heads, time, headDim]`. One source takes one product for all three. */
+  /** Queries, keys and values as `[batch, heads, time, headDim]`. Self-attention computes all three in one matmul. */
   #project(sources: Tensor[]): Tensor[] {
     let projected: Tensor[];
     if (sources.length === 1) projected = linear(sources[0], this.inProjWeight, this.inProjBias).chunk(3, -1);

@@ -17,7 +17,7 @@ import type { Schema } from '../core/rules.js';
 import { fanInParameter } from './linear.js';
 import { Module } from './module.js';
 import { LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Parameter, Settled } from './parameter.js';
+import type { LayerOptions, Parameter, WithDefaults } from './parameter.js';
 
 interface SharedOptions extends LayerOptions {
   stride?: Extent;
@@ -50,7 +50,7 @@ function perDim(extent: Extent, dims: number): number[] {
   return typeof extent === 'number' ? Array<number>(dims).fill(extent) : [...extent];
 }
 
-function sharedSchema(dims: number): Schema<Settled<SharedOptions>> {
+function sharedSchema(dims: number): Schema<WithDefaults<SharedOptions>> {
   const steps = oneOrEach(size, dims);
   return { stride: [steps, 1], dilation: [steps, 1], groups: [size, 1], bias: [flag, true], ...LAYER_SCHEMA };
 }
@@ -69,7 +69,7 @@ export abstract class ConvBase extends Module {
     readonly inChannels: number,
     readonly outChannels: number,
     kernelSize: Extent,
-    settings: Settled<SharedOptions>,
+    settings: WithDefaults<SharedOptions>,
   ) {
     super();
     check(name, 'inChannels', inChannels, size);
@@ -100,16 +100,20 @@ export abstract class ConvBase extends Module {
 export abstract class Conv extends ConvBase {
   readonly #convolve: typeof conv2d;
   readonly #options: { stride: number[]; padding: number[]; dilation: number[]; groups: number };
-  /** Set where the op's own padding, zeros and the same on both sides, will not do. */
+  /** Set if the input must be padded first, because the op pads only with zeros, and equally on both sides. */
   readonly #prePadding: { amounts: number[]; mode: PadOptions['mode'] } | undefined;
 
   protected constructor(dims: 1 | 2, inChannels: number, outChannels: number, kernel: Extent, args: ConvArguments) {
     const name = `Conv${dims}d`;
-    const settings = readOptions<Settled<ConvLayerOptions>>(name, nameArguments(name, args, ['stride', 'padding']), {
-      ...sharedSchema(dims),
-      padding: [either(oneOrEach(count, dims), oneOf('same', 'valid')), 0],
-      paddingMode: [oneOf('zeros', 'reflect', 'replicate', 'circular'), 'zeros'],
-    });
+    const settings = readOptions<WithDefaults<ConvLayerOptions>>(
+      name,
+      nameArguments(name, args, ['stride', 'padding']),
+      {
+        ...sharedSchema(dims),
+        padding: [either(oneOrEach(count, dims), oneOf('same', 'valid')), 0],
+        paddingMode: [oneOf('zeros', 'reflect', 'replicate', 'circular'), 'zeros'],
+      },
+    );
     super({ name, dims, transposed: false }, inChannels, outChannels, kernel, settings);
     const { stride, dilation, groups } = this;
     const { padding, paddingMode } = settings;
@@ -161,7 +165,7 @@ export class ConvTranspose2d extends ConvBase {
   ) {
     const name = 'ConvTranspose2d';
     const options = nameArguments<ConvTransposeLayerOptions>(name, rest, ['stride', 'padding']);
-    const settings = readOptions<Settled<ConvTransposeLayerOptions>>(name, options, {
+    const settings = readOptions<WithDefaults<ConvTransposeLayerOptions>>(name, options, {
       ...sharedSchema(2),
       padding: [oneOrEach(count, 2), 0],
       outputPadding: [oneOrEach(count, 2), 0],

@@ -37,7 +37,7 @@ export class Hooks {
     const wrapper = (...inputs: unknown[]): unknown => this.#run(inner, inputs);
     Object.defineProperty(module, 'forward', { value: wrapper, writable: true, configurable: true });
     return () => {
-      // Someone else has wrapped ours since, and would lose their wrapper.
+      // If other code has wrapped `forward` since, restoring the original would remove its wrapper too.
       if (module.forward !== wrapper) return;
       if (own) Object.defineProperty(module, 'forward', own);
       else Reflect.deleteProperty(module, 'forward');

@@ -55,7 +55,7 @@ export function ones_<T extends Tensor>(tensor: T): T {
   return write('init.ones_', tensor, () => tensor.fill_(1));
 }
 
-/** Draws evenly from `[a, b)`. */
+/** Draws uniformly from `[a, b)`. */
 export function uniform_<T extends Tensor>(tensor: T, a = 0, b = 1): T {
   return write('init.uniform_', tensor, () => tensor.uniform_(a, b));
 }
@@ -104,7 +104,7 @@ function standardProposal(like: Tensor, low: number, high: number): () => [Tenso
       return [values, values.ge(low).logicalAnd(values.le(high))];
     };
   }
-  // A narrow or far range would reject nearly every normal draw, so draw evenly where the density is within e^-20
+  // A narrow or far range would reject nearly every normal draw, so draw uniformly where the density is within e^-20
   // of its peak and keep each candidate in proportion to the density.
   const peak = Math.min(Math.max(0, low), high);
   const reach = Math.sqrt(peak ** 2 + 40);
@@ -151,7 +151,7 @@ function uniformWithStd<T extends Tensor>(tensor: T, std: number): T {
   return uniform_(tensor, -Math.sqrt(3) * std, Math.sqrt(3) * std);
 }
 
-/** Glorot initialisation, drawn evenly. */
+/** Glorot initialisation, drawn from a uniform distribution. */
 export function xavierUniform_<T extends Tensor>(tensor: T, gain = 1): T {
   return uniformWithStd(tensor, xavierStd('init.xavierUniform_', tensor, gain));
 }
@@ -161,7 +161,7 @@ export function xavierNormal_<T extends Tensor>(tensor: T, gain = 1): T {
   return normal_(tensor, 0, xavierStd('init.xavierNormal_', tensor, gain));
 }
 
-/** He initialisation, drawn evenly. */
+/** He initialisation, drawn from a uniform distribution. */
 export function kaimingUniform_<T extends Tensor>(tensor: T, options?: KaimingOptions): T {
   return uniformWithStd(tensor, kaimingStd('init.kaimingUniform_', tensor, options));
 }

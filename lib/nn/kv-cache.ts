@@ -4,7 +4,7 @@ import type { DType, Tensor } from '../core/index.js';
 import { aTensor, check, count, flag, formatShape, isFloat, readOptions, sameShape, size } from '../core/rules.js';
 import { tracing } from '../core/tracing.js';
 import { LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Settled } from './parameter.js';
+import type { LayerOptions, WithDefaults } from './parameter.js';
 
 export interface KvCacheOptions extends LayerOptions {
   /** Stores 8 bits a value, with a float32 scale for each token of each head. */
@@ -62,7 +62,7 @@ export class KvCache {
   ) {
     for (const [name, value] of Object.entries({ batch, heads, headDim, maxLength }))
       check('KvCache', name, value, size);
-    const settings = readOptions<Settled<KvCacheOptions>>('KvCache', options, {
+    const settings = readOptions<WithDefaults<KvCacheOptions>>('KvCache', options, {
       quantized: [flag, false],
       ...LAYER_SCHEMA,
     });

@@ -5,9 +5,9 @@ import { check, count, flag, numberRule, optional, readOptions } from '../core/r
 import { normal_, uniform_, zeros_ } from './init.js';
 import { Module } from './module.js';
 import { emptyParameter, LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Parameter, Settled } from './parameter.js';
+import type { LayerOptions, Parameter, WithDefaults } from './parameter.js';
 
-/** PyTorch's default for weights and biases alike: even on ±1/√fanIn. */
+/** PyTorch's default for weights and biases alike: uniform on ±1/√fanIn. */
 export function fanInParameter(shape: readonly number[], fanIn: number, options: LayerOptions): Parameter {
   const bound = fanIn > 0 ? 1 / Math.sqrt(fanIn) : 0;
   return uniform_(emptyParameter(shape, options), -bound, bound);
@@ -30,7 +30,10 @@ export class Linear extends Module {
     super();
     check('Linear', 'inFeatures', inFeatures, count);
     check('Linear', 'outFeatures', outFeatures, count);
-    const settings = readOptions<Settled<LinearOptions>>('Linear', options, { bias: [flag, true], ...LAYER_SCHEMA });
+    const settings = readOptions<WithDefaults<LinearOptions>>('Linear', options, {
+      bias: [flag, true],
+      ...LAYER_SCHEMA,
+    });
     this.weight = fanInParameter([outFeatures, inFeatures], inFeatures, settings);
     this.bias = settings.bias ? fanInParameter([outFeatures], inFeatures, settings) : undefined;
   }

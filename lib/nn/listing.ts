@@ -14,7 +14,7 @@ export type ListArguments = [options?: ListOptions] | [prefix: string, recurse?:
 export function listMembers<T>(
   owner: string,
   args: ListArguments,
-  find: (reach: 'once' | 'children') => [string, T][],
+  find: (traversal: 'once' | 'children') => [string, T][],
 ): [string, T][] {
   if (args.length === 0) return find('once');
   const given = nameArguments<ListOptions>(owner, args, ['prefix', 'recurse']);

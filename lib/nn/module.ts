@@ -20,7 +20,7 @@ export interface Layer extends Module {
 type Member = Module | Tensor;
 
 /** `once` lists a shared member under its first key, `every` under each, and `children` stays in one module. */
-type Reach = 'once' | 'every' | 'children';
+type Traversal = 'once' | 'every' | 'children';
 
 /**
  * Subclass it and write `forward`. Parameters, buffers and submodules are found in its fields,
@@ -79,7 +79,9 @@ export abstract class Module {
 
   /** `parameters()` as `[key, parameter]` pairs. */
   namedParameters(...args: ListArguments): [string, Parameter][] {
-    return listMembers('namedParameters', args, (reach) => this.#find(reach, (member) => member instanceof Parameter));
+    return listMembers('namedParameters', args, (traversal) =>
+      this.#find(traversal, (member) => member instanceof Parameter),
+    );
   }
 
   /** Every tensor marked with `buffer()`. */
@@ -91,7 +93,7 @@ export abstract class Module {
   /** `buffers()` as `[key, buffer]` pairs. */
   namedBuffers(...args: ListArguments): [string, Tensor][] {
     const wanted = (member: Member): member is Tensor => member instanceof Tensor && isBuffer(member);
-    return listMembers('namedBuffers', args, (reach) => this.#find(reach, wanted));
+    return listMembers('namedBuffers', args, (traversal) => this.#find(traversal, wanted));
   }
 
   /** The modules that this one holds directly. */
@@ -131,12 +133,12 @@ export abstract class Module {
   /** Sets `training` here and below. A subclass may override it, say to keep its batch norms in eval mode. */
   train(mode = true): this {
     this.training = check('train', 'mode', mode, flag);
-    // Children are called rather than set, so that their overrides run.
-    switching.add(this);
+    // Each child's own `train` is called, since a subclass may override it.
+    inTrainCall.add(this);
     try {
-      for (const child of this.children()) if (!switching.has(child)) child.train(mode);
+      for (const child of this.children()) if (!inTrainCall.has(child)) child.train(mode);
     } finally {
-      switching.delete(this);
+      inTrainCall.delete(this);
     }
     return this;
   }
@@ -174,7 +176,7 @@ export abstract class Module {
   /** Moves or converts parameters and buffers in place. A dtype applies to the floating-point ones only. */
   to(target: DeviceLike | DType | LayerOptions, more?: DType | LayerOptions): this {
     const { device, dtype } = readTarget(target, more);
-    // A target that cannot be had should fail before half of the module has moved.
+    // An unavailable device or dtype throws here, before any tensor has moved.
     zeros([1], { device, dtype });
     for (const [, tensor] of this.#find('once', (member) => member instanceof Tensor)) {
       tensor.convertInPlace({ device, dtype: isFloat(tensor) ? dtype : undefined });
@@ -253,7 +255,7 @@ export abstract class Module {
   }
 
   /** Walks the fields, depth first, and lists the members that are `wanted`. */
-  #find<T extends Member>(reach: Reach, wanted: (member: Member) => member is T): [string, T][] {
+  #find<T extends Member>(traversal: Traversal, wanted: (member: Member) => member is T): [string, T][] {
     const found: [string, T][] = [];
     // With `every` this holds only the path from the root, which is enough to end a cycle.
     const seen = new Set<object>();
@@ -266,7 +268,7 @@ export abstract class Module {
         if (isState(value) && wanted(value)) found.push([key, value]);
       } else if (value instanceof Module) {
         if (value !== this && wanted(value)) found.push([key, value]);
-        if (value === this || reach !== 'children') {
+        if (value === this || traversal !== 'children') {
           for (const field of Object.keys(value)) visit(Reflect.get(value, field), key, value.stateKey(field));
           for (const [field, member] of value.#registered) visit(member, key, field);
         }
@@ -277,7 +279,7 @@ export abstract class Module {
       } else if (isPlainObject(value)) {
         for (const field of Object.keys(value)) visit(value[field], key, field);
       }
-      if (reach === 'every') seen.delete(value);
+      if (traversal === 'every') seen.delete(value);
     };
 
     visit(this, '', '');
@@ -289,8 +291,8 @@ export abstract class Module {
 type Inputs<M extends Module> = Parameters<M['forward']> extends never[] ? unknown[] : Parameters<M['forward']>;
 type Output<M extends Module> = ReturnType<M['forward']>;
 
-/** The modules with a `train()` call in progress, at which a cycle ends. */
-const switching = new Set<Module>();
+/** The modules whose `train()` is running. Skipping them keeps modules that hold each other from recursing forever. */
+const inTrainCall = new Set<Module>();
 
 function isState(tensor: Tensor): boolean {
   return tensor instanceof Parameter || isBuffer(tensor);

@@ -8,7 +8,7 @@ import { ones_, zeros_ } from './init.js';
 import { tracing } from '../core/tracing.js';
 import { Module } from './module.js';
 import { buffer, emptyParameter, LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Parameter, Settled } from './parameter.js';
+import type { LayerOptions, Parameter, WithDefaults } from './parameter.js';
 
 export interface RMSNormOptions extends LayerOptions {
   eps?: number;
@@ -34,7 +34,7 @@ export interface BatchNormOptions extends GroupNormOptions {
   trackRunningStats?: boolean;
 }
 
-const CHANNEL_SCHEMA: Schema<Settled<GroupNormOptions>> = {
+const CHANNEL_SCHEMA: Schema<WithDefaults<GroupNormOptions>> = {
   eps: [nonNegative, 1e-5],
   affine: [flag, true],
   bias: [flag, true],
@@ -65,7 +65,7 @@ function readShape(owner: string, shape: number | readonly number[]): number[] {
   return dims;
 }
 
-/** With no weight to say how many dims to act on, the ops act on the last, so the dims are merged into it. */
+/** Without a weight, the ops normalise the last dim only, so the trailing dims are flattened into one first. */
 function overTrailingDims(owner: string, input: Tensor, shape: number[], normalise: (x: Tensor) => Tensor): Tensor {
   const inputShape = check(owner, 'the input', input, aTensor).shape;
   if (!sameShape(inputShape.slice(-shape.length), shape)) {
@@ -81,7 +81,7 @@ export class LayerNorm extends Norm {
 
   constructor(normalizedShape: number | readonly number[], options?: LayerNormOptions) {
     const shape = readShape('LayerNorm', normalizedShape);
-    const settings = readOptions<Settled<LayerNormOptions>>('LayerNorm', options, {
+    const settings = readOptions<WithDefaults<LayerNormOptions>>('LayerNorm', options, {
       eps: [nonNegative, 1e-5],
       elementwiseAffine: [flag, true],
       bias: [flag, true],
@@ -107,7 +107,7 @@ export class RMSNorm extends Norm {
 
   constructor(normalizedShape: number | readonly number[], options?: RMSNormOptions) {
     const shape = readShape('RMSNorm', normalizedShape);
-    const settings = readOptions<Settled<RMSNormOptions, 'eps'>>('RMSNorm', options, {
+    const settings = readOptions<WithDefaults<RMSNormOptions, 'eps'>>('RMSNorm', options, {
       eps: [optional(nonNegative)],
       elementwiseAffine: [flag, true],
       ...LAYER_SCHEMA,
@@ -169,7 +169,7 @@ export abstract class BatchNorm extends Norm {
     options?: BatchNormOptions,
   ) {
     const shape = [check(name, 'numFeatures', numFeatures, size)];
-    const settings = readOptions<Settled<BatchNormOptions>>(name, options, {
+    const settings = readOptions<WithDefaults<BatchNormOptions>>(name, options, {
       ...CHANNEL_SCHEMA,
       momentum: [either(fraction, oneOf(null)), 0.1],
       trackRunningStats: [flag, true],

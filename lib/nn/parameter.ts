@@ -17,7 +17,7 @@ import type { Schema } from '../core/rules.js';
 import { asPlaceholder, isBuildingPlaceholders } from './placeholders.js';
 
 /** How often any parameter has been moved or converted. An optimizer compares it to know when its state must follow. */
-export let conversions = 0;
+export let conversionCount = 0;
 
 /** A tensor that its module lists in `parameters()`. It copies `data`, and requires a gradient by default. */
 export class Parameter extends Tensor {
@@ -41,7 +41,7 @@ export class Parameter extends Tensor {
 
   /** @internal */
   override convertInPlace(target: MoveTarget): this {
-    conversions++;
+    conversionCount++;
     return super.convertInPlace(target);
   }
 }
@@ -79,7 +79,7 @@ export interface LayerOptions {
 }
 
 /** `T` with its defaults filled in. The keys in `Open` have none. */
-export type Settled<T, Open extends keyof T = never> = Required<Omit<T, Open | keyof LayerOptions>> &
+export type WithDefaults<T, Open extends keyof T = never> = Required<Omit<T, Open | keyof LayerOptions>> &
   Pick<T, Open | (keyof LayerOptions & keyof T)>;
 
 export const LAYER_SCHEMA: Schema<LayerOptions> = { device: [unchecked], dtype: [optional(floatType)] };

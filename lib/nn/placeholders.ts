@@ -25,7 +25,7 @@ export function withPlaceholders<T>(build: () => T): T {
   }
 }
 
-/** Turns `parameter` into one zero, seen at every position of `shape`. */
+/** Turns `parameter` into a single zero expanded to `shape`. */
 export function asPlaceholder<T extends Tensor>(parameter: T, shape: readonly number[]): T {
   return share(parameter, zeros([], { device: parameter.device, dtype: parameter.dtype }).expand(shape));
 }
@@ -37,7 +37,7 @@ export function postponeInit(tensor: Tensor, fill: () => unknown): void {
   postponed.set(tensor, fill);
 }
 
-/** Gives a placeholder memory, and the values that it would have had in a new module. Any other tensor has both. */
+/** Gives a placeholder memory, and the values that it would have had in a new module. Other tensors are left as they are. */
 export function initialisePlaceholder<T extends Tensor>(tensor: T): T {
   const fill = postponed.get(tensor);
   if (!fill) return tensor;
@@ -54,7 +54,7 @@ export function fillPlaceholders(module: { savedTensors(): Map<string, Tensor> }
   for (const tensor of Object.values(state)) tensor.free();
 }
 
-/** Makes `target` stand for the memory of `source`. It stays the same object, so ties to it hold. */
+/** Makes `target` stand for the memory of `source`. It stays the same object, so tied weights stay tied. */
 function share<T extends Tensor>(target: T, source: Tensor): T {
   const { requiresGrad } = target;
   postponed.delete(target);

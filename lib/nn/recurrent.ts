@@ -17,7 +17,7 @@ import { applyDropout } from './activations.js';
 import { fanInParameter } from './linear.js';
 import { Module } from './module.js';
 import { LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Parameter, Settled } from './parameter.js';
+import type { LayerOptions, Parameter, WithDefaults } from './parameter.js';
 
 export interface RecurrentOptions extends LayerOptions {
   numLayers?: number;
@@ -29,7 +29,7 @@ export interface RecurrentOptions extends LayerOptions {
   bidirectional?: boolean;
 }
 
-/** One layer in one direction. The gates' weights are stacked, so all gates take one product. */
+/** One layer in one direction. The gates' weights are stacked, so one matmul computes all gates. */
 interface CellWeights {
   input: Parameter;
   hidden: Parameter;
@@ -56,7 +56,7 @@ export abstract class Recurrent extends Module {
     super();
     check(name, 'inputSize', inputSize, size);
     check(name, 'hiddenSize', hiddenSize, size);
-    const settings = readOptions<Settled<RecurrentOptions>>(name, options, {
+    const settings = readOptions<WithDefaults<RecurrentOptions>>(name, options, {
       numLayers: [size, 1],
       bias: [flag, true],
       batchFirst: [flag, false],
@@ -100,7 +100,7 @@ export abstract class Recurrent extends Module {
       const layerInput = layer > 0 ? applyDropout(x, this.dropout, this.training) : x;
       const outputs = cells.map((weights, direction) => {
         let state = start.map((part) => part.select(0, finals.length));
-        // The input's share of the gates does not depend on the state, so all steps take it from one product.
+        // The input's projection does not depend on the state, so one matmul computes it for all time steps.
         const steps = linear(layerInput, weights.input, weights.inputBias).unbind(timeDim);
         const hidden = (direction === 0 ? steps : steps.reverse()).map((fromInput) => {
           state = this.cell(fromInput, linear(state[0], weights.hidden, weights.hiddenBias), state);

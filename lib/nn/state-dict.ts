@@ -48,7 +48,7 @@ export function planLoad(targets: Map<string, Tensor>, state: StateDict, options
     }
   }
   for (const [key, target] of targets) {
-    // Files hold a tied weight once, and many published ones predate batch norm's counter, as PyTorch allows.
+    // A file may hold a tied weight under one key only. As in PyTorch, it may also lack batch norm's counter.
     if (!supplied.has(target) && !/(^|\.)num_batches_tracked$/.test(key)) plan.missingKeys.push(key);
   }
 

@@ -10,7 +10,7 @@ import { Linear } from './linear.js';
 import { Module } from './module.js';
 import { LayerNorm } from './norms.js';
 import { LAYER_SCHEMA } from './parameter.js';
-import type { LayerOptions, Settled } from './parameter.js';
+import type { LayerOptions, WithDefaults } from './parameter.js';
 
 export interface FeedForwardOptions extends LayerOptions {
   dropout?: number;
@@ -25,7 +25,11 @@ export interface TransformerBlockOptions extends FeedForwardOptions {
   eps?: number;
 }
 
-const SCHEMA: Schema<Settled<FeedForwardOptions>> = { dropout: [fraction, 0], bias: [flag, true], ...LAYER_SCHEMA };
+const SCHEMA: Schema<WithDefaults<FeedForwardOptions>> = {
+  dropout: [fraction, 0],
+  bias: [flag, true],
+  ...LAYER_SCHEMA,
+};
 
 /** Linear, GELU, dropout, linear. */
 export class FeedForward extends Module {
@@ -67,12 +71,16 @@ export class TransformerBlock extends Module {
   constructor(dim: number, heads: number, options?: TransformerBlockOptions) {
     super();
     const name = 'TransformerBlock';
-    const { hidden, causal, eps, dropout, ...layer } = readOptions<Settled<TransformerBlockOptions>>(name, options, {
-      hidden: [size, 4 * check(name, 'dim', dim, size)],
-      causal: [flag, false],
-      eps: [nonNegative, 1e-5],
-      ...SCHEMA,
-    });
+    const { hidden, causal, eps, dropout, ...layer } = readOptions<WithDefaults<TransformerBlockOptions>>(
+      name,
+      options,
+      {
+        hidden: [size, 4 * check(name, 'dim', dim, size)],
+        causal: [flag, false],
+        eps: [nonNegative, 1e-5],
+        ...SCHEMA,
+      },
+    );
     this.selfAttn = new MultiHeadAttention(dim, heads, { causal, dropout, ...layer });
     this.linear1 = new Linear(dim, hidden, layer);
     this.linear2 = new Linear(hidden, dim, layer);

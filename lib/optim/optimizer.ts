@@ -4,7 +4,7 @@ import type { Tensor } from '../core/index.js';
 import { ops } from '../core/tensor.js';
 import { live, tracing } from '../core/tracing.js';
 import { mapTensors } from '../nn/map-tensors.js';
-import { conversions } from '../nn/parameter.js';
+import { conversionCount } from '../nn/parameter.js';
 import { anyNumber, callable, check, flag, formatShape, isFloat, isPlainObject, list } from '../nn/rules.js';
 import { nonNegative, oneOf, onlySetting, optional, readOptions, record, sameShape } from '../nn/rules.js';
 import { text, unchecked } from '../nn/rules.js';
@@ -53,7 +53,7 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
   readonly #schema: GroupSchema;
   readonly #groups: ParamGroup<S>[] = [];
   #params: Tensor[] = [];
-  #conversionsSeen = conversions;
+  #conversionsSeen = conversionCount;
 
   /** `defaults` names every setting, and `options` may replace some. */
   constructor(params: Params<S>, defaults: S, options?: Partial<S>);
@@ -204,7 +204,7 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
 
   #beforeStep(): void {
     justLoaded.delete(this);
-    if (this.#conversionsSeen !== conversions) this.#followParams();
+    if (this.#conversionsSeen !== conversionCount) this.#followParams();
     if (!tracing.current) return;
     this.#guardGroups();
     for (const object of [this, ...this.state.values()]) tracing.current.guardObject(object);
@@ -212,7 +212,7 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
 
   #followParams(): void {
     for (const [param, state] of this.state) followParam(state as ParamState, param, this.#definition.columns);
-    this.#conversionsSeen = conversions;
+    this.#conversionsSeen = conversionCount;
   }
 
   #guardGroups(): void {

@@ -2,14 +2,14 @@
 // word. `max(dim, keepdim = false)` gets
 //
 //   if (arguments.length > 2 || $isKeywords(dim) || $isKeywords(keepdim))
-//     [dim, keepdim = false] = $settleArguments({ name: 'max', names: ['dim', 'keepdim'], ... }, arguments);
+//     [dim, keepdim = false] = $bindArguments({ name: 'max', names: ['dim', 'keepdim'], ... }, arguments);
 //
 // and lib/core/arguments.ts does the rest. Unlike a wrapper, this leaves stack traces and classes as they are.
 
 import { posix } from 'node:path';
 import { isFunctionValue, parametersOf, pathOf, ts } from './signatures.mjs';
 
-const HELPERS = ['hasOnlyKeys', 'isKeywords', 'settleArguments', 'settling'];
+const HELPERS = ['hasOnlyKeys', 'isKeywords', 'bindArguments', 'withBoundArguments'];
 
 /** Calls `edit(node, insert)` for each node of `text`, and returns the text with what it inserted. */
 export function rewrite(text, edit) {
@@ -34,7 +34,7 @@ function checkFor({ rejects, ...signature }, parameters) {
   const targets = parameters.map(
     ({ name, initializer }) => name.getText() + (initializer ? ` = ${initializer.getText()}` : ''),
   );
-  const check = `if (${isUnusual.join(' || ')}) [${targets.join(', ')}] = $settleArguments(${JSON.stringify(signature)}, arguments);`;
+  const check = `if (${isUnusual.join(' || ')}) [${targets.join(', ')}] = $bindArguments(${JSON.stringify(signature)}, arguments);`;
   return rejects ? `try { ${check} } catch (error) { return Promise.reject(error); }` : check;
 }
 
@@ -47,7 +47,7 @@ export function addChecks(text, module, signatures) {
     if (ts.isClassDeclaration(node) && !node.members.some(ts.isConstructorDeclaration)) {
       const signature = signatures.get(`${pathOf(node)}.constructor`);
       if (!signature) return;
-      const check = whenExactly(node, `values = $settleArguments(${JSON.stringify(signature)}, values);`);
+      const check = whenExactly(node, `values = $bindArguments(${JSON.stringify(signature)}, values);`);
       const isDerived = node.heritageClauses?.some(({ token }) => token === ts.SyntaxKind.ExtendsKeyword);
       insert(node.members.pos, ` constructor(...values) { ${check} ${isDerived ? 'super(...values);' : ''} }`);
     } else if (ts.isFunctionLike(node) && node.body && !isFunctionValue(node)) {
@@ -60,7 +60,7 @@ export function addChecks(text, module, signatures) {
       );
     } else if (isFunctionValue(node.initializer) && signatures.has(pathOf(node))) {
       // An arrow function has no `arguments`.
-      insert(node.initializer.getStart(), `$settling(${JSON.stringify(signatures.get(pathOf(node)))}, `);
+      insert(node.initializer.getStart(), `$withBoundArguments(${JSON.stringify(signatures.get(pathOf(node)))}, `);
       insert(node.initializer.end, ')');
     }
   });

@@ -1,6 +1,6 @@
 // Making tensors, and seeding the random ones.
 
-import { settleArguments, type Signature } from '../arguments.js';
+import { bindArguments, type Signature } from '../arguments.js';
 import { deviceName } from '../device.js';
 import type { DType } from '../dtype.js';
 import { describeValue, onBehalfOf } from '../options.js';
@@ -8,7 +8,7 @@ import { applyOptions, ops, Tensor, type TensorData, type TensorDataOptions, typ
 
 type Shape = readonly number[];
 
-/** For the functions whose overloads put the options in several places, which the build cannot read. */
+/** `arange` and `eye` take a rest parameter, so the build adds no check to them, and they bind their own arguments. */
 function signatureOf(name: string, names: string[]): Signature {
   const options = ['dtype', 'device', 'requiresGrad', 'name'];
   return { name, names, keywords: names.map((_, i) => i), required: 1, options, isMethod: false };
@@ -94,7 +94,7 @@ export function arange(start: number, end: number, options?: TensorOptions & { s
 export function arange(options: TensorOptions & { start?: number; end: number; step?: number }): Tensor;
 export function arange(start: number, end: number, step: number, options?: TensorOptions): Tensor;
 export function arange(...values: unknown[]): Tensor {
-  const [first, second, step = 1, options] = settleArguments(ARANGE, values) as [
+  const [first, second, step = 1, options] = bindArguments(ARANGE, values) as [
     number?,
     number?,
     number?,
@@ -113,7 +113,7 @@ export function linspace(start: number, end: number, steps: number, options?: Te
 export function eye(n: number, options?: TensorOptions & { m?: number }): Tensor;
 export function eye(n: number, m?: number, options?: TensorOptions): Tensor;
 export function eye(...values: unknown[]): Tensor {
-  const [n, m, options] = settleArguments(EYE, values) as [number, number?, TensorOptions?];
+  const [n, m, options] = bindArguments(EYE, values) as [number, number?, TensorOptions?];
   return make('eye', options, 'float32', (...at) => ops.eye(n, m ?? n, ...at));
 }
 

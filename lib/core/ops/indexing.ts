@@ -2,7 +2,8 @@
 
 import { type HostData, isList, upload } from '../host-data.js';
 import { asMask } from '../masks.js';
-import { checkFlag, describeValue, onBehalfOf } from '../options.js';
+import { describeValue, onBehalfOf } from '../options.js';
+import { check, flag, optional } from '../rules.js';
 import { addMethods, blank, type Operand, ops, Tensor } from '../tensor.js';
 import { type AddOptions, scaled } from './composed.js';
 
@@ -62,7 +63,7 @@ abstract class IndexingMethods {
   nonzero(this: Tensor, options: { asTuple: true }): Tensor[];
   nonzero(this: Tensor, options?: { asTuple?: false }): Tensor;
   nonzero(this: Tensor, options?: { asTuple?: boolean }): Tensor | Tensor[] {
-    if (!checkFlag('nonzero', 'asTuple', options?.asTuple)) return ops.nonzero(this);
+    if (!check('nonzero', 'asTuple', options?.asTuple, optional(flag))) return ops.nonzero(this);
     return ops.nonzero(this.dims === 0 ? this.reshape(1) : this).unbind(1);
   }
 }

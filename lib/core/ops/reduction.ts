@@ -1,6 +1,7 @@
 // Ops along dims: reductions, running sums and sorting.
 
-import { checkFlag, checkOptions, describeValue, onBehalfOf } from '../options.js';
+import { checkOptions, describeValue, onBehalfOf } from '../options.js';
+import { check, flag, optional } from '../rules.js';
 import { addMethods, ops, Tensor } from '../tensor.js';
 import { withDType, type DTypeOptions } from './composed.js';
 
@@ -26,7 +27,7 @@ export interface SortOptions {
 }
 
 function correctionOf(op: string, options: VarianceOptions | undefined): number {
-  const unbiased = checkFlag(op, 'unbiased', options?.unbiased);
+  const unbiased = check(op, 'unbiased', options?.unbiased, optional(flag));
   if (unbiased === undefined) return options?.correction ?? 1;
   if (options?.correction !== undefined) throw new Error(`${op}: needs correction or unbiased, got both`);
   return unbiased ? 1 : 0;
@@ -110,19 +111,19 @@ abstract class ReductionMethods {
 
   /** A stable sort, in which NaN is largest. */
   sort(this: Tensor, dim = -1, options?: SortOptions): Ranked {
-    checkFlag('sort', 'stable', options?.stable);
+    check('sort', 'stable', options?.stable, optional(flag));
     const [values, indices] = ops.sort(this, dim, options?.descending ?? false);
     return { values, indices };
   }
 
   argsort(this: Tensor, dim = -1, options?: SortOptions): Tensor {
-    checkFlag('argsort', 'stable', options?.stable);
+    check('argsort', 'stable', options?.stable, optional(flag));
     return ops.argsort(this, dim, options?.descending ?? false);
   }
 
   /** The `k` largest or smallest along a dim, in order whatever `sorted` says. */
   topk(this: Tensor, k: number, dim = -1, options?: { largest?: boolean; sorted?: boolean }): Ranked {
-    checkFlag('topk', 'sorted', options?.sorted);
+    check('topk', 'sorted', options?.sorted, optional(flag));
     const [values, indices] = ops.topk(this, k, dim, options?.largest ?? true);
     return { values, indices };
   }

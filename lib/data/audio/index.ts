@@ -1,7 +1,6 @@
 // loadWav: a sound file as a tensor.
 
 import { tensor, type DeviceLike, type Tensor } from '../../core/index.js';
-import { checkOptions } from '../../core/options.js';
 import { checkFlag, checkPath, checkWhole, errorIn, type FilePath } from '../../io/checks.js';
 import { readWholeFile } from '../../io/read.js';
 import { resample, resampledLength } from './resample.js';
@@ -26,7 +25,6 @@ const MAX_SAMPLES = 2 ** 29;
 
 /** Decodes a WAV file, or its bytes. */
 export function loadWav(source: FilePath | Uint8Array, options: LoadWavOptions = {}): LoadedWav {
-  checkOptions(OP, options, ['sampleRate', 'mono', 'device']);
   const mono = checkFlag(OP, 'mono', options.mono ?? true);
   if (options.sampleRate !== undefined) checkWhole(OP, 'sampleRate', options.sampleRate, 1);
   const input = ArrayBuffer.isView(source) ? source : checkPath(OP, source);

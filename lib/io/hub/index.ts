@@ -1,6 +1,5 @@
 // Files from the Hugging Face Hub, kept in the cache that its Python library uses, so that both share downloads.
 
-import { checkOptions } from '../../core/options.js';
 import { errorIn } from '../checks.js';
 import { NotFound } from './errors.js';
 import { checkFileName, Snapshot } from './snapshot.js';
@@ -15,7 +14,6 @@ export interface HubFileOptions {
  * If the repository has no such file, the error's `code` is 'ENOENT'.
  */
 export async function hubFile(repo: string, file: string, options: HubFileOptions = {}): Promise<string> {
-  checkOptions('hubFile', options, ['revision']);
   const snapshot = new Snapshot('hubFile', repo, options.revision);
   checkFileName('hubFile', file);
   try {
