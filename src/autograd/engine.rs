@@ -8,7 +8,7 @@ use super::{Tensor, mode};
 use crate::backend::recording;
 use crate::error::Result;
 use smallvec::{SmallVec, smallvec};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
@@ -131,7 +131,9 @@ impl BackwardOptions {
                     recording::refuse("run backward through ops from before the call", remedy)?;
                 }
                 mode::change(|mode| mode.op = node.name);
-                let results = node.apply(&output_gradients, &needed, !self.retain_graph, wanted.is_none())?;
+                let gathered = RefCell::new(&mut pending);
+                let take = |edge: &Edge| gathered.borrow_mut().slot(edge).take();
+                let results = node.apply(&output_gradients, &needed, !self.retain_graph, wanted.is_none(), &take)?;
                 drop(output_gradients);
                 if !self.retain_graph {
                     node.release();
@@ -171,15 +173,20 @@ impl Pending {
             gradient = sum_to_shape(&gradient, &info.shape)?;
         }
         gradient = convert(&gradient, &info.device, info.dtype)?;
-        let fresh = || (edge.node.clone(), smallvec![None; edge.node.outputs.len()]);
-        let sequence = edge.node.sequence;
-        let turn = self.last_users.get(&sequence).copied().unwrap_or(sequence);
-        let slot = &mut self.nodes.entry((turn, sequence)).or_insert_with(fresh).1[edge.output];
+        let slot = self.slot(edge);
         *slot = Some(match slot.take() {
             Some(earlier) => sum(earlier, gradient)?,
             None => gradient,
         });
         Ok(())
+    }
+
+    /// Where an edge's gradients gather. Its node will be visited, so the slot must be filled by then.
+    fn slot(&mut self, edge: &Edge) -> &mut Option<Tensor> {
+        let fresh = || (edge.node.clone(), smallvec![None; edge.node.outputs.len()]);
+        let sequence = edge.node.sequence;
+        let turn = self.last_users.get(&sequence).copied().unwrap_or(sequence);
+        &mut self.nodes.entry((turn, sequence)).or_insert_with(fresh).1[edge.output]
     }
 }
 

@@ -140,6 +140,7 @@ impl Node {
         needed: &[bool],
         is_last_run: bool,
         accumulates: bool,
+        take_gathered: &dyn Fn(&Edge) -> Option<Tensor>,
     ) -> Result<Gradients> {
         let Some(body) = &*self.body.borrow() else {
             bail!(
@@ -148,7 +149,15 @@ impl Node {
                 self.name
             );
         };
-        (body.rule)(&Backward { node: self, saved: &body.saved, gradients, needed, is_last_run, accumulates })
+        (body.rule)(&Backward {
+            node: self,
+            saved: &body.saved,
+            gradients,
+            needed,
+            is_last_run,
+            accumulates,
+            take_gathered,
+        })
     }
 
     /// Frees what was saved. A node that saved nothing can run again.
@@ -180,6 +189,7 @@ pub struct Backward<'a> {
     is_last_run: bool,
     /// Whether the pass adds to `grad`, as `backward` does, rather than returning the gradients.
     pub accumulates: bool,
+    take_gathered: &'a dyn Fn(&Edge) -> Option<Tensor>,
 }
 
 impl Backward<'_> {
@@ -201,6 +211,14 @@ impl Backward<'_> {
     /// The shape of an input that needs a gradient.
     pub fn input_shape(&self, index: usize) -> &[usize] {
         &self.node.inputs[index].as_ref().expect("this input requires a gradient").info().shape
+    }
+
+    /// The gradient that has reached an input from its other users, in memory that the rule may add its own to.
+    /// The rule must then give that sum. One that touches few elements is spared a tensor of zeros.
+    pub fn take_gradient_so_far(&self, index: usize) -> Result<Option<Tensor>> {
+        let edge = self.node.inputs[index].as_ref().filter(|_| !super::mode::get().grad_enabled);
+        let own = |sum: Tensor| if sum.is_unshared() { Ok(sum) } else { super::copy::clone(&sum) };
+        edge.and_then(self.take_gathered).map(own).transpose()
     }
 
     pub fn output_shape(&self, index: usize) -> &[usize] {

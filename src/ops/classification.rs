@@ -5,7 +5,7 @@ use super::fused::{self, Fused, Inputs, empty_like, given, input, statistic_arra
 use super::indexing::{gather, label_error, select_along};
 use super::loss::Reduction;
 use super::prelude::*;
-use super::reduce::sum;
+use super::reduce::{ReducedDims, sum};
 use super::softmax::log_softmax;
 use super::view::unsqueeze;
 use crate::autograd::{Backward, mode};
@@ -153,29 +153,28 @@ fn cross_entropy_loss(
         let classes = logits.shape()[logits.dims() - 1];
         let (kept, spread) = (1.0 - smoothing, smoothing / classes as f64);
         // The loss against a target that gives each class the probability `p`.
-        let against = |p: Operand| {
-            let weight = weight.map_or(1.0.into(), Operand::Tensor);
-            let terms = compute!(Typing::FloatOnly, [&log_softmax(logits, -1)?, p, weight], |log, p, weight| -(log
-                * p
-                * weight))?;
-            sum(&terms, Some(vec![-1]), false)
+        let against = |logs: &Tensor, p: Operand| {
+            let (classes, weight) =
+                (ReducedDims::new(logs, Some(vec![-1]), false)?, weight.map_or(1.0.into(), Operand::Tensor));
+            total!(classes, Typing::FloatOnly, [logs, p, weight], |log, p, weight| log * -(p * weight))
         };
         if target.dtype().is_float() && target.shape() == logits.shape() {
             let p =
                 compute!(Typing::Exactly(logits.dtype()), [target, kept, spread], |p, kept, spread| p * kept + spread)?;
-            return reduction.apply(&against((&p).into())?);
+            return reduction.apply(&against(&log_softmax(logits, -1)?, (&p).into())?);
         }
         let labels = Labels::new(logits, target, weight, ignore_index)?;
-        let rows = labels.labels.size();
-        let inputs = [&reshaped(logits, &[rows, classes])?, &reshaped(&labels.labels, &[rows])?];
-        let losses = reshaped(&fused::run(CrossEntropy { ignore_index }, &inputs.map(Some))?, labels.labels.shape())?;
-        labels.reduce(losses, reduction, |losses| {
-            if smoothing == 0.0 {
-                return Ok(losses);
-            }
+        if smoothing == 0.0 {
+            let rows = labels.labels.size();
+            let inputs = [&reshaped(logits, &[rows, classes])?, &reshaped(&labels.labels, &[rows])?];
+            let losses = fused::run(CrossEntropy { ignore_index }, &inputs.map(Some))?;
+            return labels.reduce(reshaped(&losses, labels.labels.shape())?, reduction, Ok);
+        }
+        let logs = &log_softmax(logits, -1)?;
+        labels.reduce(labels.pick(logs)?, reduction, |losses| {
             compute!(
                 Typing::FloatOnly,
-                [&losses, kept, &labels.ignored()?, &against(spread.into())?],
+                [&losses, kept, &labels.ignored()?, &against(logs, spread.into())?],
                 |loss, kept, ignored, smooth| loss * kept + select(ignored, 0.0, smooth)
             )
         })

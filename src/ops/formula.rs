@@ -151,6 +151,13 @@ macro_rules! compute {
     };
 }
 
+/// Like `compute!`, for the sum of the values over some dims. They are never stored.
+macro_rules! total {
+    ($over:expr, $typing:expr, [$($operand:expr),* $(,)?], $($formula:tt)+) => {
+        $over.sum_of(formula!($($formula)+), $typing, &[$($crate::ops::formula::Operand::from($operand)),*])
+    };
+}
+
 impl Formula {
     pub fn new(value: impl Into<Expr>, arity: usize) -> Formula {
         Formula { program: Program::intern(&[value.into()]), arity, partials: OnceLock::new() }
@@ -193,7 +200,12 @@ impl Formula {
         Ok(if has_gradient && dtype.is_float() { self.record(stream, operands, output) } else { output.into() })
     }
 
-    fn record(&'static self, stream: Option<Stream>, operands: &[Operand], output: Array) -> Tensor {
+    /// Whether a gradient is worked out from the result, which must then be stored.
+    pub fn reads_output(&self) -> bool {
+        self.partials().iter().flatten().any(|partial| partial.sources.contains(&self.arity))
+    }
+
+    pub fn record(&'static self, stream: Option<Stream>, operands: &[Operand], output: Array) -> Tensor {
         let tensors: SmallVec<[_; 4]> = operands.iter().map(Operand::tensor).collect();
         let mut record = Record::new(&tensors);
         if !record.is_active() {
@@ -269,6 +281,10 @@ pub fn move_cpu_scalars(operands: &[Operand]) -> Result<Option<Vec<Option<Tensor
     Ok(Some(moved.collect::<Result<Vec<_>>>()?).filter(|moved| moved.iter().any(Option::is_some)))
 }
 
+pub fn broadcast_shape(operands: &[Operand]) -> Result<Shape> {
+    operands.iter().filter_map(Operand::tensor).try_fold(Shape::new(), |shape, x| broadcast_shapes(&shape, x.shape()))
+}
+
 /// An array of the operands' broadcast shape. It keeps their order in memory, so channels-last survives a network.
 #[inline(always)]
 fn allocate_result(operands: &[Operand], dtype: DType) -> Result<Array> {
@@ -277,7 +293,7 @@ fn allocate_result(operands: &[Operand], dtype: DType) -> Result<Array> {
     if first.layout().is_contiguous() && tensors().skip(1).all(|other| broadcasts_to(other.shape(), first.shape())) {
         return Array::empty(first.shape(), dtype, first.device());
     }
-    let shape = tensors().try_fold(Shape::new(), |shape, tensor| broadcast_shapes(&shape, tensor.shape()))?;
+    let shape = broadcast_shape(operands)?;
     let layout = match tensors().find(|tensor| tensor.shape() == &shape[..]) {
         Some(leader) if !leader.layout().is_contiguous() => {
             Layout::dense(&shape, leader.layout().memory_order().into_iter())

@@ -1,17 +1,14 @@
 //! Reading and writing by a tensor of indices. Gather and scatter-add are each other's gradients.
 
-use super::create::{positions, zeros};
-use super::elementwise::{eq, masked_fill, mul};
-use super::join::stack;
-use super::ordering::cumsum;
+use super::create::zeros;
+use super::elementwise::{eq, masked_fill};
 use super::prelude::*;
-use super::reduce::{max, min, sum};
+use super::reduce::{max, min};
 use super::transfer::{item, widened};
 use super::view::{expanded, flatten, narrowed, regrouped, unsqueeze};
 use crate::autograd::add_into;
 use crate::backend::recording;
 use crate::error::Error;
-use crate::tensor::layout::broadcast_shapes;
 
 fn as_index(index: &Tensor) -> Result<Tensor> {
     ensure!(
@@ -43,17 +40,24 @@ fn lies_within(index: &Array, name: &str, x: &Array, except: Option<usize>) -> R
 fn gathered(x: &Tensor, dim: usize, index: &Tensor) -> Result<Tensor> {
     let output = Array::empty(index.shape(), x.dtype(), x.device())?;
     dispatch(&Kernel::Gather { dim }, &[Input::Array(x), Input::Array(index)], &[Some(&output)])?;
-    Ok(Record::new(&[Some(x), Some(index)])
-        .save_inputs([1])
-        .rule(output, move |pass, _| scattered(pass.input_shape(0), 0.into(), dim, &pass.input(1)?, pass.grad(), true)))
+    Ok(Record::new(&[Some(x), Some(index)]).save_inputs([1]).rule(output, move |pass, _| {
+        let (grad, index) = (pass.grad(), &pass.input(1)?);
+        match if grad.dtype().is_half() { None } else { pass.take_gradient_so_far(0)? } {
+            Some(sum) => add_at(dim, index, grad, &sum).map(|()| sum),
+            None => scattered(pass.input_shape(0), 0.into(), dim, index, grad, true),
+        }
+    }))
 }
 
 /// Where this many terms may fall on one element, a running float32 sum drifts, and at 2^24 it stalls.
 const LONG_SUM: usize = 1 << 16;
 
-/// Sums each band of the terms apart, and adds the bands in the widest float.
-fn add_in_bands(dim: usize, index: &Array, source: &Array, output: &Array) -> Result<()> {
+/// Adds `source` to `output` at `index`. A long sum goes in bands, which are added up in the widest float.
+fn add_at(dim: usize, index: &Array, source: &Array, output: &Array) -> Result<()> {
     let (length, band) = (index.shape()[dim], LONG_SUM.max(output.shape()[dim]));
+    if source.dtype() != DType::F32 || length <= band {
+        return dispatch(&Kernel::Scatter { dim, add: true }, &[index.into(), source.into()], &[Some(output)]);
+    }
     let like_output = |dtype| Array::empty(output.shape(), dtype, output.device());
     let (totals, sums) = (like_output(output.device().backend().widest_float())?, like_output(DType::F32)?);
     store(output.into(), &totals)?;
@@ -68,7 +72,14 @@ fn add_in_bands(dim: usize, index: &Array, source: &Array, output: &Array) -> Re
 }
 
 /// `base`, broadcast to `shape`, with `source` written or added at `index`.
-fn scattered(shape: &[usize], base: Operand, dim: usize, index: &Tensor, source: &Tensor, add: bool) -> Result<Tensor> {
+pub fn scattered(
+    shape: &[usize],
+    base: Operand,
+    dim: usize,
+    index: &Tensor,
+    source: &Tensor,
+    add: bool,
+) -> Result<Tensor> {
     ensure!(shape[dim] > 0 || index.size() == 0, "needs a dim with room for the indices, got dim {dim} of {shape:?}");
     if add && source.dtype().is_half() {
         // A running sum of ones stalls at 256 in bfloat16.
@@ -76,8 +87,8 @@ fn scattered(shape: &[usize], base: Operand, dim: usize, index: &Tensor, source:
     }
     let output = Array::empty(shape, source.dtype(), source.device())?;
     store(base.input(), &output)?;
-    if add && source.dtype() == DType::F32 && index.shape()[dim] > LONG_SUM.max(shape[dim]) {
-        add_in_bands(dim, index, source, &output)?;
+    if add {
+        add_at(dim, index, source, &output)?;
     } else {
         dispatch(&Kernel::Scatter { dim, add }, &[Input::Array(index), Input::Array(source)], &[Some(&output)])?;
     }
@@ -172,50 +183,19 @@ fn one_hot(labels: &Tensor, classes: i64) -> Result<Tensor> {
     ensure!(classes >= -1, "numClasses must be 0 or more, or -1 to infer it, got {classes}");
     ensure!(classes > 0 || labels.size() > 0, "needs numClasses, since it cannot be inferred from no labels");
     let mut classes = classes;
-    if classes > 0 && recording::is_on() {
-        // A replay reads nothing back, so it has a lookup check the labels.
-        let all = positions(&[classes as usize], labels.device())?;
-        recording::with_index_error(label_error, || gathered(&all, 0, &reshaped(labels, &[labels.size()])?))?;
-    } else if labels.size() > 0 {
+    // A replay reads nothing back, so there the scatter checks the labels.
+    if labels.size() > 0 && !(classes > 0 && recording::is_on()) {
         let [lowest, highest] = [item(&min(labels, None, false)?)? as i64, item(&max(labels, None, false)?)? as i64];
         classes = if classes == -1 { highest.saturating_add(1).max(1) } else { classes };
         if let Some(index) = [lowest, highest].into_iter().find(|label| !(0..classes).contains(label)) {
             return Err(label_error(index, classes as usize));
         }
     }
-    let all = positions(&[classes as usize], labels.device())?;
-    compute!(Typing::Promoted, [&unsqueeze(labels, -1)?, &all], |label, class| label.eq(class))
-}
-
-/// The row-major positions where `mask` is true. Their number has to be read back from the device.
-fn true_positions(mask: &Tensor) -> Result<Tensor> {
-    let mask = &flatten(mask, 0, -1)?;
-    let count = item(&sum(mask, None, false)?)? as usize;
-    // The nth true element goes to place n, and all the false ones to place 0.
-    let places = mul(&cumsum(mask, 0)?, mask)?;
-    let packed = scattered(&[count + 1], 0.into(), 0, &places, &positions(mask.shape(), mask.device())?, false)?;
-    Ok(narrowed(&packed, 0, 1, count))
-}
-
-fn masked_select(x: &Tensor, mask: &Tensor) -> Result<Tensor> {
-    needs_bool("mask", mask)?;
-    let shape = broadcast_shapes(x.shape(), mask.shape())?;
-    gathered(&flatten(&expanded(x, &shape)?, 0, -1)?, 0, &true_positions(&expanded(mask, &shape)?)?)
-}
-
-fn nonzero(x: &Tensor) -> Result<Tensor> {
-    let found = &true_positions(&cast(x, DType::Bool)?)?;
-    if x.dims() == 0 {
-        return zeros(&[found.size(), 0], found);
-    }
-    let coordinate = |(&size, &stride): (&usize, &isize)| {
-        compute!(Typing::Promoted, [found, stride as i64, size as i64], |at, stride, size| at
-            .floor_div(stride)
-            .remainder(size))
-    };
-    let columns =
-        x.shape().iter().zip(&Layout::contiguous(x.shape()).strides).map(coordinate).collect::<Result<Vec<_>>>()?;
-    stack(&columns.iter().collect::<Vec<_>>(), 1)
+    let (index, last) = (&unsqueeze(labels, -1)?, labels.dims());
+    let ones =
+        expanded(&super::create::full(&[], Scalar::Int(1), DType::I64, labels.device().clone())?, index.shape())?;
+    let shape = resized(index.shape(), last, classes as usize);
+    recording::with_index_error(label_error, || scattered(&shape, 0.into(), last, index, &ones, false))
 }
 
 pub const OPS: &[Op] = ops![
@@ -226,6 +206,4 @@ pub const OPS: &[Op] = ops![
     index_add(input, dim, index, source),
     embedding(input, weight, padding_idx),
     one_hot(input, num_classes),
-    masked_select(input, mask),
-    nonzero(input),
 ];

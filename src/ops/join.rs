@@ -26,7 +26,14 @@ pub fn cat(tensors: &[&Tensor], dim: i64) -> Result<Tensor> {
         sizes.push(if fits { x.shape()[dim] } else { 0 });
     }
     let shape = resized(leader.shape(), dim, sizes.iter().fold(0, |total, size| size.saturating_add(total)));
-    let output = Array::empty(&shape, dtype, leader.device())?;
+    // As in PyTorch, images that are all channels-last stay so.
+    let channels_last: Shape = (0..shape.len()).filter(|&dim| dim != 1).chain([1]).collect();
+    let is_channels_last = |x: &&Tensor| x.dims() >= 3 && x.layout().memory_order() == channels_last;
+    let layout = match tensors.iter().filter(|x| x.size() > 0).all(is_channels_last) && is_channels_last(leader) {
+        true => Layout::dense(&shape, channels_last.into_iter()),
+        false => Layout::contiguous(&shape),
+    };
+    let output = Array::with_layout(layout, dtype, leader.device())?;
     for (x, piece) in tensors.iter().zip(pieces(&output, dim, &sizes)) {
         store(Input::Array(x), &piece)?;
     }

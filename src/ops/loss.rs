@@ -1,9 +1,10 @@
 //! Losses that compare each element with its target. classification.rs has those over classes.
 
 use super::argument::choice;
-use super::elementwise::{div, mul};
+use super::elementwise::div;
+use super::formula::{Formula, broadcast_shape};
 use super::prelude::*;
-use super::reduce::{mean, require, sum};
+use super::reduce::{ReducedDims, mean, require, sum};
 use crate::tensor::layout::broadcasts_to;
 
 choice!(Reduction { None = "none", Mean = "mean", Sum = "sum" });
@@ -18,9 +19,15 @@ impl Reduction {
         }
     }
 
-    /// Computes and reduces `losses` in at least float32, so that only the result is rounded to `dtype`.
-    fn of(self, dtype: DType, losses: impl FnOnce(Typing) -> Result<Tensor>) -> Result<Tensor> {
-        cast(&self.apply(&losses(Typing::Exactly(dtype.compute()))?)?, dtype)
+    /// Computes and reduces a formula in one pass and at least float32, so that only the result is rounded to `dtype`.
+    fn of(self, dtype: DType, operands: &[Operand], losses: &'static Formula) -> Result<Tensor> {
+        let typing = Typing::Exactly(dtype.compute());
+        if self == Reduction::None {
+            return cast(&losses.apply(typing, operands)?, dtype);
+        }
+        let total = ReducedDims::ALL.sum_of(losses, typing, operands)?;
+        let count = broadcast_shape(operands)?.iter().product::<usize>();
+        cast(&if self == Reduction::Mean { div(&total, count as f64)? } else { total }, dtype)
     }
 }
 
@@ -30,17 +37,19 @@ fn regression_dtype(x: &Tensor, target: &Tensor) -> Result<DType> {
 }
 
 fn mse_loss(x: &Tensor, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
-    reduction.of(regression_dtype(x, target)?, |typing| {
-        compute!(typing, [x, target], |x, target| (x - target).square(),
-            gradient: |_, g| [2.0 * g * (x - target), 2.0 * g * (target - x)])
-    })
+    let losses = formula!(|x, target| (x - target).square(),
+        gradient: |_, g| [2.0 * g * (x - target), 2.0 * g * (target - x)]);
+    reduction.of(regression_dtype(x, target)?, &[x.into(), target.into()], losses)
 }
 
 fn l1_loss(x: &Tensor, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
     let dtype = x.dtype().promote(target.dtype());
     needs_number(dtype)?;
-    let losses = |typing| compute!(typing, [x, target], |x, target| (x - target).abs());
-    if dtype.is_float() { reduction.of(dtype, losses) } else { reduction.apply(&losses(Typing::Exactly(dtype))?) }
+    let (losses, operands) = (formula!(|x, target| (x - target).abs()), &[x.into(), target.into()]);
+    match dtype.is_float() {
+        true => reduction.of(dtype, operands, losses),
+        false => reduction.apply(&losses.apply(Typing::Exactly(dtype), operands)?),
+    }
 }
 
 /// Quadratic within `delta` of 0, and linear beyond.
@@ -53,15 +62,15 @@ fn smooth_l1_loss(x: &Tensor, target: &Tensor, reduction: Reduction, beta: f64) 
     if beta == 0.0 {
         return l1_loss(x, target, reduction);
     }
-    let losses = |typing| compute!(typing, [x, target, beta], |x, target, beta| huber(&(x - target), beta) / beta);
-    reduction.of(regression_dtype(x, target)?, losses)
+    let losses = formula!(|x, target, beta| huber(&(x - target), beta) / beta);
+    reduction.of(regression_dtype(x, target)?, &[x.into(), target.into(), beta.into()], losses)
 }
 
 fn huber_loss(x: &Tensor, target: &Tensor, reduction: Reduction, delta: f64) -> Result<Tensor> {
     ensure!(delta > 0.0, "delta must be above 0, got {delta}");
     needs_float(x)?;
-    reduction
-        .of(x.dtype(), |typing| compute!(typing, [x, target, delta], |x, target, delta| huber(&(x - target), delta)))
+    let losses = formula!(|x, target, delta| huber(&(x - target), delta));
+    reduction.of(x.dtype(), &[x.into(), target.into(), delta.into()], losses)
 }
 
 fn kl_div_loss(x: &Tensor, target: &Tensor, reduction: KlReduction, log_target: bool) -> Result<Tensor> {
@@ -72,10 +81,11 @@ fn kl_div_loss(x: &Tensor, target: &Tensor, reduction: KlReduction, log_target: 
         KlReduction::Sum => (Reduction::Sum, None),
         KlReduction::BatchMean => (Reduction::Sum, x.shape().first()),
     };
-    let total = reduction.of(dtype.compute(), |typing| match log_target {
-        true => compute!(typing, [x, target], |x, t| t.exp() * (t - x)),
-        false => compute!(typing, [x, target], |x, t| select(t.eq(0.0), 0.0, t * t.log()) - t * x),
-    })?;
+    let losses = match log_target {
+        true => formula!(|x, t| t.exp() * (t - x)),
+        false => formula!(|x, t| select(t.eq(0.0), 0.0, t * t.log()) - t * x),
+    };
+    let total = reduction.of(dtype.compute(), &[x.into(), target.into()], losses)?;
     cast(&batch.into_iter().try_fold(total, |total, &size| div(&total, size as f64))?, dtype)
 }
 
@@ -100,10 +110,14 @@ fn bce_loss(p: &Tensor, target: &Tensor, weight: Option<&Tensor>, reduction: Red
         "inputs and targets must be from 0 to 1, got one that is not. For logits use bceWithLogitsLoss",
     )?;
     // PyTorch bounds the logarithms and the gradient's divisor, so that a certain prediction stays finite.
-    let (wide, dtype) = Typing::FloatOnly.resolve(&[p.into(), target.into(), weight])?;
-    let losses = compute!(Typing::Exactly(wide), [p, target], |p, t| (t - 1.0) * (-p).log1p().max(-100.0) - t * p.log().max(-100.0),
-        gradient: |_, g| [g * (p - t) / ((1.0 - p) * p).max(1e-12), g * ((-p).log1p() - p.log())])?;
-    reduction.of(dtype, |_| mul(&losses, weight))
+    let losses = formula!(|p, t, w| w * ((t - 1.0) * (-p).log1p().max(-100.0) - t * p.log().max(-100.0)),
+    gradient: |_, g| [
+        g * w * (p - t) / ((1.0 - p) * p).max(1e-12),
+        g * w * ((-p).log1p() - p.log()),
+        g * ((t - 1.0) * (-p).log1p().max(-100.0) - t * p.log().max(-100.0)),
+    ]);
+    let operands = &[p.into(), target.into(), weight];
+    reduction.of(Typing::FloatOnly.resolve(operands)?.1, operands, losses)
 }
 
 fn bce_with_logits_loss(
@@ -115,18 +129,23 @@ fn bce_with_logits_loss(
 ) -> Result<Tensor> {
     let (weight, pos_weight) =
         (binary_weight(x, target, "weight", weight)?, binary_weight(x, target, "posWeight", pos_weight)?);
-    // -log(sigmoid(x)), in a form that cannot overflow.
-    fn negative_log_sigmoid(x: &Expr) -> Expr {
-        (-x).max(0.0) + (-x.abs()).exp().log1p()
+    // -log(sigmoid(x)) and -log(sigmoid(-x)), in a form that cannot overflow.
+    fn surprises(x: &Expr) -> [Expr; 2] {
+        let tail = (-x.abs()).exp().log1p();
+        [(-x).max(0.0) + &tail, x.max(0.0) + &tail]
     }
-    let (wide, dtype) = Typing::FloatOnly.resolve(&[x.into(), target.into(), weight, pos_weight])?;
-    let losses = compute!(Typing::Exactly(wide), [x, target, pos_weight], |x, t, pos| pos * t * negative_log_sigmoid(x) + (1.0 - t) * negative_log_sigmoid(&-x),
-    gradient: |_, g| [
-        g * ((1.0 - t) * x.sigmoid() - pos * t * (-x).sigmoid()),
-        g * ((pos - 1.0) * negative_log_sigmoid(x) - x),
-        g * t * negative_log_sigmoid(x),
-    ])?;
-    reduction.of(dtype, |_| mul(&losses, weight))
+    fn loss(x: &Expr, t: &Expr, pos: &Expr) -> Expr {
+        let [if_true, if_false] = surprises(x);
+        pos * t * if_true + (1.0 - t) * if_false
+    }
+    let losses = formula!(|x, t, w, pos| w * loss(x, t, pos), gradient: |_, g| [
+        g * w * ((1.0 - t) * x.sigmoid() - pos * t * (-x).sigmoid()),
+        g * w * ((pos - 1.0) * &surprises(x)[0] - x),
+        g * loss(x, t, pos),
+        g * w * t * &surprises(x)[0],
+    ]);
+    let operands = &[x.into(), target.into(), weight, pos_weight];
+    reduction.of(Typing::FloatOnly.resolve(operands)?.1, operands, losses)
 }
 
 pub const OPS: &[Op] = ops![

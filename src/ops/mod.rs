@@ -22,6 +22,7 @@ mod indexing;
 mod join;
 mod loss;
 mod matmul;
+mod nonzero;
 mod norm;
 mod optimizer;
 mod ordering;
@@ -55,6 +56,7 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     join::OPS,
     loss::OPS,
     matmul::OPS,
+    nonzero::OPS,
     norm::OPS,
     optimizer::OPS,
     ordering::OPS,

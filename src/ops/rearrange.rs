@@ -85,17 +85,30 @@ pub fn above_diagonal(rows: usize, columns: usize, diagonal: i64, device: &Devic
     compute!(Typing::Predicate, [&row, &column, diagonal], |row, column, diagonal| (column - row).gt(diagonal))
 }
 
-fn triangle_mask(x: &Tensor, diagonal: i64) -> Result<Tensor> {
+/// Zeros the elements whose `sign * (column - row - diagonal)` is above 0.
+fn triangle(x: &Tensor, diagonal: i64, sign: i64) -> Result<Tensor> {
     at_least_dims(x, 2)?;
-    above_diagonal(x.shape()[x.dims() - 2], x.shape()[x.dims() - 1], diagonal, x.device())
+    let (rows, columns) = (x.shape()[x.dims() - 2], x.shape()[x.dims() - 1]);
+    let diagonal = diagonal.clamp(-(rows as i64), columns as i64);
+    // Positions that are exact in the tensor's own compute type let one Map do it all.
+    let dtype = if x.dtype().is_float() && rows + columns < 1 << 23 { x.dtype().compute() } else { DType::I64 };
+    let signed = |shape: &[usize], shift: i64| {
+        let positions = &positions(shape, x.device())?;
+        cast(&compute!(Typing::Promoted, [positions, shift, sign], |i, shift, sign| (i + shift) * sign)?, dtype)
+    };
+    let (row, column) = (&signed(&[rows, 1], diagonal)?, &signed(&[columns], 0)?);
+    if dtype != x.dtype().compute() {
+        return masked_fill(x, &super::elementwise::gt(column, row.into())?, 0.into());
+    }
+    compute!(Typing::Exactly(x.dtype()), [x, row, column], |x, row, column| select(column.gt(row), 0.0, x))
 }
 
 fn tril(x: &Tensor, diagonal: i64) -> Result<Tensor> {
-    masked_fill(x, &triangle_mask(x, diagonal)?, 0.into())
+    triangle(x, diagonal, 1)
 }
 
 fn triu(x: &Tensor, diagonal: i64) -> Result<Tensor> {
-    masked_fill(x, &super::elementwise::logical_not(&triangle_mask(x, diagonal.saturating_sub(1))?)?, 0.into())
+    triangle(x, diagonal, -1)
 }
 
 choice!(PadMode { Constant = "constant", Reflect = "reflect", Replicate = "replicate", Circular = "circular" });
@@ -112,6 +125,18 @@ pub fn padded(x: &Tensor, margins: Vec<(usize, usize, usize)>, value: Scalar) ->
         margins.iter().fold(layout.clone(), |layout, &(dim, before, _)| layout.slice(dim, before, inner[dim], 1))
     };
     splice(output, Operand::Scalar(value), x.into(), Rc::new(centre))
+}
+
+/// `x` between two margins that are views of itself.
+fn extended(x: &Tensor, dim: usize, [before, after]: [usize; 2], mode: PadMode) -> Result<Tensor> {
+    let (size, slice) = (x.shape()[dim], |start, length| narrowed(x, dim, start, length));
+    let repeated = |start, length| expanded(&slice(start, 1), &resized(x.shape(), dim, length));
+    let (first, last) = match mode {
+        PadMode::Reflect => (reversed(&slice(1, before), dim), reversed(&slice(size - 1 - after, after), dim)),
+        PadMode::Circular => (slice(size - before, before), slice(0, after)),
+        _ => (repeated(0, before)?, repeated(size - 1, after)?),
+    };
+    cat(&[&first, x, &last], dim as i64)
 }
 
 /// `amounts` holds a before and an after for each dim, from the last. A negative one crops.
@@ -131,26 +156,24 @@ fn pad(x: &Tensor, amounts: &[i64], mode: PadMode, value: Option<Scalar>) -> Res
         let kept = size.saturating_add(before.min(0)).saturating_add(after.min(0));
         let length = if mode == PadMode::Constant { kept } else { size.saturating_add(before).saturating_add(after) };
         ensure!(length >= 0, "cannot crop more than the size {size} of dim {dim}, got {before} and {after}");
-        let (source, most) = match mode {
+        let most = match mode {
             PadMode::Constant => {
                 x = narrowed(&x, dim, -before.min(0) as usize, kept as usize);
                 margins.push((dim, before.max(0) as usize, after.max(0) as usize));
                 continue;
             }
-            PadMode::Reflect => (formula!(|i, before, last| last - (last - (i - before).abs()).abs()), size - 1),
-            PadMode::Replicate => (formula!(|i, before, last| (i - before).max(0.0).min(last)), i64::MAX),
-            PadMode::Circular => (formula!(|i, before, last| (i - before).remainder(last + 1.0)), size),
+            PadMode::Reflect => size - 1,
+            PadMode::Replicate => i64::MAX,
+            PadMode::Circular => size,
         };
         ensure!(
             size > 0 && before.max(after) <= most,
             "dim {dim} of size {size} is too short to pad by {before} and {after} in this mode"
         );
-        let places = positions(&[length as usize], x.device())?;
-        x = select_along(
-            &x,
-            dim,
-            &source.apply(Typing::Promoted, &[(&places).into(), before.into(), (size - 1).into()])?,
-        )?;
+        x = extended(&x, dim, [before.max(0) as usize, after.max(0) as usize], mode)?;
+        if before.min(after) < 0 {
+            x = clone(&narrowed(&x, dim, before.min(0).unsigned_abs() as usize, length as usize))?;
+        }
     }
     if mode == PadMode::Constant || pairs.is_empty() { padded(&x, margins, value) } else { Ok(x) }
 }

@@ -1,6 +1,7 @@
 //! Sums, products, extremes and their positions, over any set of dims.
 
 use super::elementwise::{div, eq, mul};
+use super::formula::{Formula, broadcast_shape};
 use super::ordering::products_before;
 use super::prelude::*;
 use super::transfer::{item, widened};
@@ -17,6 +18,8 @@ pub struct ReducedDims {
 }
 
 impl ReducedDims {
+    pub const ALL: ReducedDims = ReducedDims { mask: u64::MAX, keepdim: false };
+
     /// No list, or an empty one, means every dim.
     pub fn new(x: &Array, dims: Option<Vec<i64>>, keepdim: bool) -> Result<ReducedDims> {
         let axes = distinct_axes(&dims.unwrap_or_default(), x.dims())?;
@@ -56,10 +59,29 @@ impl ReducedDims {
     }
 
     pub fn sum(self, x: &Tensor) -> Result<Tensor> {
-        let output = self.run(ReduceOp::Sum, identity(), x, accumulated(x.dtype()))?;
-        Ok(Record::new(&[Some(x)]).rule(output, move |pass, _| {
-            expanded(&self.restore(pass.grad(), pass.input_shape(0))?, pass.input_shape(0))
-        }))
+        Ok(self.record_sum(x, self.run(ReduceOp::Sum, identity(), x, accumulated(x.dtype()))?))
+    }
+
+    fn record_sum(self, terms: &Tensor, sums: Array) -> Tensor {
+        Record::new(&[Some(terms)])
+            .rule(sums, move |pass, _| expanded(&self.restore(pass.grad(), pass.input_shape(0))?, pass.input_shape(0)))
+    }
+
+    /// The sum of a formula's values, in one pass that never stores them.
+    pub fn sum_of(self, formula: &'static Formula, typing: Typing, operands: &[Operand]) -> Result<Tensor> {
+        let tensors = || operands.iter().filter_map(Operand::tensor);
+        let device = tensors().next().expect("one operand at least is a tensor").device();
+        let (compute, dtype) = typing.resolve(operands)?;
+        if formula.reads_output() || !dtype.is_float() || tensors().any(|x| x.device() != device) {
+            return self.sum(&formula.apply(typing, operands)?);
+        }
+        let shape = broadcast_shape(operands)?;
+        let sums = Array::empty(&self.keeping().result_shape(&shape), dtype, device)?;
+        let kernel = Kernel::Reduce { map: Map::new(formula.program, compute), op: ReduceOp::Sum, dims: self.mask };
+        dispatch(&kernel, &operands.iter().map(Operand::input).collect::<Vec<_>>(), &[Some(&sums)])?;
+        // The tape needs only the values' shape, so a view that is never read stands for them.
+        let terms = formula.record(None, operands, sums.view(sums.layout().expand(&shape)));
+        Ok(self.record_sum(&terms, sums.view(Layout::contiguous(&self.result_shape(&shape)))))
     }
 
     pub fn mean(self, x: &Tensor) -> Result<Tensor> {

@@ -1,17 +1,17 @@
 //! Variances, norms and the like, composed from sums.
 
-use super::elementwise::{abs, clamp, div, mul};
+use super::elementwise::{abs, clamp, div};
 use super::prelude::*;
 use super::reduce::ReducedDims;
 use super::transfer::widened;
-use super::view::expanded;
+use super::view::{expanded, regrouped};
 use crate::backend::ReduceOp;
 use crate::tensor::layout::broadcast_shapes;
 
 /// Subtracts the mean first: the mean of squares less the squared mean would cancel.
 fn variance(x: &Tensor, over: ReducedDims, correction: f64) -> Result<Tensor> {
-    let squares = compute!(Typing::FloatOnly, [x, &over.keeping().mean(x)?], |x, mean| (x - mean).square())?;
-    div(&over.sum(&squares)?, (over.count(x.shape()) as f64 - correction).max(0.0))
+    let squares = total!(over, Typing::FloatOnly, [x, &over.keeping().mean(x)?], |x, mean| (x - mean).square())?;
+    div(&squares, (over.count(x.shape()) as f64 - correction).max(0.0))
 }
 
 fn var(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool, correction: f64) -> Result<Tensor> {
@@ -33,11 +33,16 @@ pub fn exp_shift(x: &Tensor, over: ReducedDims) -> Result<Tensor> {
     compute!(Typing::FloatOnly, [&largest], |largest| select(largest.abs().eq(f64::INFINITY), 0.0, largest))
 }
 
+/// The sum of `exp(x - shift)`, for a shift that is a constant to the tape.
+pub fn sum_of_exps(x: &Tensor, shift: &Tensor, over: ReducedDims) -> Result<Tensor> {
+    total!(over, Typing::FloatOnly, [x, shift], |x, shift| (x - shift).exp(), gradient: |_, g| [g * (x - shift).exp()])
+}
+
 fn logsumexp(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
     let over = ReducedDims::new(x, dims, keepdim)?;
     widened(&cast(x, x.dtype().or_float())?, |x| {
         let shift = exp_shift(x, over)?;
-        let total = over.sum(&compute!(Typing::FloatOnly, [x, &shift], |x, shift| (x - shift).exp())?)?;
+        let total = sum_of_exps(x, &shift, over)?;
         compute!(Typing::FloatOnly, [&total, &reshaped(&shift, total.shape())?], |total, shift| total.log() + shift)
     })
 }
@@ -52,15 +57,15 @@ pub fn norm(x: &Tensor, ord: f64, dims: Option<Vec<i64>>, keepdim: bool) -> Resu
         x.shape()
     );
     widened(x, |x| match ord {
-        0.0 => over.sum(&compute!(float, [x], |x| x.ne(0.0))?),
-        1.0 => over.sum(&abs(x)?),
-        2.0 => root(&over.sum(&super::elementwise::square(x)?)?),
+        0.0 => total!(over, float, [x], |x| x.ne(0.0)),
+        1.0 => total!(over, float, [x], |x| x.abs()),
+        2.0 => root(&total!(over, float, [x], |x| x.square(), gradient: |_, g| [g * (2.0 * x)])?),
         f64::INFINITY => over.extreme(ReduceOp::Max, &abs(x)?),
         f64::NEG_INFINITY => over.extreme(ReduceOp::Min, &abs(x)?),
         _ => {
-            let powers = compute!(float, [x, ord], |x, p| x.abs().pow(p),
+            let powers = total!(over, float, [x, ord], |x, p| x.abs().pow(p),
                 gradient: |_, g| [select(x.eq(0.0), 0.0, g * p * x.sign() * x.abs().pow(p - 1.0))])?;
-            compute!(float, [&over.sum(&powers)?, ord], |total, p| total.pow(1.0 / p),
+            compute!(float, [&powers, ord], |total, p| total.pow(1.0 / p),
                 gradient: |y, g| [select(y.eq(0.0), 0.0, g * y / (p * total))])
         }
     })
@@ -73,14 +78,23 @@ fn normalize(x: &Tensor, p: f64, dims: Option<Vec<i64>>, eps: f64) -> Result<Ten
 fn cosine_similarity(a: &Tensor, b: &Tensor, dim: i64, eps: f64) -> Result<Tensor> {
     let (shape, dtype) = (broadcast_shapes(a.shape(), b.shape())?, a.dtype().promote(b.dtype()));
     ensure!(dtype.is_float(), "needs a float tensor, got {} and {}", a.dtype(), b.dtype());
-    let unit = |x: &Tensor| {
-        let x = expanded(&cast(x, dtype.compute())?, &shape)?;
+    let along = axis(dim, shape.len())?;
+    let with_length = |x: &Tensor| -> Result<[Tensor; 2]> {
+        // Only the compared dim is broadcast beforehand, so that one vector's length is found once.
+        let mut own = regrouped(x.shape(), 0..0, &vec![1; shape.len() - x.dims()]);
+        own.iter_mut().zip(&shape).skip(along).take(1).for_each(|(own, &size)| *own = size);
+        let x = expanded(&cast(x, dtype.compute())?, &own)?;
         // PyTorch clamps the length out of the tape's sight.
         let length = compute!(Typing::FloatOnly, [&norm(&x, 2.0, Some(vec![dim]), true)?, eps], |length, eps| length.max(eps),
             gradient: |_, g| [g.into()])?;
-        div(&x, &length)
+        Ok([x, length])
     };
-    cast(&super::reduce::sum(&mul(&unit(a)?, &unit(b)?)?, Some(vec![dim]), false)?, dtype)
+    let ([a, a_length], [b, b_length]) = (&with_length(a)?, &with_length(b)?);
+    let over = ReducedDims::new(a, Some(vec![dim]), false)?;
+    // The smaller side is scaled beforehand: it is often one vector.
+    let (a, a_length, b) =
+        if a.size() >= b.size() { (a, a_length, div(b, b_length)?) } else { (b, b_length, div(a, a_length)?) };
+    cast(&total!(over, Typing::FloatOnly, [a, a_length, &b], |a, length, b| a / length * b)?, dtype)
 }
 
 pub const OPS: &[Op] = ops![

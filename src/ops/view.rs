@@ -2,6 +2,7 @@
 
 use super::argument::{Value, parse};
 use super::prelude::*;
+use crate::autograd::add_into;
 use crate::tensor::layout::{broadcasts_to, checked_size};
 use std::rc::Rc;
 
@@ -12,6 +13,9 @@ pub type Region = Rc<dyn Fn(&Layout) -> Layout>;
 pub fn part(x: &Tensor, region: Region) -> Tensor {
     Record::new(&[Some(x)]).rule(x.view(region(x.layout())), move |pass, _| {
         let grad = pass.grad();
+        if let Some(sum) = pass.take_gradient_so_far(0)? {
+            return add_into(&sum.view(region(sum.layout())), grad).map(|()| sum);
+        }
         splice(Array::empty(pass.input_shape(0), grad.dtype(), grad.device())?, 0.into(), grad.into(), region.clone())
     })
 }
@@ -51,9 +55,19 @@ pub fn transposed(x: &Tensor, a: usize, b: usize) -> Tensor {
     Record::new(&[Some(x)]).rule(x.view(layout), move |pass, _| Ok(transposed(pass.grad(), a, b)))
 }
 
-pub fn permuted(x: &Tensor, order: &[usize]) -> Tensor {
+fn inverse(order: &[usize]) -> Shape {
     let mut inverse = Shape::from_slice(order);
     order.iter().enumerate().for_each(|(place, &dim)| inverse[dim] = place);
+    inverse
+}
+
+/// Runs `work` on `x` with its dims in `order`, and puts the result's dims back.
+pub fn in_order(x: &Tensor, order: &[usize], work: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    Ok(permuted(&work(&permuted(x, order))?, &inverse(order)))
+}
+
+pub fn permuted(x: &Tensor, order: &[usize]) -> Tensor {
+    let inverse = inverse(order);
     Record::new(&[Some(x)]).rule(x.view(x.layout().permute(order)), move |pass, _| Ok(permuted(pass.grad(), &inverse)))
 }
 

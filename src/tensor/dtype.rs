@@ -1,5 +1,6 @@
 //! Element types, their promotion, and conversions between them.
 
+use super::casts::{narrow_f16, truncated, widen_f16};
 use half::{bf16, f16};
 use std::fmt;
 
@@ -197,10 +198,10 @@ element!(
     Bool((v != 0.0).into()),
     from_i64((v.0 != 0).into())
 );
-element!(u8, U8, |v| v as u8, v as i64 as u8, v as i64 as u8, from_i64(v.into()));
-element!(i32, I32, |v| v as i32, v as i32, v as i32, from_i64(v.into()));
-element!(i64, I64, |v| v, v as i64, v as i64, from_i64(v));
-element!(f16, F16, |v| f16::from_f32(v as f32), f16::from_f32(v), f16::from_f32(v as f32), from_f32(v.to_f32()));
+element!(u8, U8, |v| v as u8, i64::from_f32(v) as u8, i64::from_f64(v) as u8, from_i64(v.into()));
+element!(i32, I32, |v| v as i32, truncated!(v, f32, i32), truncated!(v, f64, i32), from_i64(v.into()));
+element!(i64, I64, |v| v, truncated!(v, f32, i64), truncated!(v, f64, i64), from_i64(v));
+element!(f16, F16, |v| narrow_f16(v as f32), narrow_f16(v), narrow_f16(v as f32), from_f32(widen_f16(v)));
 element!(bf16, BF16, |v| bf16::from_f32(v as f32), bf16::from_f32(v), bf16::from_f32(v as f32), from_f32(v.to_f32()));
 element!(f32, F32, |v| v as f32, v, v as f32, from_f32(v));
 element!(f64, F64, |v| v as f64, v.into(), v, from_f64(v));

@@ -6,7 +6,7 @@ use super::threads;
 use super::walk::{StridedLoop, place};
 use crate::backend::Array;
 use crate::error::{Error, Result};
-use crate::tensor::{Element, Shape};
+use crate::tensor::Element;
 use crate::with_element;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -17,21 +17,35 @@ pub fn gather(dim: usize, source: &Array, index: &Array, output: &Array) -> Resu
     let pairing = Pairing::new(dim, source, index, output);
     with_element!(output.dtype(), T => threads::for_ranges(index.size(), TASK_ELEMENTS, |range| {
         // SAFETY: both point at elements of their arrays, and each output element is in one range.
-        pairing.visit(range, |source: *mut T, output: *mut T| unsafe { output.write(source.read()) });
+        pairing.visit(range, Share::ALL, |source: *mut T, output: *mut T| unsafe { output.write(source.read()) });
     }));
     pairing.finish()
 }
 
-/// Runs on one thread, so repeated indices add up in a fixed order.
+/// All that falls on one element comes from one task, in the index's order, so the thread count changes no result.
 pub fn scatter(dim: usize, add: bool, index: &Array, source: &Array, output: &Array) -> Result<()> {
     let pairing = Pairing::new(dim, output, index, source);
-    with_element!(output.dtype(), T => if add {
-        // SAFETY: both point at elements of their arrays, and no other thread is at work.
-        pairing.visit(0..index.size(), |output: *mut T, source: *mut T| unsafe { output.write(sum(output.read(), source.read())) });
+    let dtype = output.dtype();
+    let run = |range: Range<usize>, share: Share| {
+        with_element!(dtype, T => if add {
+            // SAFETY: both point at elements of their arrays, and no other task reaches this output element.
+            pairing.visit(range, share, |output: *mut T, source: *mut T| unsafe { output.write(sum(output.read(), source.read())) });
+        } else {
+            // SAFETY: as above.
+            pairing.visit(range, share, |output: *mut T, source: *mut T| unsafe { output.write(source.read()) });
+        })
+    };
+    let (size, group) = (index.size(), pairing.group.max(1));
+    let shares_rows = size / group < threads::count() && pairing.moves_rows() && pairing.walk.row_length() >= 16;
+    if shares_rows && size >= 2 * TASK_ELEMENTS {
+        // Every task reads all the indices, which are few beside the rows that they move.
+        let count = 1 << threads::count().min(size / TASK_ELEMENTS).ilog2();
+        threads::for_each(count, &|own| run(0..size, Share { mask: count - 1, own }));
     } else {
-        // SAFETY: as above.
-        pairing.visit(0..index.size(), |output: *mut T, source: *mut T| unsafe { output.write(source.read()) });
-    });
+        threads::for_ranges(size / group, TASK_ELEMENTS / group, |groups| {
+            run(groups.start * group..groups.end * group, Share::ALL);
+        });
+    }
     pairing.finish()
 }
 
@@ -44,10 +58,23 @@ fn sum<T: Element>(a: T, b: T) -> T {
     }
 }
 
+/// The rows of a table that a task takes: those whose position, masked, is `own`.
+#[derive(Clone, Copy)]
+struct Share {
+    mask: usize,
+    own: usize,
+}
+
+impl Share {
+    const ALL: Share = Share { mask: 0, own: 0 };
+}
+
 /// Pairs each element of an array shaped like the index with the element of a table that the index names.
 struct Pairing {
-    /// Tracks the table with the indexed dim held at 0, the index, and the other array.
+    /// Tracks the table with the indexed dim held at 0, the index, and the other array, in the order of that array.
     walk: StridedLoop,
+    /// The steps from the indexed dim inwards. Two such groups never name the same element of the table.
+    group: usize,
     size: usize,
     stride: isize,
     out_of_range: OnceLock<i64>,
@@ -58,39 +85,77 @@ impl Pairing {
         let mut start = table.layout().clone();
         start.strides[dim] = 0;
         let places = [(address(table), table.dtype(), &start), place(index), place(other)];
-        let walk = StridedLoop::new(index.shape(), &(0..index.dims()).collect::<Shape>(), &places);
-        Pairing { walk, size: table.shape()[dim], stride: table.strides()[dim], out_of_range: OnceLock::new() }
+        let order = other.layout().memory_order();
+        Pairing {
+            walk: StridedLoop::new(index.shape(), &order, &places),
+            group: order.iter().skip_while(|&&outer| outer != dim).map(|&dim| index.shape()[dim]).product(),
+            size: table.shape()[dim],
+            stride: table.strides()[dim],
+            out_of_range: OnceLock::new(),
+        }
     }
 
-    fn visit<T, U>(&self, range: Range<usize>, pair: impl Fn(*mut T, *mut U)) {
+    /// Whether each index serves a run of adjacent elements in both arrays.
+    fn moves_rows(&self) -> bool {
+        self.walk.tracks.iter().map(|track| track.inner_stride()).eq([1, 0, 1])
+    }
+
+    fn visit<T>(&self, range: Range<usize>, share: Share, pair: impl Fn(*mut T, *mut T) + Copy) {
         if range.is_empty() {
             return;
         }
         let tracks = std::array::from_fn(|i| &self.walk.tracks[i]);
-        let ([table, index, other], strides) = (tracks, tracks.map(|track| track.inner_stride()));
-        self.walk.for_runs(tracks, range.start, range.len(), |[table_at, index_at, other_at], _, run| {
-            let ends = |i: isize| {
+        let ([table, index, other], size, stride) = (tracks, self.size, self.stride);
+        let moves_rows = self.moves_rows();
+        self.walk.for_blocks(tracks, range.start, range.len(), |[table_at, index_at, other_at], _, [rows, run]| {
+            let (table, index, other) =
+                (table.pointer::<T>(table_at), index.pointer::<i64>(index_at), other.pointer::<T>(other_at));
+            let (down, across) = (tracks.map(|track| track.row_stride()), tracks.map(|track| track.inner_stride()));
+            // The position and both elements at `offsets` into the three tracks.
+            let ends = move |offsets: [isize; 3]| {
                 // SAFETY: the walk stays inside the index array, which is int64.
-                let position = unsafe { index.pointer::<i64>(index_at + i * strides[1]).read() };
-                if position as u64 >= self.size as u64 {
-                    self.out_of_range.get_or_init(|| position);
+                let position = unsafe { index.offset(offsets[1]).read() };
+                if position as u64 >= size as u64 {
+                    self.refuse(position);
                     return None;
                 }
-                let in_table = table.pointer::<T>(table_at + i * strides[0] + position as isize * self.stride);
-                Some((in_table, other.pointer::<U>(other_at + i * strides[2])))
+                let in_table = table.wrapping_offset(offsets[0] + position as isize * stride);
+                Some((position as usize, in_table, other.wrapping_offset(offsets[2])))
             };
-            if strides != [1, 0, 1] {
-                (0..run as isize).filter_map(ends).for_each(|(in_table, in_other)| pair(in_table, in_other));
-            } else if let Some((row, other)) = ends(0) {
-                vectorized(
-                    #[inline(always)]
-                    || (0..run).for_each(|i| pair(row.wrapping_add(i), other.wrapping_add(i))),
-                );
+            let starts = (0..rows as isize).map(move |row| down.map(|stride| row * stride));
+            if !moves_rows {
+                for start in starts {
+                    let offsets = (0..run as isize).map(move |i| std::array::from_fn(|k| start[k] + i * across[k]));
+                    offsets.filter_map(ends).for_each(|(_, in_table, in_other)| pair(in_table, in_other));
+                }
+                return;
             }
+            vectorized(
+                #[inline(always)]
+                move || {
+                    for (position, in_table, in_other) in starts.filter_map(ends) {
+                        if position & share.mask == share.own {
+                            pair_rows(in_table, in_other, run, pair);
+                        }
+                    }
+                },
+            );
         });
+    }
+
+    #[cold]
+    fn refuse(&self, position: i64) {
+        self.out_of_range.get_or_init(|| position);
     }
 
     fn finish(&self) -> Result<()> {
         self.out_of_range.get().map_or(Ok(()), |&index| Err(Error::OutOfRange { index, size: self.size }))
+    }
+}
+
+#[inline(always)]
+fn pair_rows<T>(a: *mut T, b: *mut T, length: usize, pair: impl Fn(*mut T, *mut T)) {
+    for i in 0..length {
+        pair(a.wrapping_add(i), b.wrapping_add(i));
     }
 }

@@ -2,23 +2,25 @@
 
 mod attention;
 mod conv;
+mod convert;
+mod copy;
+mod elementwise;
 mod indexing;
-mod lane;
-mod map;
 pub mod math;
 mod matmul;
 mod memory;
+mod nonzero;
 mod norm;
-mod order;
 mod pooling;
-mod reduce;
+mod resample;
 mod rows;
+mod scan;
 pub mod simd;
 mod softmax;
+mod sort;
 #[cfg(test)]
 pub(crate) mod testing;
 pub mod threads;
-mod tiles;
 pub mod walk;
 
 use super::{Backend, Buffer, Input, Kernel, Output};
@@ -72,7 +74,8 @@ impl Backend for Cpu {
         use Kernel::*;
         let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Norm { .. } | Attention(_))
             || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
-        is_listed && dtype == DType::F32
+        let is_listed = is_listed || matches!(kernel, Resample { .. });
+        (is_listed && dtype == DType::F32) || matches!(kernel, Nonzero)
     }
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
@@ -80,12 +83,12 @@ impl Backend for Cpu {
         let input = |index: usize| inputs[index].array();
         let output = || outputs[0].expect("the kernel's only output is wanted");
         match *kernel {
-            Kernel::Map(map) => map::run(map, inputs, outputs),
-            Kernel::Reduce { map, op, dims } => reduce::run(map, op, dims, inputs, output()),
+            Kernel::Map(map) => elementwise::map::run(map, inputs, outputs),
+            Kernel::Reduce { map, op, dims } => elementwise::reduce::run(map, op, dims, inputs, output()),
             Kernel::Gather { dim } => indexing::gather(dim, input(0), input(1), output()),
             Kernel::Scatter { dim, add } => indexing::scatter(dim, add, input(0), input(1), output()),
-            Kernel::Scan { op } => order::scan(op, input(0), output()),
-            Kernel::Sort { descending } => order::sort(descending, input(0), output()),
+            Kernel::Scan { op } => scan::run(op, input(0), output()),
+            Kernel::Sort { descending } => sort::run(descending, input(0), output()),
             Kernel::Matmul { accumulate } => matmul::run(accumulate, inputs, outputs),
             Kernel::Collective(collective) => crate::backend::collective::through_host(collective, inputs, outputs),
             Kernel::Softmax { log } => softmax::forward(log, inputs, outputs),
@@ -107,6 +110,8 @@ impl Backend for Cpu {
             Kernel::AvgPoolBackward { window, count_padding } => {
                 pooling::average_backward(&window, count_padding, inputs, outputs)
             }
+            Kernel::Nonzero => nonzero::run(input(0), output()),
+            Kernel::Resample { along, transposed } => resample::run(along, transposed, input(0), output()),
             _ => super::unsupported(kernel),
         }
     }

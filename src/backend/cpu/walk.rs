@@ -1,10 +1,9 @@
 //! Visits the elements of several strided arrays together, in runs that are as long as their layouts allow.
 
+use super::convert::{Block, convert};
 use super::memory::address;
-use super::simd::vectorized;
 use crate::backend::Array;
 use crate::tensor::{DType, Element, Layout, Shape, Strides};
-use crate::with_element;
 use smallvec::SmallVec;
 
 /// One array's part in a [`StridedLoop`].
@@ -13,7 +12,7 @@ pub struct Strided {
     pub dtype: DType,
     strides: Strides,
     /// Whether its elements lie side by side in the order of the walk.
-    dense: bool,
+    pub dense: bool,
 }
 
 /// A shape whose dims are in the order of the visit, with neighbours merged where every track allows.
@@ -43,6 +42,19 @@ impl Strided {
     #[inline(always)]
     pub fn pointer<T>(&self, offset: isize) -> *mut T {
         (self.address as *mut T).wrapping_offset(offset)
+    }
+
+    /// The stride from one row of the innermost dim to the next.
+    #[inline(always)]
+    pub fn row_stride(&self) -> isize {
+        self.strides.len().checked_sub(2).map_or(0, |dim| self.strides[dim])
+    }
+
+    /// Its two innermost dims, from `offset` on.
+    #[inline(always)]
+    pub fn block(&self, offset: isize) -> Block {
+        let address = self.address.wrapping_add_signed(offset * self.dtype.bytes() as isize);
+        Block { address, dtype: self.dtype, steps: [self.row_stride(), self.inner_stride()] }
     }
 
     /// Whether it is one element, broadcast everywhere.
@@ -88,15 +100,29 @@ impl StridedLoop {
         self.shape[self.shape.len() - 1]
     }
 
-    /// Splits steps `start..start + length` into runs along the innermost dim.
-    /// `visit` gets each track's offset, the steps done so far, and the run's length.
+    /// The dim that a track runs along in memory, if that is not the innermost one of the visit.
+    pub fn crossing_dim(&self, track: &Strided) -> Option<usize> {
+        let step = |dim: &usize| track.strides[*dim].unsigned_abs();
+        let closest = (0..self.shape.len()).filter(|dim| step(dim) != 0).min_by_key(step)?;
+        (step(&closest) < track.inner_stride().unsigned_abs()).then_some(closest)
+    }
+
+    pub fn permute(&mut self, order: &[usize]) {
+        self.shape = order.iter().map(|&dim| self.shape[dim]).collect();
+        for track in &mut self.tracks {
+            (track.strides, track.dense) = (order.iter().map(|&dim| track.strides[dim]).collect(), false);
+        }
+    }
+
+    /// Splits steps `start..start + length` into blocks of the two innermost dims: whole rows, or a part of one.
+    /// `visit` gets each track's offset, the steps done so far, and the block's rows and their length.
     #[inline(always)]
-    pub fn for_runs<const N: usize>(
+    pub fn for_blocks<const N: usize>(
         &self,
         tracks: [&Strided; N],
         start: usize,
         length: usize,
-        mut visit: impl FnMut([isize; N], usize, usize),
+        mut visit: impl FnMut([isize; N], usize, [usize; 2]),
     ) {
         let (shape, strides) = (&self.shape[..], tracks.map(|track| &track.strides[..]));
         let last = shape.len() - 1;
@@ -112,9 +138,11 @@ impl StridedLoop {
         let mut done = 0;
         while done < length {
             let run = (shape[last] - index[last]).min(length - done);
-            visit(offsets, done, run);
-            done += run;
-            let (mut dim, mut steps) = (last, run);
+            let takes_rows = last > 0 && run == shape[last];
+            let rows = if takes_rows { (shape[last - 1] - index[last - 1]).min((length - done) / run) } else { 1 };
+            visit(offsets, done, [rows, run]);
+            done += rows * run;
+            let (mut dim, mut steps) = if takes_rows { (last - 1, rows) } else { (last, run) };
             while dim > 0 && index[dim] + steps == shape[dim] {
                 advance(&mut offsets, dim, -(index[dim] as isize));
                 index[dim] = 0;
@@ -123,6 +151,29 @@ impl StridedLoop {
             index[dim] += steps;
             advance(&mut offsets, dim, steps as isize);
         }
+    }
+
+    /// Like [`StridedLoop::for_blocks`], a row at a time.
+    #[inline(always)]
+    pub fn for_runs<const N: usize>(
+        &self,
+        tracks: [&Strided; N],
+        start: usize,
+        length: usize,
+        mut visit: impl FnMut([isize; N], usize, usize),
+    ) {
+        let strides = tracks.map(Strided::row_stride);
+        self.for_blocks(
+            tracks,
+            start,
+            length,
+            #[inline(always)]
+            |offsets, done, [rows, run]| {
+                for row in 0..rows {
+                    visit(std::array::from_fn(|i| offsets[i] + row as isize * strides[i]), done + row * run, run);
+                }
+            },
+        );
     }
 
     /// Where steps `start..start + length` of a track lie, if they are values of type `T` side by side.
@@ -143,11 +194,10 @@ impl StridedLoop {
 
     /// Fills `values` from a track, converting, from step `start` on.
     pub fn load<T: Element>(&self, track: &Strided, start: usize, values: &mut [T]) {
-        assert!(start + values.len() <= self.size());
-        with_element!(track.dtype, Stored => self.transfer(track, start, values.len(), #[inline(always)] |at: *mut Stored, i| {
-            // SAFETY: `transfer` only yields the track's own elements, and indices below the length it was given.
-            unsafe { *values.get_unchecked_mut(i) = at.read().cast() }
-        }));
+        self.pair_blocks(track, start, values.as_mut_ptr(), values.len(), |stored, values, shape| {
+            // SAFETY: the blocks are the track's own elements, and a part of `values`.
+            unsafe { convert(stored, values, shape) }
+        });
     }
 
     /// Writes `values` to a track, converting, from step `start` on.
@@ -155,35 +205,28 @@ impl StridedLoop {
     /// # Safety
     /// No other thread may touch these elements meanwhile.
     pub unsafe fn store<T: Element>(&self, track: &Strided, start: usize, values: &[T]) {
-        assert!(start + values.len() <= self.size());
-        with_element!(track.dtype, Stored => self.transfer(track, start, values.len(), #[inline(always)] |at: *mut Stored, i| {
+        self.pair_blocks(track, start, values.as_ptr(), values.len(), |stored, values, shape| {
             // SAFETY: as in `load`, and the caller has these elements to itself.
-            unsafe { at.write(values.get_unchecked(i).cast()) }
-        }));
+            unsafe { convert(values, stored, shape) }
+        });
     }
 
-    /// Calls `element` with each element's address and its index. Strides 0 and 1 get loops that vectorise.
+    /// Calls `visit` with each block of a track, and the matching block of `length` adjacent values.
     #[inline(always)]
-    fn transfer<S>(&self, track: &Strided, start: usize, length: usize, mut element: impl FnMut(*mut S, usize)) {
-        let stride = track.inner_stride();
-        vectorized(
-            #[inline(always)]
-            move || {
-                self.for_runs(
-                    [track],
-                    start,
-                    length,
-                    #[inline(always)]
-                    |[offset], done, run| {
-                        let first = track.pointer::<S>(offset);
-                        match stride {
-                            0 => (0..run).for_each(|i| element(first, done + i)),
-                            1 => (0..run).for_each(|i| element(first.wrapping_add(i), done + i)),
-                            _ => (0..run).for_each(|i| element(first.wrapping_offset(i as isize * stride), done + i)),
-                        }
-                    },
-                )
-            },
-        )
+    fn pair_blocks<T: Element>(
+        &self,
+        track: &Strided,
+        start: usize,
+        values: *const T,
+        length: usize,
+        visit: impl Fn(Block, Block, [usize; 2]),
+    ) {
+        assert!(start + length <= self.size());
+        if track.dense {
+            return visit(track.block(start as isize), Block::row_major(values, length), [1, length]);
+        }
+        self.for_blocks([track], start, length, |[offset], done, shape| {
+            visit(track.block(offset), Block::row_major(values.wrapping_add(done), shape[1]), shape);
+        });
     }
 }

@@ -86,7 +86,7 @@ pub enum Kernel {
     /// Work between the ranks of a process group. Each output starts its storage.
     Collective(Collective),
 
-    // The rest are fused kernels, which a back end has only if it says so. Their operands are floats, and not empty.
+    // The rest are fused kernels, which a back end has only if it says so. Their operands are not empty.
     Softmax {
         log: bool,
     },
@@ -148,6 +148,13 @@ pub enum Kernel {
         window: Window,
         count_padding: bool,
     },
+    /// Changes the height and width of images. If `transposed`, x is the result's gradient and y the input's.
+    Resample {
+        along: [Resampling; 2],
+        transposed: bool,
+    },
+    /// The coordinates of a bool mask's true elements, in row-major order. The caller has counted them.
+    Nonzero,
     /// The mask is bool (true attends) or is added to the scores. A row with nothing to attend to gives zeros.
     Attention(Attention),
     AttentionBackward(Attention),
@@ -234,6 +241,8 @@ impl Kernel {
             MaxPoolBackward { .. } => of(&[same("dy", pooled), int32("places", pooled)], &[same("dx", images)]),
             AvgPool { .. } => of(&[same("x", images)], &[same("y", pooled)]),
             AvgPoolBackward { .. } => of(&[same("dy", pooled)], &[same("dx", images)]),
+            Resample { .. } => of(&[same("x", images)], &[same("y", pooled)]),
+            Nonzero => of(&[same("mask", "*")], &[int64("out", "count dims")]),
             Attention(_) => {
                 of(&[per_head("q", q), per_head("k", k), per_head("v", v), mask], &[per_head("y", y), log_sums])
             }
@@ -273,6 +282,7 @@ impl Kernel {
             Norm { .. } | NormBackward { .. } | AddNorm { .. } | AddNormBackward { .. } => None,
             Conv { .. } | ConvBackwardInput { .. } | ConvBackwardWeight { .. } => None,
             MaxPool { .. } | MaxPoolBackward { .. } | AvgPool { .. } | AvgPoolBackward { .. } => None,
+            Resample { .. } | Nonzero => None,
         }
     }
 

@@ -79,6 +79,17 @@ pub struct Window {
     pub dilation: [usize; 2],
 }
 
+/// Which inputs along one dim make output `i`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Resampling {
+    /// The one at `i * step`, rounded down.
+    Nearest { step: f64 },
+    /// The two on either side of `(i + centre) * step - centre`, each weighted by its nearness.
+    Linear { step: f64, centre: f64 },
+    /// The mean of those from `floor(i * inputs / outputs)` up to `ceil((i + 1) * inputs / outputs)`.
+    Mean,
+}
+
 /// Query head `h` reads key and value head `h / (heads / kv_heads)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attention {

@@ -3,9 +3,9 @@
 //! Each node is a vector loop over a tile, so the cost of interpreting is shared by hundreds of elements,
 //! and what lies between two nodes never leaves the first-level cache.
 
-use super::lane::{Lane, Side, each};
-use super::simd::{FlushDenormals, vectorized};
-use super::walk::{Placement, Strided, StridedLoop, place};
+use super::lane::{Lane, Side, each, each_pair};
+use crate::backend::cpu::simd::{FlushDenormals, vectorized};
+use crate::backend::cpu::walk::{Placement, Strided, StridedLoop, place};
 use crate::backend::{Array, Input, Map};
 use crate::error::Result;
 use crate::expr::Node;
@@ -14,15 +14,13 @@ use smallvec::SmallVec;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-pub const TILE: usize = 512;
-
-/// Room for one tile of any compute type.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-struct Register([u64; TILE]);
+struct CacheLine([u8; 64]);
 
 thread_local! {
-    static REGISTERS: Cell<Vec<Register>> = const { Cell::new(Vec::new()) };
+    /// Room for a tile of each node.
+    static REGISTERS: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
 }
 
 #[derive(Clone, Copy)]
@@ -79,8 +77,8 @@ impl<T: Lane> Launch<T> {
     /// How many of the steps `start..end` to take as one tile. Tiles end with long rows, so as to read them in place.
     #[inline]
     pub fn tile_length(&self, start: usize, end: usize) -> usize {
-        let (length, row) = (TILE.min(end - start), self.walk.row_length());
-        if row >= TILE / 4 { length.min(row - start % row) } else { length }
+        let (length, row) = (T::TILE.min(end - start), self.walk.row_length());
+        if row >= T::TILE / 4 { length.min(row - start % row) } else { length }
     }
 }
 
@@ -95,20 +93,24 @@ enum Value<T> {
 pub struct Evaluator<'a, T> {
     launch: &'a Launch<T>,
     values: SmallVec<[Value<T>; 16]>,
-    registers: Vec<Register>,
+    registers: Vec<CacheLine>,
     length: usize,
     _flush: Option<FlushDenormals>,
 }
 
-/// Registers after the program's own: two for uniform values spread over a tile, one for positions.
+/// Registers after the program's own: one for a uniform output spread over a tile, and two for int64 positions.
 const SPARE_REGISTERS: usize = 3;
 
 impl<'a, T: Lane> Evaluator<'a, T> {
+    /// One more than a tile needs, so that the registers spread over the cache's sets.
+    const REGISTER_LINES: usize = T::TILE * size_of::<T>() / size_of::<CacheLine>() + 1;
+
     #[inline]
     pub fn new(launch: &'a Launch<T>) -> Self {
-        let (mut registers, needed) = (REGISTERS.take(), launch.map.program.register_count + SPARE_REGISTERS);
+        let mut registers = REGISTERS.take();
+        let needed = (launch.map.program.register_count + SPARE_REGISTERS) * Self::REGISTER_LINES;
         if registers.len() < needed {
-            registers.resize(needed, Register([0; TILE]));
+            registers.resize(needed, CacheLine([0; 64]));
         }
         let _flush = launch.map.flush_denormals.then(FlushDenormals::begin);
         Evaluator { launch, values: SmallVec::new(), registers, length: 0, _flush }
@@ -120,7 +122,7 @@ impl<'a, T: Lane> Evaluator<'a, T> {
     /// `target` must have room for `length` values, and be neither read by the program nor used by another thread.
     #[inline]
     pub unsafe fn evaluate(&mut self, start: usize, length: usize, target: Option<*mut T>) {
-        assert!(length <= TILE);
+        assert!(length <= T::TILE);
         self.length = length;
         let program = self.launch.map.program;
         for (number, node) in program.nodes.iter().enumerate() {
@@ -141,7 +143,17 @@ impl<'a, T: Lane> Evaluator<'a, T> {
     /// An output's values in the current tile.
     #[inline]
     pub fn output(&mut self, index: usize) -> &[T] {
-        self.spread(self.launch.map.program.outputs[index], 0)
+        match self.side(self.launch.map.program.outputs[index]) {
+            Side::Tile(tile) => tile,
+            Side::Uniform(value) => {
+                let tile = self.spare(0);
+                vectorized(
+                    #[inline(always)]
+                    || tile.fill(value),
+                );
+                tile
+            }
+        }
     }
 
     #[inline]
@@ -157,16 +169,23 @@ impl<'a, T: Lane> Evaluator<'a, T> {
                     None => walk.load(&walk.tracks[track], start, out),
                 },
             },
-            Node::Position => each(self.positions(start), out, T::from_i64),
+            Node::Position => each(self.positions::<i64>(start), out, T::from_i64),
             Node::Random(draw) => {
                 let stream = map.stream.expect("a random program is launched with a stream");
                 let first = u64::from(draw) << 56;
-                each(
-                    self.positions(start),
-                    out,
-                    #[inline(always)]
-                    move |at| T::random(stream, first + at as u64),
-                );
+                // The generator works on 32-bit words, and wider positions would halve its vectors.
+                if walk.size() <= i32::MAX as usize {
+                    each(
+                        self.positions(start),
+                        out,
+                        #[inline(always)]
+                        move |at: i32| T::random(stream, first | u64::from(at as u32)),
+                    );
+                } else {
+                    out.iter_mut()
+                        .zip(self.positions::<i64>(start))
+                        .for_each(|(out, &at)| *out = T::random(stream, first | at as u64));
+                }
             }
             Node::Unary(op, x) => match self.side(x) {
                 Side::Tile(x) => T::unary(op, x, out),
@@ -186,7 +205,7 @@ impl<'a, T: Lane> Evaluator<'a, T> {
                 }
             }
             Node::Select(condition, a, b) => match self.side(condition) {
-                Side::Tile(condition) => choose(condition, self.spread(a, 0), self.spread(b, 1), out),
+                Side::Tile(condition) => choose(condition, self.side(a), self.side(b), out),
                 Side::Uniform(condition) => match self.side(if condition != T::ZERO { a } else { b }) {
                     Side::Uniform(value) => return Value::Uniform(value),
                     Side::Tile(tile) => out.copy_from_slice(tile),
@@ -198,13 +217,14 @@ impl<'a, T: Lane> Evaluator<'a, T> {
 
     #[inline]
     fn register<E>(&mut self, number: usize) -> *mut E {
-        assert!(number < self.registers.len());
-        self.registers.as_mut_ptr().wrapping_add(number).cast()
+        assert!((number + 1) * Self::REGISTER_LINES <= self.registers.len());
+        self.registers.as_mut_ptr().wrapping_add(number * Self::REGISTER_LINES).cast()
     }
 
     fn spare<E>(&mut self, number: usize) -> &'a mut [E] {
         let pointer = self.register(self.launch.map.program.register_count + number);
-        // SAFETY: a register holds a tile of any compute type, and a spare one is in use for one node at a time.
+        assert!(size_of::<E>() <= size_of::<T>() * (SPARE_REGISTERS - number));
+        // SAFETY: the registers from there on hold such a tile, and a spare one is in use for one node at a time.
         unsafe { std::slice::from_raw_parts_mut(pointer, self.length) }
     }
 
@@ -217,30 +237,21 @@ impl<'a, T: Lane> Evaluator<'a, T> {
         }
     }
 
-    #[inline]
-    fn spread(&mut self, node: usize, spare: usize) -> &'a [T] {
-        match self.side(node) {
-            Side::Tile(tile) => tile,
-            Side::Uniform(value) => {
-                let tile = self.spare(spare);
-                vectorized(
-                    #[inline(always)]
-                    || tile.fill(value),
-                );
-                tile
-            }
-        }
-    }
-
     /// The row-major position of each step in the tile: its offset in a contiguous layout.
-    fn positions(&mut self, start: usize) -> &'a [i64] {
-        let (walk, positions) = (&self.launch.walk, self.spare::<i64>(2));
+    fn positions<P: Lane>(&mut self, start: usize) -> &'a [P] {
+        let (walk, positions) = (&self.launch.walk, self.spare::<P>(1));
         let track: &Strided = &walk.tracks[walk.tracks.len() - 1];
-        let stride = track.inner_stride() as i64;
+        let stride = P::from_i64(track.inner_stride() as i64);
         walk.for_runs([track], start, positions.len(), |[offset], done, run| {
-            for (i, position) in positions[done..done + run].iter_mut().enumerate() {
-                *position = offset as i64 + i as i64 * stride;
-            }
+            let (row, mut position) = (&mut positions[done..done + run], P::from_i64(offset as i64));
+            vectorized(
+                #[inline(always)]
+                move || {
+                    for slot in row {
+                        (*slot, position) = (position, position.plus(stride));
+                    }
+                },
+            );
         });
         positions
     }
@@ -252,13 +263,19 @@ impl<T> Drop for Evaluator<'_, T> {
     }
 }
 
-fn choose<T: Lane>(condition: &[T], a: &[T], b: &[T], out: &mut [T]) {
-    vectorized(
-        #[inline(always)]
-        move || {
-            for (((out, &condition), &a), &b) in out.iter_mut().zip(condition).zip(a).zip(b) {
-                *out = if condition != T::ZERO { a } else { b };
-            }
-        },
-    );
+fn choose<T: Lane>(condition: &[T], a: Side<T>, b: Side<T>, out: &mut [T]) {
+    // A choice between two values is a vector instruction, where one between two loads would be a branch.
+    let pick = |condition: T, a: T, b: T| std::hint::select_unpredictable(condition != T::ZERO, a, b);
+    match (a, b) {
+        (Side::Uniform(a), b) => each_pair(Side::Tile(condition), b, out, move |condition, b| pick(condition, a, b)),
+        (a, Side::Uniform(b)) => each_pair(Side::Tile(condition), a, out, move |condition, a| pick(condition, a, b)),
+        (Side::Tile(a), Side::Tile(b)) => vectorized(
+            #[inline(always)]
+            move || {
+                for (((out, &condition), &a), &b) in out.iter_mut().zip(condition).zip(a).zip(b) {
+                    *out = pick(condition, a, b);
+                }
+            },
+        ),
+    }
 }

@@ -1,26 +1,79 @@
 //! The Map kernel: runs a program over its outputs, in the order that they lie in memory.
 
 use super::lane::{Lane, Side, with_lane};
-use super::memory::Pointer;
-use super::threads;
+use super::narrow::narrowest_lane;
 use super::tiles::{Evaluator, Launch};
+use crate::backend::cpu::memory::Pointer;
+use crate::backend::cpu::walk::{StridedLoop, place};
+use crate::backend::cpu::{copy, threads};
 use crate::backend::{Array, Input, Map, Output};
 use crate::error::Result;
 use crate::expr::{Node, Program};
+use crate::tensor::{DType, Layout};
 use smallvec::SmallVec;
 
-/// Elements times nodes that are worth a task of their own.
+/// Four-byte elements times nodes that are worth a task of their own.
 const TASK_WORK: usize = 48 << 10;
+
+/// Below this many elements, choosing a better way to run costs more than it saves.
+const WORTH_PLANNING: usize = 4 << 10;
 
 #[inline]
 pub fn run(map: Map, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     if let [Some(output)] = outputs
-        && with_lane!(map.compute, T => run_one_node::<T>(map.program, inputs, output)).is_some()
+        && with_lane!(map.compute, T => {
+            run_one_node::<T>(map.program, inputs, output).or_else(|| run_copy::<T>(map.program, inputs, output))
+        })
+        .is_some()
     {
         return Ok(());
     }
     let outputs: SmallVec<[&Array; 4]> = outputs.iter().copied().flatten().collect();
-    with_lane!(map.compute, T => run_as::<T>(map, inputs, &outputs))
+    if outputs[0].size() < WORTH_PLANNING {
+        return with_lane!(map.compute, T => run_as::<T>(map, inputs, &outputs));
+    }
+    let copies = inputs.iter().map(|input| reordered(input, outputs[0])).collect::<Result<SmallVec<[_; 4]>>>()?;
+    let inputs: SmallVec<[Input; 8]> =
+        copies.iter().zip(inputs).map(|(copy, &input)| copy.as_ref().map_or(input, Input::Array)).collect();
+    match if map.compute.is_float() { map.compute } else { narrowest_lane(map.program, &inputs, &outputs) } {
+        DType::U8 => run_as::<u8>(map, &inputs, &outputs),
+        DType::I32 => run_as::<i32>(map, &inputs, &outputs),
+        lane => with_lane!(lane, T => run_as::<T>(map, &inputs, &outputs)),
+    }
+}
+
+/// A copy of an input in the output's order, if reading it in that order would take a cache line for each element.
+fn reordered(input: &Input, output: &Array) -> Result<Option<Array>> {
+    const CACHED_ELEMENTS: usize = 16 << 10;
+    let is_large = |x: &&Array| x.size() > CACHED_ELEMENTS && x.dims() == output.dims();
+    let Some(x) = input.as_array().filter(is_large).filter(|x| x.strides() != output.strides()) else {
+        return Ok(None);
+    };
+    let order = output.layout().memory_order();
+    let walk = StridedLoop::new(x.shape(), &order, &[place(x)]);
+    let strays = walk.crossing_dim(&walk.tracks[0]).is_some() && walk.tracks[0].inner_stride().abs() >= 16;
+    if !strays || walk.row_length() < 16 || x.layout().overlaps_itself() {
+        return Ok(None);
+    }
+    let copy = Array::with_layout(Layout::dense(x.shape(), order.into_iter()), x.dtype(), x.device())?;
+    copy::run(place(x), &copy);
+    Ok(Some(copy))
+}
+
+/// Runs a program that only passes on an input. `None` for any other.
+#[inline]
+fn run_copy<T: Lane>(program: &Program, inputs: &[Input], output: &Array) -> Option<()> {
+    let &[Node::Input(index)] = &program.nodes[..] else { return None };
+    match inputs[index] {
+        // Going through the lane type would change no value.
+        Input::Array(x) if x.dtype().compute() == T::DTYPE => copy::run(place(x), output),
+        Input::Scalar(scalar) => {
+            let value = scalar.to::<T>();
+            copy::run((&raw const value as usize, T::DTYPE, &Layout::contiguous(&[])), output);
+        }
+        _ => return None,
+    }
+    Some(())
 }
 
 /// Runs a small program of one binary node on contiguous operands, where setting up the interpreter would cost
@@ -58,7 +111,7 @@ fn run_as<T: Lane>(map: Map, inputs: &[Input], outputs: &[&Array]) -> Result<()>
     let is_read = |output: &Array| inputs.iter().filter_map(Input::as_array).any(|input| input.shares_storage(output));
     let direct = (0..outputs.len()).find(|&i| program.outputs[i] + 1 == program.nodes.len() && !is_read(outputs[i]));
 
-    threads::for_ranges(walk.size(), TASK_WORK / program.nodes.len(), |range| {
+    threads::for_ranges(walk.size(), TASK_WORK * 4 / size_of::<T>() / program.nodes.len(), |range| {
         let mut evaluator = Evaluator::new(&launch);
         let mut start = range.start;
         while start < range.end {

@@ -1,0 +1,81 @@
+//! What each expression node does to a tile of floats.
+
+use super::lane::{Lane, Side, common_binary, each, each_pair, loops};
+use crate::backend::Stream;
+use crate::backend::cpu::math::{LARGEST_ANGLE, double, single};
+use crate::backend::cpu::simd::vectorized;
+use crate::expr::{Binary, Unary, random};
+
+macro_rules! float_lane {
+    ($T:ident, $math:ident, $random:path) => {
+        impl Lane for $T {
+            type Wide = f64;
+            const ZERO: Self = 0.0;
+            const LOWEST: Self = $T::NEG_INFINITY;
+            const HIGHEST: Self = $T::INFINITY;
+
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                self + other
+            }
+
+            #[inline(always)]
+            fn times(self, other: Self) -> Self {
+                self * other
+            }
+
+            #[inline(always)]
+            fn random(stream: Stream, counter: u64) -> Self {
+                $random(stream, counter)
+            }
+
+            fn unary(op: Unary, x: &[Self], out: &mut [Self]) {
+                use $math::*;
+                loops!(op, Unary, each(x, out) {
+                    Neg => |x| -x, Abs => $T::abs, Sqrt => $T::sqrt,
+                    Floor => $T::floor, Ceil => $T::ceil, Round => $T::round_ties_even, Trunc => $T::trunc,
+                    Exp => exp, Exp2 => exp2, Expm1 => expm1, Log => log, Log1p => log1p, Log2 => log2, Log10 => log10,
+                    Sin => sin, Cos => cos, Tan => tan, Asin => asin, Acos => acos, Atan => atan,
+                    Sinh => sinh, Cosh => cosh, Tanh => tanh, Sigmoid => sigmoid, Erf => erf,
+                });
+                match op {
+                    Unary::Sin => mend_huge_angles(x, out, $T::sin),
+                    Unary::Cos => mend_huge_angles(x, out, $T::cos),
+                    Unary::Tan => mend_huge_angles(x, out, $T::tan),
+                    _ => {}
+                }
+            }
+
+            fn binary(op: Binary, a: Side<Self>, b: Side<Self>, out: &mut [Self]) -> bool {
+                let overshoots = |rest: $T, b: $T| rest != 0.0 && (rest < 0.0) != (b < 0.0);
+                // Taking the remainder off first makes the division exact; floor(a / b) can be one too high.
+                let floor_div = |a: $T, b: $T| {
+                    let quotient = ((a - a % b) / b).round() - $T::from(u8::from(overshoots(a % b, b)));
+                    if b == 0.0 { a / b } else { quotient.copysign(a / b) }
+                };
+                loops!(op, Binary, each_pair(a, b, out) {
+                    Sub => |a, b| a - b,
+                    Div => |a, b| a / b,
+                    FloorDiv => floor_div,
+                    Remainder => |a, b| if overshoots(a % b, b) { a % b + b } else { a % b },
+                    Pow => $math::pow,
+                    Atan2 => $math::atan2,
+                } else common_binary(op, a, b, out));
+                true
+            }
+        }
+    };
+}
+
+float_lane!(f32, single, random::uniform_f32);
+float_lane!(f64, double, random::uniform_f64);
+
+fn mend_huge_angles<T: Lane>(x: &[T], out: &mut [T], exact: fn(T) -> T) {
+    let is_huge = |x: &T| (*x > T::from_f64(LARGEST_ANGLE)) | (*x < T::from_f64(-LARGEST_ANGLE));
+    if vectorized(
+        #[inline(always)]
+        || x.iter().fold(false, |found, x| found | is_huge(x)),
+    ) {
+        out.iter_mut().zip(x).filter(|(_, x)| is_huge(x)).for_each(|(out, &x)| *out = exact(x));
+    }
+}

@@ -1,0 +1,10 @@
+//! The Map and Reduce kernels, and the interpreter of programs that they share.
+
+mod float_lanes;
+mod integer_lanes;
+pub mod lane;
+pub mod map;
+mod narrow;
+pub mod reduce;
+mod reducers;
+mod tiles;
