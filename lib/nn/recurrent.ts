@@ -1,4 +1,4 @@
-// LSTM and GRU: one loop over layers, directions and time, and a cell for each.
+// LSTM and GRU: a loop over layers and directions. The loop over time is one op, in src/ops/recurrent.rs.
 import { cat, linear, stack, zeros } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
 import {
@@ -13,6 +13,7 @@ import {
   sameShape,
   size,
 } from '../core/rules.js';
+import { ops } from '../core/tensor.js';
 import { applyDropout } from './activations.js';
 import { fanInParameter } from './linear.js';
 import { Module } from './module.js';
@@ -44,6 +45,7 @@ export abstract class Recurrent extends Module {
   readonly bidirectional: boolean;
   readonly dropout: number;
   readonly #name: string;
+  readonly #kind: 'lstm' | 'gru';
   readonly #layers: CellWeights[][] = [];
 
   protected constructor(
@@ -65,6 +67,7 @@ export abstract class Recurrent extends Module {
       ...LAYER_SCHEMA,
     });
     this.#name = name;
+    this.#kind = gates === 4 ? 'lstm' : 'gru';
     this.numLayers = settings.numLayers;
     this.batchFirst = settings.batchFirst;
     this.bidirectional = settings.bidirectional;
@@ -87,29 +90,32 @@ export abstract class Recurrent extends Module {
     }
   }
 
-  /** One time step, given what the input and the previous output each add to the gates. */
-  protected abstract cell(fromInput: Tensor, fromHidden: Tensor, state: Tensor[]): Tensor[];
+  /**
+   * One time step, given what the input and the previous output each add to the gates. A subclass that overrides it is
+   * run a step at a time.
+   */
+  protected cell(fromInput: Tensor, fromHidden: Tensor, state: Tensor[]): Tensor[] {
+    return ops.recurrentStep(this.#kind, fromInput, fromHidden, state);
+  }
 
   /** Runs the whole stack. `initial` has an entry for each part of the state; an undefined one starts at zero. */
   protected run(input: Tensor, initial: readonly (Tensor | undefined)[]): { output: Tensor; state: Tensor[] } {
     const start = this.#startingState(input, initial);
-    const timeDim = this.batchFirst && input.dims === 3 ? 1 : 0;
+    const swapped = (x: Tensor): Tensor => (this.batchFirst && x.dims === 3 ? x.transpose(0, 1) : x);
     const finals: Tensor[][] = [];
     let x = input;
     this.#layers.forEach((cells, layer) => {
-      const layerInput = layer > 0 ? applyDropout(x, this.dropout, this.training) : x;
+      const layerInput = swapped(layer > 0 ? applyDropout(x, this.dropout, this.training) : x).contiguous();
       const outputs = cells.map((weights, direction) => {
-        let state = start.map((part) => part.select(0, finals.length));
+        const state = start.map((part) => part.select(0, finals.length));
         // The input's projection does not depend on the state, so one matmul computes it for all time steps.
-        const steps = linear(layerInput, weights.input, weights.inputBias).unbind(timeDim);
-        const hidden = (direction === 0 ? steps : steps.reverse()).map((fromInput) => {
-          state = this.cell(fromInput, linear(state[0], weights.hidden, weights.hiddenBias), state);
-          return state[0];
-        });
-        finals.push(state);
-        return stack(direction === 0 ? hidden : hidden.reverse(), timeDim);
+        const fromInput = linear(layerInput, weights.input, weights.inputBias);
+        const [output, ...final] = this.#overTime(fromInput, state, weights, direction === 1);
+        finals.push(final);
+        return swapped(output);
       });
-      x = outputs.length === 1 ? outputs[0] : cat(outputs, -1);
+      // The op gives views. Joining copies them, which the last layer needs even for one, so that it can be written to.
+      x = outputs.length === 1 && layer + 1 < this.numLayers ? outputs[0] : cat(outputs, -1);
     });
     return {
       output: x,
@@ -120,6 +126,21 @@ export abstract class Recurrent extends Module {
         ),
       ),
     };
+  }
+
+  /** The outputs for a time-major sequence, followed by the last state. */
+  #overTime(fromInput: Tensor, initial: Tensor[], weights: CellWeights, reverse: boolean): Tensor[] {
+    const { hidden, hiddenBias } = weights;
+    if (this.cell === Recurrent.prototype.cell) {
+      return ops.recurrentLayer(this.#kind, fromInput, initial, hidden, hiddenBias, reverse);
+    }
+    const inOrder = (steps: Tensor[]): Tensor[] => (reverse ? steps.reverse() : steps);
+    let state = initial;
+    const outputs = inOrder(fromInput.unbind(0)).map((gates) => {
+      state = this.cell(gates, linear(state[0], hidden, hiddenBias), state);
+      return state[0];
+    });
+    return [stack(inOrder(outputs), 0), ...state];
   }
 
   #startingState(input: Tensor, initial: readonly (Tensor | undefined)[]): Tensor[] {
@@ -157,12 +178,6 @@ export class LSTM extends Recurrent {
     const result = this.run(input, check('LSTM', 'the state', state, lstmState) ?? [undefined, undefined]);
     return { output: result.output, state: [result.state[0], result.state[1]] };
   }
-
-  protected cell(fromInput: Tensor, fromHidden: Tensor, [, memory]: Tensor[]): Tensor[] {
-    const [write, keep, candidate, reveal] = fromInput.add(fromHidden).chunk(4, -1);
-    const updated = keep.sigmoid().mul(memory).add(write.sigmoid().mul(candidate.tanh()));
-    return [reveal.sigmoid().mul(updated.tanh()), updated];
-  }
 }
 
 /** Gated recurrent unit. Its state is `[layers × directions, batch, hiddenSize]`. */
@@ -174,14 +189,5 @@ export class GRU extends Recurrent {
   forward(input: Tensor, state?: Tensor): { output: Tensor; state: Tensor } {
     const result = this.run(input, [check('GRU', 'the state', state, optional(aTensor))]);
     return { output: result.output, state: result.state[0] };
-  }
-
-  protected cell(fromInput: Tensor, fromHidden: Tensor, [previous]: Tensor[]): Tensor[] {
-    const sizes = [2 * this.hiddenSize, this.hiddenSize];
-    const [inputGates, inputCandidate] = fromInput.split(sizes, -1);
-    const [hiddenGates, hiddenCandidate] = fromHidden.split(sizes, -1);
-    const [reset, keep] = inputGates.add(hiddenGates).sigmoid().chunk(2, -1);
-    const candidate = inputCandidate.add(reset.mul(hiddenCandidate)).tanh();
-    return [candidate.add(keep.mul(previous.sub(candidate)))];
   }
 }

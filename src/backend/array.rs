@@ -32,6 +32,9 @@ impl Array {
     pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Array> {
         let (needed, given) = (checked_size(shape)?, bytes.len() / dtype.bytes());
         ensure!(needed * dtype.bytes() == bytes.len(), "shape {shape:?} needs {needed} values, got {given}");
+        if dtype == DType::Bool && bytes.iter().fold(0, |bits, byte| bits | byte) > 1 {
+            return Self::from_bytes(&bytes.iter().map(|&byte| byte.min(1)).collect::<Vec<_>>(), shape, dtype, device);
+        }
         let array = Self::empty(shape, dtype, device)?;
         device.backend().upload(bytes, array.storage.buffer())?;
         watch::notify(|watcher| watcher.uploaded(&array))?;

@@ -21,6 +21,10 @@ const MOST_PROMOTED: usize = 50_000;
 /// Major collections may take a tenth of the time, and save up this much.
 const MOST_CREDIT: Duration = Duration::from_millis(300);
 
+/// Saved time is spent only on more garbage than this. A major collection promotes the tensors in use at the time, so
+/// a loop over tensors of a few MB would otherwise set off one at every step.
+const WORTH_CREDIT: usize = 32 << 20;
+
 /// A major collection is forced only for tensor memory of at least the JS heap's size divided by this.
 const HEAP_SHARE: usize = 8;
 /// In a smaller JS heap, a major collection is short enough to run on a guess that a long-lived tensor has been dropped.
@@ -53,6 +57,10 @@ struct State {
     young_limit: usize,
     /// A token bucket: the time since this moment is credit for major collections, and each one moves it forward.
     earning_since: Instant,
+    /// The moment at which the last major collection alone has been paid for.
+    paid_at: Instant,
+    /// The store's count of calls at the last minor collection.
+    calls_at_minor: u64,
     /// The store's count of calls at the last check for idleness, and how many checks in a row have seen it unchanged.
     calls: u64,
     idle_checks: u32,
@@ -66,6 +74,8 @@ thread_local! {
         survivors_of_major: 0,
         young_limit: MOST_YOUNG,
         earning_since: Instant::now().checked_sub(10 * MOST_CREDIT).unwrap_or_else(Instant::now),
+        paid_at: Instant::now(),
+        calls_at_minor: 0,
         calls: 0,
         idle_checks: 0,
     });
@@ -98,7 +108,7 @@ impl State {
 
     fn is_major_due(&self, marks: &Marks, live: usize) -> bool {
         let suspect = self.suspect_bytes(marks, live);
-        let allowed = if self.can_afford_major() {
+        let allowed = if self.can_afford_major() && (suspect > WORTH_CREDIT || Instant::now() >= self.paid_at) {
             marks.slack() * 3 / 5
         } else {
             (marks.slack() * 2).max(marks.high_water_at_major)
@@ -149,11 +159,12 @@ fn sweep(request: Request) -> Result<()> {
     sweep_owners(host)?;
     let (promoted, young) = host.scoped(|| store::with(|store| (store.sweep(host, major), store.young_count())))?;
     let mut state = STATE.get();
-    state.young_limit = young + MOST_YOUNG;
+    (state.young_limit, state.calls_at_minor) = (young + MOST_YOUNG, store::with(|store| store.calls));
     if major {
         (state.promoted, state.survivors_of_major) = (Promoted::default(), promoted.tensors);
         let oldest_credit = began.checked_sub(10 * MOST_CREDIT).unwrap_or(state.earning_since);
         state.earning_since = state.earning_since.max(oldest_credit) + 10 * began.elapsed();
+        state.paid_at = began + 10 * began.elapsed();
     } else {
         state.promoted.tensors += promoted.tensors;
         state.promoted.bytes += promoted.bytes;
@@ -165,7 +176,11 @@ fn sweep(request: Request) -> Result<()> {
 /// Collects, with a major collection too if that can pay, and sets the next mark.
 fn collect(device: &Device, incoming: usize, occasion: Occasion) -> Result<()> {
     let live = || device.stats().live_bytes + incoming;
-    sweep(Request::MinorCollection)?;
+    // No JS runs during an op, so a second collection there would find nothing, and would promote what the op uses.
+    let is_same_op = incoming > 0 && STATE.get().calls_at_minor == store::with(|store| store.calls);
+    if !is_same_op {
+        sweep(Request::MinorCollection)?;
+    }
     let mut marks = Marks::of(device);
     let is_major = STATE.get().wants_major(occasion, &marks, live())?;
     if is_major {

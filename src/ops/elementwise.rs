@@ -54,7 +54,7 @@ elementwise! {
     is_finite(x) -> Predicate = (x * 0.0).eq(0.0);
     logical_not(x) -> Predicate = x.eq(0.0);
     logical_and(input, other) -> Predicate = input.ne(0.0) * other.ne(0.0);
-    logical_or(input, other) -> Predicate = input.ne(0.0) + other.ne(0.0);
+    logical_or(input, other) -> Predicate = input.ne(0.0).max(other.ne(0.0));
 
     tanh(x) -> Float = x.tanh();
     sigmoid(x) -> Float = x.sigmoid();

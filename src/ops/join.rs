@@ -96,7 +96,7 @@ fn split(x: &Tensor, size: Option<usize>, sizes: Option<Vec<usize>>, dim: i64) -
     Ok(cut(x, dim, &sizes, false))
 }
 
-fn chunk(x: &Tensor, chunks: usize, dim: i64) -> Result<Vec<Tensor>> {
+pub fn chunk(x: &Tensor, chunks: usize, dim: i64) -> Result<Vec<Tensor>> {
     let dim = existing_axis(dim, x)?;
     ensure!(chunks > 0, "needs 1 or more chunks, got 0");
     let total = x.shape()[dim];
@@ -104,7 +104,7 @@ fn chunk(x: &Tensor, chunks: usize, dim: i64) -> Result<Vec<Tensor>> {
     Ok(cut(x, dim, &even_sizes(total, each, if total == 0 { chunks } else { total.div_ceil(each) })?, false))
 }
 
-fn unbind(x: &Tensor, dim: i64) -> Result<Vec<Tensor>> {
+pub fn unbind(x: &Tensor, dim: i64) -> Result<Vec<Tensor>> {
     let dim = existing_axis(dim, x)?;
     Ok(cut(x, dim, &even_sizes(x.shape()[dim], 1, x.shape()[dim])?, true))
 }

@@ -29,6 +29,7 @@ mod ordering;
 mod pool;
 pub mod random;
 mod rearrange;
+mod recurrent;
 mod reduce;
 mod resample;
 mod rotary;
@@ -63,6 +64,7 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     pool::OPS,
     random::OPS,
     rearrange::OPS,
+    recurrent::OPS,
     reduce::OPS,
     resample::OPS,
     rotary::OPS,

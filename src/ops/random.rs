@@ -69,6 +69,12 @@ pub fn normal(shape: &[usize], mean: f64, std: f64, dtype: DType, device: Device
     draw(program, &[mean, std].map(Scalar::Number), shape, dtype, &device)
 }
 
+/// Random values in the memory order of the tensor that they are meant for, as PyTorch's `randn_like` gives them.
+fn laid_out_like(values: &Tensor, like: &Tensor) -> Result<Tensor> {
+    has_shape("values", values, like.shape())?;
+    super::view::in_order(values, &like.layout().memory_order(), contiguous)
+}
+
 fn randint(low: i64, high: i64, shape: &[usize], dtype: DType, device: Device) -> Result<Tensor> {
     let Some(span) = high.checked_sub(low).filter(|&span| span > 0) else {
         bail!("needs low below high, and less than 2^63 apart, got {low} and {high}");
@@ -144,6 +150,7 @@ pub const OPS: &[Op] = ops![
     set_rng_state(state),
     uniform(&shape, low, high, dtype, device),
     normal(&shape, mean, std, dtype, device),
+    laid_out_like(values, like),
     randint(low, high, &shape, dtype, device),
     randperm(n, dtype, device),
     bernoulli(input),

@@ -1,5 +1,6 @@
 //! Softmax and its logarithm. Their gradients read only the output, so the input need not be kept.
 
+use super::elementwise::reciprocal;
 use super::fused::{empty_like, working_dtype};
 use super::prelude::*;
 use super::reduce::ReducedDims;
@@ -45,7 +46,7 @@ fn decomposed(x: &Tensor, dim: usize, log: bool) -> Result<Tensor> {
     let total = &sum_of_exps(constant, shift, over)?;
     let output = match log {
         true => compute!(float, [constant, shift, &super::elementwise::log(total)?], |x, shift, log| x - shift - log)?,
-        false => compute!(float, [constant, shift, total], |x, shift, total| (x - shift).exp() / total)?,
+        false => compute!(float, [constant, shift, &reciprocal(total)?], |x, shift, scale| (x - shift).exp() * scale)?,
     };
     Ok(Record::new(&[Some(x)])
         .save_output(&output)

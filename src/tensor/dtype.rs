@@ -146,7 +146,7 @@ impl fmt::Display for Scalar {
     }
 }
 
-/// A stored boolean. Unlike `bool`, every byte is a valid one: any but 0 is true.
+/// A stored boolean. Arrays hold only 0 and 1, but unlike `bool`, it may be read from any byte.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(transparent)]
 pub struct Bool(pub u8);

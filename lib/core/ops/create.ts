@@ -130,11 +130,11 @@ export function fullLike(like: Tensor, fillValue: number | boolean | bigint, opt
 }
 
 export function randLike(like: Tensor, options?: TensorOptions): Tensor {
-  return makeLike('randLike', like, options, (...at) => ops.uniform(like.shape, 0, 1, ...at));
+  return makeLike('randLike', like, options, (...at) => ops.laidOutLike(ops.uniform(like.shape, 0, 1, ...at), like));
 }
 
 export function randnLike(like: Tensor, options?: TensorOptions): Tensor {
-  return makeLike('randnLike', like, options, (...at) => ops.normal(like.shape, 0, 1, ...at));
+  return makeLike('randnLike', like, options, (...at) => ops.laidOutLike(ops.normal(like.shape, 0, 1, ...at), like));
 }
 
 /** Seeds this thread's generator. One seed gives one stream, on every device and thread count. */

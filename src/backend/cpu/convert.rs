@@ -61,7 +61,14 @@ unsafe fn convert_rows<S: Element, T: Element>(from: Block, to: Block, [rows, co
     // SAFETY: every access is to an element of the two blocks.
     unsafe {
         match (from.steps[1], to.steps[1]) {
-            (1, 1) if S::DTYPE == T::DTYPE => rows.for_each(|(from, to)| to.copy_from(from.cast(), columns)),
+            (1, 1) if S::DTYPE == T::DTYPE && columns * size_of::<T>() >= 16 => vectorized(
+                #[inline(always)]
+                move || {
+                    for (from, to) in rows {
+                        copy_bytes(from.cast(), to.cast(), columns * size_of::<T>());
+                    }
+                },
+            ),
             (-1..=1, 1) => vectorized(
                 #[inline(always)]
                 move || {
@@ -73,6 +80,27 @@ unsafe fn convert_rows<S: Element, T: Element>(from: Block, to: Block, [rows, co
             (from_step, to_step) => rows.for_each(|(from, to)| {
                 (0..columns as isize).for_each(|i| *to.offset(i * to_step) = value_of(*from.offset(i * from_step)));
             }),
+        }
+    }
+}
+
+/// Copies 16 bytes or more. The system's copy is best only between whole cache lines: others take it many times longer.
+#[inline(always)]
+unsafe fn copy_bytes(from: *const u8, to: *mut u8, length: usize) {
+    #[inline(always)]
+    unsafe fn in_pieces<const N: usize>(from: *const u8, to: *mut u8, length: usize) {
+        // The last piece overlaps the one before it.
+        for at in (0..length.div_ceil(N)).map(|piece| (piece * N).min(length - N)) {
+            // SAFETY: the piece lies inside both.
+            unsafe { to.add(at).cast::<[u8; N]>().write(from.add(at).cast::<[u8; N]>().read()) };
+        }
+    }
+    // SAFETY: the caller gives two such rows.
+    unsafe {
+        match length {
+            4096.. if (from as usize ^ to as usize).is_multiple_of(64) => to.copy_from(from, length),
+            64.. => in_pieces::<64>(from, to, length),
+            _ => in_pieces::<16>(from, to, length),
         }
     }
 }

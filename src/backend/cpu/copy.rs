@@ -20,7 +20,7 @@ pub fn run(source: Placement, target: &Array) {
         return transpose(walk, dim);
     }
     let tracks = [&walk.tracks[0], &walk.tracks[1]];
-    threads::for_ranges(walk.size(), TASK_ELEMENTS, |range| {
+    threads::for_ranges(walk.size(), walk.grain(TASK_ELEMENTS), |range| {
         walk.for_blocks(tracks, range.start, range.len(), |offsets, _, [rows, run]| {
             let [from, to] = [0, 1].map(|i| tracks[i].block(offsets[i]));
             // Short rows are copied a column at a time, so they go in batches that stay in the cache.
@@ -46,11 +46,10 @@ fn transpose(mut walk: StridedLoop, dim: usize) {
     threads::for_ranges(walk.size() / (rows * columns) * down * across, TASK_ELEMENTS / (height * width), |pieces| {
         for piece in pieces {
             let (matrix, row, column) = (piece / across / down, piece / across % down * height, piece % across * width);
-            walk.for_blocks(tracks, (matrix * rows + row) * columns + column, 1, |offsets, _, _| {
-                let [from, to] = [0, 1].map(|i| tracks[i].block(offsets[i]));
-                // SAFETY: the piece lies inside both, and no two pieces meet.
-                unsafe { transpose_piece(from, to, [height.min(rows - row), width.min(columns - column)]) }
-            });
+            let first = (matrix * rows + row) * columns + column;
+            let [from, to] = tracks.map(|track| track.block(walk.offset(track, first)));
+            // SAFETY: the piece lies inside both, and no two pieces meet.
+            unsafe { transpose_piece(from, to, [height.min(rows - row), width.min(columns - column)]) }
         }
     });
 }

@@ -40,7 +40,8 @@ pub fn scatter(dim: usize, add: bool, index: &Array, source: &Array, output: &Ar
     if shares_rows && size >= 2 * TASK_ELEMENTS {
         // Every task reads all the indices, which are few beside the rows that they move.
         let count = 1 << threads::count().min(size / TASK_ELEMENTS).ilog2();
-        threads::for_each(count, &|own| run(0..size, Share { mask: count - 1, own }));
+        let shift = (pairing.size / count / 8).max(1).ilog2();
+        threads::for_each(count, &|own| run(0..size, Share { shift, mask: count - 1, own }));
     } else {
         threads::for_ranges(size / group, TASK_ELEMENTS / group, |groups| {
             run(groups.start * group..groups.end * group, Share::ALL);
@@ -58,15 +59,17 @@ fn sum<T: Element>(a: T, b: T) -> T {
     }
 }
 
-/// The rows of a table that a task takes: those whose position, masked, is `own`.
+/// The rows of a table that a task takes: stripes in turn with the others, since neighbouring rows are
+/// prefetched together and the common ones are often neighbours.
 #[derive(Clone, Copy)]
 struct Share {
+    shift: u32,
     mask: usize,
     own: usize,
 }
 
 impl Share {
-    const ALL: Share = Share { mask: 0, own: 0 };
+    const ALL: Share = Share { shift: 0, mask: 0, own: 0 };
 }
 
 /// Pairs each element of an array shaped like the index with the element of a table that the index names.
@@ -134,7 +137,7 @@ impl Pairing {
                 #[inline(always)]
                 move || {
                     for (position, in_table, in_other) in starts.filter_map(ends) {
-                        if position & share.mask == share.own {
+                        if position >> share.shift & share.mask == share.own {
                             pair_rows(in_table, in_other, run, pair);
                         }
                     }

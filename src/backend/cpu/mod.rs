@@ -12,6 +12,7 @@ mod memory;
 mod nonzero;
 mod norm;
 mod pooling;
+mod recurrent;
 mod resample;
 mod rows;
 mod scan;
@@ -74,7 +75,7 @@ impl Backend for Cpu {
         use Kernel::*;
         let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Norm { .. } | Attention(_))
             || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
-        let is_listed = is_listed || matches!(kernel, Resample { .. });
+        let is_listed = is_listed || matches!(kernel, Resample { .. } | Recurrence { .. });
         (is_listed && dtype == DType::F32) || matches!(kernel, Nonzero)
     }
 
@@ -110,6 +111,8 @@ impl Backend for Cpu {
             Kernel::AvgPoolBackward { window, count_padding } => {
                 pooling::average_backward(&window, count_padding, inputs, outputs)
             }
+            Kernel::Recurrence { cell } => recurrent::forward(cell, inputs, outputs),
+            Kernel::RecurrenceBackward { cell } => recurrent::backward(cell, inputs, outputs),
             Kernel::Nonzero => nonzero::run(input(0), output()),
             Kernel::Resample { along, transposed } => resample::run(along, transposed, input(0), output()),
             _ => super::unsupported(kernel),

@@ -1,16 +1,18 @@
 //! The Resample kernel. Along each of two dims, every output is a weighted sum of a few inputs: its taps.
 
+use super::matmul::matrix::share;
 use super::memory::{Pointer, elements};
 use super::rows::Scratch;
 use super::simd::vectorized;
 use super::threads;
 use crate::backend::{Array, Resampling, host_vec};
 use crate::error::Result;
-use std::ops::Range;
 
 const TASK_ELEMENTS: usize = 16 << 10;
-/// With fewer channels than this, work along the width is not vector code.
+/// The float32s of the widest vector.
 const LANES: usize = 16;
+/// Lines too narrow for a vector go this many at a time, and share the cost of reading the taps.
+const TOGETHER: usize = 8;
 
 /// A sparse matrix, by rows: output `i` has the taps `starts[i]..starts[i + 1]`.
 struct Taps {
@@ -57,98 +59,143 @@ impl Taps {
         Ok(Taps { starts, inputs, weights })
     }
 
-    fn of(&self, outputs: &Range<usize>) -> Range<usize> {
-        self.starts[outputs.start] as usize..self.starts[outputs.end] as usize
-    }
-
-    /// The inputs that some outputs read.
-    fn reach(&self, outputs: &Range<usize>) -> Range<usize> {
-        let inputs = self.inputs[self.of(outputs)].iter().map(|&input| input as usize);
-        inputs.clone().min().unwrap_or(0)..inputs.max().map_or(0, |last| last + 1)
-    }
-
-    /// Computes `outputs`, each of `width` values, from inputs of that width. `x` holds those from number `first` on.
+    /// Each input of an output, as its offset among inputs of `width` values, and its weight.
     #[inline(always)]
-    fn apply(&self, outputs: Range<usize>, x: &[f32], first: usize, width: usize, out: &mut [f32]) {
-        for (output, out) in outputs.zip(out.chunks_exact_mut(width)) {
-            let taps = self.of(&(output..output + 1));
-            let taps = self.inputs[taps.clone()].iter().zip(&self.weights[taps]);
-            let taps = taps.map(|(&input, &weight)| ((input as usize - first) * width, weight));
-            let mut done = 0;
-            if width >= LANES {
-                done = weighted_sums::<{ 4 * LANES }>(taps.clone(), x, done, out);
-                done = weighted_sums::<LANES>(taps.clone(), x, done, out);
+    fn of(&self, output: usize, width: usize) -> impl Iterator<Item = (usize, f32)> + Clone {
+        let taps = self.starts[output] as usize..self.starts[output + 1] as usize;
+        self.inputs[taps.clone()]
+            .iter()
+            .zip(&self.weights[taps])
+            .map(move |(&input, &weight)| (input as usize * width, weight))
+    }
+
+    /// Computes one output of at least [`LANES`] values, from inputs that wide.
+    #[inline(always)]
+    fn apply(&self, output: usize, x: &[f32], out: &mut [f32]) {
+        let taps = self.of(output, out.len());
+        if out.len() >= 4 * LANES {
+            weighted_sums::<{ 4 * LANES }>(taps, x, out)
+        } else {
+            weighted_sums::<LANES>(taps, x, out)
+        }
+    }
+
+    /// Resamples the middle dim of `x`, which is `[lines, from, width]`, to give `out`.
+    fn pass(&self, x: &[f32], [from, to]: [usize; 2], width: usize, out: &mut [f32]) {
+        let (line, new_line, lines) = (from * width, to * width, out.len() / (to * width));
+        let together = if width < LANES && lines >= TOGETHER { TOGETHER } else { 1 };
+        let (out, grain) = (Pointer(out.as_mut_ptr()), TASK_ELEMENTS * to / (together * line.max(new_line)));
+        threads::for_ranges(lines.div_ceil(together) * to, grain, |units| {
+            let (mut first, mut output) = (units.start / to * together, units.start % to);
+            vectorized(
+                #[inline(always)]
+                move || {
+                    for _ in units {
+                        let (x, start) = (&x[first * line..], first * new_line + output * width);
+                        // SAFETY: each unit has its own output of its own lines.
+                        unsafe {
+                            let at = out.at(start as isize);
+                            match together.min(lines - first) {
+                                _ if width >= LANES => self.apply(output, x, out.slice_mut(start, width)),
+                                TOGETHER => self.apply_narrow::<TOGETHER>(output, x, [line, new_line, width], at),
+                                few => (0..few).for_each(|i| {
+                                    self.apply_narrow::<1>(
+                                        output,
+                                        &x[i * line..],
+                                        [line, new_line, width],
+                                        at.add(i * new_line),
+                                    );
+                                }),
+                            }
+                        }
+                        (first, output) = if output + 1 == to { (first + together, 0) } else { (first, output + 1) };
+                    }
+                },
+            );
+        });
+    }
+
+    /// Computes one narrow output for each of `N` lines.
+    ///
+    /// # Safety
+    /// `x` must hold those lines, and `out` be that output in the first, which no other thread touches in any.
+    #[inline(always)]
+    unsafe fn apply_narrow<const N: usize>(
+        &self,
+        output: usize,
+        x: &[f32],
+        [line, new_line, width]: [usize; 3],
+        out: *mut f32,
+    ) {
+        for column in 0..width {
+            let mut sums = [0.0; N];
+            for (offset, weight) in self.of(output, width) {
+                // SAFETY: a tap lies inside its line.
+                (0..N).for_each(|i| sums[i] += weight * unsafe { x.get_unchecked(i * line + offset + column) });
             }
-            weighted_sums::<1>(taps, x, done, out);
+            // SAFETY: the caller's promise.
+            (0..N).for_each(|i| unsafe { *out.add(i * new_line + column) = sums[i] });
         }
     }
 }
 
-/// Fills `out` from `start` on, `N` values at a time while there are so many. Gives where it stopped.
+/// Fills `out`, `N` values at a time. The last of them overlap those before.
 #[inline(always)]
-fn weighted_sums<const N: usize>(
-    taps: impl Iterator<Item = (usize, f32)> + Clone,
-    x: &[f32],
-    mut start: usize,
-    out: &mut [f32],
-) -> usize {
-    while let Some(out) = out[start..].first_chunk_mut::<N>() {
-        let mut sums = [0.0; N];
+fn weighted_sums<const N: usize>(taps: impl Iterator<Item = (usize, f32)> + Clone, x: &[f32], out: &mut [f32]) {
+    for piece in 0..out.len().div_ceil(N) {
+        let (start, mut sums) = ((piece * N).min(out.len() - N), [0.0; N]);
         for (offset, weight) in taps.clone() {
             let values = x[offset + start..].first_chunk::<N>().expect("a tap lies inside the input");
-            sums = std::array::from_fn(
-                #[inline(always)]
-                |lane| sums[lane] + weight * values[lane],
-            );
+            for lane in 0..N {
+                sums[lane] += weight * values[lane];
+            }
         }
-        (*out, start) = (sums, start + N);
+        out[start..][..N].copy_from_slice(&sums);
     }
-    start
 }
 
 pub fn run(along: [Resampling; 2], transposed: bool, x: &Array, output: &Array) -> Result<()> {
     let (&[images, height, width, channels], &[_, new_height, new_width, _]) = (x.shape(), output.shape()) else {
         unreachable!("both are [n, h, w, c]")
     };
-    let down = Taps::new(along[0], transposed, [height, new_height])?;
-    let across = Taps::new(along[1], transposed, [width, new_width])?;
-    let (row, new_row) = (width * channels, new_width * channels);
-    // Where work along the width is slow, it is done while there are fewer rows.
-    let is_across_first = channels < LANES && new_height > height;
-    let band = if is_across_first { (TASK_ELEMENTS / new_row).max(16).min(new_height) } else { 1 };
-    let bands = new_height.div_ceil(band);
-    let rows_of = |index: usize| index * band..new_height.min((index + 1) * band);
-    let most_rows = || (0..bands).map(|index| down.reach(&rows_of(index)).len()).max().unwrap_or(0);
-    let room_size = if is_across_first { most_rows() * new_row } else { row };
-
-    let units = images * bands;
-    let tasks = (x.size().max(output.size()) / TASK_ELEMENTS).clamp(1, units.min(4 * threads::count()));
-    let mut scratch = Scratch::<f32>::new(tasks * room_size, x.device())?;
-    let (x, out, rooms) = (elements::<f32>(x), Pointer::<f32>::of(output), Pointer(scratch.as_mut_ptr()));
-    threads::for_each(tasks, &|task| {
-        for unit in units * task / tasks..units * (task + 1) / tasks {
-            let (image, rows) = (unit / bands, rows_of(unit % bands));
-            let x = &x[image * height * row..][..height * row];
-            // SAFETY: each task has its own room, and each unit its own rows of the contiguous output.
-            let (room, out) = unsafe {
-                let first_row = image * new_height + rows.start;
-                (rooms.slice_mut(task * room_size, room_size), out.slice_mut(first_row * new_row, rows.len() * new_row))
-            };
-            vectorized(
-                #[inline(always)]
-                || {
-                    if !is_across_first {
-                        down.apply(rows, x, 0, row, room);
-                        return across.apply(0..new_width, room, 0, channels, out);
-                    }
-                    let reach = down.reach(&rows);
-                    for (source, room) in reach.clone().zip(room.chunks_exact_mut(new_row)) {
-                        across.apply(0..new_width, &x[source * row..][..row], 0, channels, room);
-                    }
-                    down.apply(rows, room, reach.start, new_row, out);
-                },
-            );
-        }
-    });
+    let (heights, widths) = ([height, new_height], [width, new_width]);
+    let (down, across) = (Taps::new(along[0], transposed, heights)?, Taps::new(along[1], transposed, widths)?);
+    let (row, new_row, device) = (width * channels, new_width * channels, x.device());
+    // SAFETY: the output is contiguous, and shares no memory with the input.
+    let (x, out) = (elements::<f32>(x), unsafe { Pointer::of(output).slice_mut(0, output.size()) });
+    if widths == [1, 1] && along[1] == Resampling::Mean {
+        down.pass(x, heights, row, out);
+    } else if channels >= LANES {
+        // Each output row goes both ways while it is in the cache.
+        let (rows, out) = (images * new_height, Pointer(out.as_mut_ptr()));
+        let tasks = (rows * row.max(new_row) / TASK_ELEMENTS).clamp(1, rows.min(4 * threads::count()));
+        let mut scratch = Scratch::<f32>::new(tasks * row, device)?;
+        let rooms = Pointer(scratch.as_mut_ptr());
+        threads::for_each(tasks, &|task| {
+            for index in share(rows, 1, task, tasks) {
+                // SAFETY: each task has its own room, and its own rows of the output.
+                let (room, out) =
+                    unsafe { (rooms.slice_mut(task * row, row), out.slice_mut(index * new_row, new_row)) };
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        down.apply(index % new_height, &x[index / new_height * height * row..], room);
+                        for (output, out) in out.chunks_exact_mut(channels).enumerate() {
+                            across.apply(output, room, out);
+                        }
+                    },
+                );
+            }
+        });
+    } else if new_height > height {
+        // With few channels, work along the width is the slow part, so it is done where there are fewer rows.
+        let mut between = Scratch::<f32>::new(images * height * new_row, device)?;
+        across.pass(x, widths, channels, &mut between);
+        down.pass(&between, heights, new_row, out);
+    } else {
+        let mut between = Scratch::<f32>::new(images * new_height * row, device)?;
+        down.pass(x, heights, row, &mut between);
+        across.pass(&between, widths, channels, out);
+    }
     Ok(())
 }

@@ -12,7 +12,7 @@ pub struct Strided {
     pub dtype: DType,
     strides: Strides,
     /// Whether its elements lie side by side in the order of the walk.
-    pub dense: bool,
+    dense: bool,
 }
 
 /// A shape whose dims are in the order of the visit, with neighbours merged where every track allows.
@@ -185,11 +185,27 @@ impl StridedLoop {
         if track.dense {
             return Some(track.pointer(start as isize));
         }
-        let mut found = None;
-        if start % self.row_length() + length <= self.row_length() {
-            self.for_runs([track], start, length, |[offset], _, _| found = Some(track.pointer(offset)));
-        }
-        found
+        self.is_in_one_row(start, length).then(|| track.pointer(self.offset(track, start)))
+    }
+
+    #[inline(always)]
+    pub fn is_in_one_row(&self, start: usize, length: usize) -> bool {
+        start % self.row_length() + length <= self.row_length()
+    }
+
+    /// Where step `start` of a track lies.
+    #[inline(always)]
+    pub fn offset(&self, track: &Strided, start: usize) -> isize {
+        let inner = self.shape[1..].iter().zip(&track.strides[1..]).rev();
+        let (rest, offset) = inner
+            .fold((start, 0), |(rest, offset), (size, stride)| (rest / size, offset + (rest % size) as isize * stride));
+        offset + rest as isize * track.strides[0]
+    }
+
+    /// How many steps are worth as much as `elements` adjacent ones. A short row costs a cache line all the same.
+    #[inline]
+    pub fn grain(&self, elements: usize) -> usize {
+        elements * self.row_length().clamp(4, 16) / 16
     }
 
     /// Fills `values` from a track, converting, from step `start` on.
@@ -222,8 +238,9 @@ impl StridedLoop {
         visit: impl Fn(Block, Block, [usize; 2]),
     ) {
         assert!(start + length <= self.size());
-        if track.dense {
-            return visit(track.block(start as isize), Block::row_major(values, length), [1, length]);
+        if track.dense || length == 1 {
+            let offset = if track.dense { start as isize } else { self.offset(track, start) };
+            return visit(track.block(offset), Block::row_major(values, length), [1, length]);
         }
         self.for_blocks([track], start, length, |[offset], done, shape| {
             visit(track.block(offset), Block::row_major(values.wrapping_add(done), shape[1]), shape);

@@ -153,6 +153,14 @@ pub enum Kernel {
         along: [Resampling; 2],
         transposed: bool,
     },
+    /// A recurrent layer over a sequence. `states` begins with the initial one, and `gates` is for the backward.
+    Recurrence {
+        cell: RecurrentCell,
+    },
+    /// Gives the gradients of the input's and the hidden state's shares of the gates. An LSTM's are the same, so it has one.
+    RecurrenceBackward {
+        cell: RecurrentCell,
+    },
     /// The coordinates of a bool mask's true elements, in row-major order. The caller has counted them.
     Nonzero,
     /// The mask is bool (true attends) or is added to the scores. A row with nothing to attend to gives zeros.
@@ -242,6 +250,24 @@ impl Kernel {
             AvgPool { .. } => of(&[same("x", images)], &[same("y", pooled)]),
             AvgPoolBackward { .. } => of(&[same("dy", pooled)], &[same("dx", images)]),
             Resample { .. } => of(&[same("x", images)], &[same("y", pooled)]),
+            Recurrence { .. } | RecurrenceBackward { .. } => {
+                let (initial, shares, weight) = ("parts b h", "t b g", same("weight", "g h"));
+                let (states, gates) = (same("states", "parts steps b h"), same("gates", "t b saved"));
+                match self {
+                    Recurrence { .. } => of(
+                        &[same("initial", initial), same("fromInput", shares), weight, same("bias", "g").optional()],
+                        &[states, gates],
+                    ),
+                    _ => of(
+                        &[same("dstates", "parts steps b h"), states, gates, weight],
+                        &[
+                            same("dinitial", initial),
+                            same("dfromInput", shares),
+                            same("dfromHidden", shares).optional(),
+                        ],
+                    ),
+                }
+            }
             Nonzero => of(&[same("mask", "*")], &[int64("out", "count dims")]),
             Attention(_) => {
                 of(&[per_head("q", q), per_head("k", k), per_head("v", v), mask], &[per_head("y", y), log_sums])
@@ -282,7 +308,7 @@ impl Kernel {
             Norm { .. } | NormBackward { .. } | AddNorm { .. } | AddNormBackward { .. } => None,
             Conv { .. } | ConvBackwardInput { .. } | ConvBackwardWeight { .. } => None,
             MaxPool { .. } | MaxPoolBackward { .. } | AvgPool { .. } | AvgPoolBackward { .. } => None,
-            Resample { .. } | Nonzero => None,
+            Resample { .. } | Recurrence { .. } | RecurrenceBackward { .. } | Nonzero => None,
         }
     }
 
@@ -304,6 +330,8 @@ impl Kernel {
             Kernel::Conv { .. } => 2 * outputs[0].size() * taps(inputs[1]),
             Kernel::ConvBackwardInput { .. } => 2 * inputs[0].size() * taps(inputs[1]),
             Kernel::ConvBackwardWeight { .. } => 2 * inputs[0].size() * taps(outputs[0]),
+            Kernel::Recurrence { .. } => 2 * inputs[1].size() * last(inputs[0]),
+            Kernel::RecurrenceBackward { .. } => 2 * outputs[1].size() * last(inputs[0]),
             Kernel::Attention(options) => attention([inputs[0], inputs[1], inputs[2]], options.causal),
             Kernel::AttentionBackward(options) => attention([inputs[1], inputs[2], inputs[3]], options.causal) * 5 / 2,
             _ => 0,

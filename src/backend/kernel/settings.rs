@@ -90,6 +90,24 @@ pub enum Resampling {
     Mean,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RecurrentCell {
+    Lstm,
+    Gru,
+}
+
+impl RecurrentCell {
+    /// How many gates' weights are stacked, in PyTorch's order.
+    pub fn gates(self) -> usize {
+        if self == RecurrentCell::Lstm { 4 } else { 3 }
+    }
+
+    /// How many tensors its state has.
+    pub fn parts(self) -> usize {
+        if self == RecurrentCell::Lstm { 2 } else { 1 }
+    }
+}
+
 /// Query head `h` reads key and value head `h / (heads / kv_heads)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attention {

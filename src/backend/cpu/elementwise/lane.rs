@@ -16,7 +16,7 @@ pub trait Lane: Element + PartialOrd {
     /// What sums and products accumulate in.
     type Wide: Lane;
     /// Elements in a tile: enough to hide the cost of interpreting, and few enough to stay in the first-level cache.
-    const TILE: usize = if size_of::<Self>() == 1 { 2048 } else { 512 };
+    const TILE: usize = 4096 / size_of::<Self>();
     const ZERO: Self;
     const LOWEST: Self;
     const HIGHEST: Self;

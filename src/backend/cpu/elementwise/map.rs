@@ -2,7 +2,7 @@
 
 use super::lane::{Lane, Side, with_lane};
 use super::narrow::narrowest_lane;
-use super::tiles::{Evaluator, Launch};
+use super::tiles::{Evaluator, LONG_ROW, Launch};
 use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::walk::{StridedLoop, place};
 use crate::backend::cpu::{copy, threads};
@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::expr::{Node, Program};
 use crate::tensor::{DType, Layout};
 use smallvec::SmallVec;
+use std::ops::Range;
 
 /// Four-byte elements times nodes that are worth a task of their own.
 const TASK_WORK: usize = 48 << 10;
@@ -111,7 +112,16 @@ fn run_as<T: Lane>(map: Map, inputs: &[Input], outputs: &[&Array]) -> Result<()>
     let is_read = |output: &Array| inputs.iter().filter_map(Input::as_array).any(|input| input.shares_storage(output));
     let direct = (0..outputs.len()).find(|&i| program.outputs[i] + 1 == program.nodes.len() && !is_read(outputs[i]));
 
-    threads::for_ranges(walk.size(), TASK_WORK * 4 / size_of::<T>() / program.nodes.len(), |range| {
+    let grain = walk.grain(TASK_WORK * 4 / size_of::<T>() / program.nodes.len());
+
+    threads::for_ranges(walk.size(), grain, |mut range| {
+        if program.outputs.len() == 1 && direct.is_some() && !map.flush_denormals && walk.row_length() >= LONG_ROW {
+            while !range.is_empty()
+                && let Some(length) = run_row(&launch, program, &range)
+            {
+                range.start += length;
+            }
+        }
         let mut evaluator = Evaluator::new(&launch);
         let mut start = range.start;
         while start < range.end {
@@ -123,14 +133,30 @@ fn run_as<T: Lane>(map: Map, inputs: &[Input], outputs: &[&Array]) -> Result<()>
                 let values = evaluator.output(index);
                 match walk.in_place::<T>(track, start, length) {
                     Some(pointer) if pointer.cast_const() == values.as_ptr() => {}
-                    // SAFETY: the tile lies there side by side, and belongs to this range alone.
-                    Some(pointer) => unsafe { pointer.copy_from(values.as_ptr(), length) },
                     // SAFETY: the tile belongs to this range alone.
-                    None => unsafe { walk.store(track, start, values) },
+                    _ => unsafe { walk.store(track, start, values) },
                 }
             }
             start += length;
         }
     });
     launch.finish()
+}
+
+/// Where the last node is all the work, it needs no tiles, and runs to the end of the row. Gives how far that was.
+fn run_row<T: Lane>(launch: &Launch<T>, program: &Program, range: &Range<usize>) -> Option<usize> {
+    let (walk, start) = (&launch.walk, range.start);
+    let length = range.len().min(walk.row_length() - start % walk.row_length());
+    // SAFETY: these elements of the output lie side by side, belong to this range alone, and are not read.
+    let out = unsafe { std::slice::from_raw_parts_mut(walk.in_place(&walk.tracks[0], start, length)?, length) };
+    let ready = |node| launch.ready(node, start, length);
+    match *program.nodes.last()? {
+        Node::Binary(op, a, b) => launch.binary(op, ready(a)?, ready(b)?, out),
+        Node::Unary(op, x) => match ready(x)? {
+            Side::Tile(x) => T::unary(op, x, out),
+            Side::Uniform(_) => return None,
+        },
+        _ => return None,
+    }
+    Some(length)
 }

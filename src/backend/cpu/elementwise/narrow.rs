@@ -10,10 +10,13 @@ type Bounds = Option<(i64, i64)>;
 
 pub fn narrowest_lane(program: &Program, inputs: &[Input], outputs: &[&Array]) -> DType {
     let suffices = |lane: &DType| {
-        let keeps_low_bits = |output: DType| output.category() == 1 && output.bytes() <= lane.bytes();
+        let is_stored_right = |bounds: Bounds, output: DType| match bounds {
+            // Byte lanes are a bool's own storage, so nothing converts them.
+            Some((_, high)) => (*lane, output) != (DType::U8, DType::Bool) || high <= 1,
+            None => output.category() == 1 && output.bytes() <= lane.bytes(),
+        };
         bounds_in(*lane, program, inputs).is_some_and(|bounds| {
-            let mut stored = program.outputs.iter().zip(outputs);
-            stored.all(|(&node, output)| bounds[node].is_some() || keeps_low_bits(output.dtype()))
+            program.outputs.iter().zip(outputs).all(|(&node, output)| is_stored_right(bounds[node], output.dtype()))
         })
     };
     [DType::U8, DType::I32].into_iter().find(suffices).unwrap_or(DType::I64)

@@ -8,11 +8,14 @@ use crate::backend::cpu::simd::{FlushDenormals, vectorized};
 use crate::backend::cpu::walk::{Placement, Strided, StridedLoop, place};
 use crate::backend::{Array, Input, Map};
 use crate::error::Result;
-use crate::expr::Node;
+use crate::expr::{Binary, Node};
 use crate::tensor::{DType, Layout};
 use smallvec::SmallVec;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Rows from this length on are taken one at a time and read where they lie. Shorter ones are gathered into tiles.
+pub const LONG_ROW: usize = 128;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
@@ -26,7 +29,8 @@ thread_local! {
 #[derive(Clone, Copy)]
 enum TileInput<T> {
     Uniform(T),
-    Strided(usize),
+    /// A track, and whether it holds bools.
+    Strided(usize, bool),
 }
 
 /// A program bound to its operands: what the threads of one launch share.
@@ -48,16 +52,19 @@ impl<T: Lane> Launch<T> {
             sources.push(match input {
                 Input::Array(array) => {
                     places.push(place(array));
-                    TileInput::Strided(places.len() - 1)
+                    TileInput::Strided(places.len() - 1, array.dtype() == DType::Bool)
                 }
                 Input::Scalar(scalar) => TileInput::Uniform(scalar.to()),
                 Input::Absent => TileInput::Uniform(T::ZERO),
             });
         }
         places.extend(positions.iter().map(|layout| (0, DType::I64, layout)));
+        if T::DTYPE == DType::U8 {
+            places.iter_mut().filter(|place| place.1 == DType::Bool).for_each(|place| place.1 = DType::U8);
+        }
         let walk = StridedLoop::new(shape, order, &places);
         for source in &mut sources {
-            if let TileInput::Strided(track) = *source
+            if let TileInput::Strided(track, _) = *source
                 && walk.tracks[track].is_uniform()
                 && walk.size() > 0
             {
@@ -78,21 +85,55 @@ impl<T: Lane> Launch<T> {
     #[inline]
     pub fn tile_length(&self, start: usize, end: usize) -> usize {
         let (length, row) = (T::TILE.min(end - start), self.walk.row_length());
-        if row >= T::TILE / 4 { length.min(row - start % row) } else { length }
+        if row >= LONG_ROW { length.min(row - start % row) } else { length }
     }
-}
 
-#[derive(Clone, Copy)]
-enum Value<T> {
-    /// The same in every tile, so worked out once.
-    Uniform(T),
-    Tile(*const T),
+    /// A node's values at steps `start..start + length`, if they can be had with no work and no register.
+    #[inline(always)]
+    pub fn ready(&self, node: usize, start: usize, length: usize) -> Option<Side<'_, T>> {
+        let nodes = &self.map.program.nodes;
+        let index = match nodes[node] {
+            Node::Constant(bits) => return Some(Side::Uniform(T::from_f64(f64::from_bits(bits)))),
+            Node::Input(index) => index,
+            // A bool's truth is itself.
+            Node::Binary(Binary::Ne, x, zero) => match (nodes[x], nodes[zero]) {
+                (Node::Input(index), Node::Constant(0))
+                    if matches!(self.sources[index], TileInput::Strided(_, true)) =>
+                {
+                    index
+                }
+                _ => return None,
+            },
+            _ => return None,
+        };
+        let track = match self.sources[index] {
+            TileInput::Uniform(value) => return Some(Side::Uniform(value)),
+            TileInput::Strided(track, _) => &self.walk.tracks[track],
+        };
+        if track.inner_stride() == 0 && self.walk.is_in_one_row(start, length) {
+            let mut value = [T::ZERO];
+            self.walk.load(track, start, &mut value);
+            return Some(Side::Uniform(value[0]));
+        }
+        // SAFETY: these are the input's own elements. If they are an output's too, they are written after their last read.
+        self.walk.in_place(track, start, length).map(|at| Side::Tile(unsafe { std::slice::from_raw_parts(at, length) }))
+    }
+
+    /// Computes a binary node.
+    #[inline(always)]
+    pub fn binary(&self, op: Binary, a: Side<T>, b: Side<T>, out: &mut [T]) {
+        if !T::binary(op, a, b, out) {
+            self.divided_by_zero.store(true, Relaxed);
+        }
+    }
 }
 
 /// One thread's registers, and each node's value in the current tile.
 pub struct Evaluator<'a, T> {
     launch: &'a Launch<T>,
-    values: SmallVec<[Value<T>; 16]>,
+    values: SmallVec<[Side<'a, T>; 16]>,
+    /// The nodes that differ from tile to tile. The others are worked out once.
+    varying: SmallVec<[usize; 16]>,
     registers: Vec<CacheLine>,
     length: usize,
     _flush: Option<FlushDenormals>,
@@ -113,7 +154,7 @@ impl<'a, T: Lane> Evaluator<'a, T> {
             registers.resize(needed, CacheLine([0; 64]));
         }
         let _flush = launch.map.flush_denormals.then(FlushDenormals::begin);
-        Evaluator { launch, values: SmallVec::new(), registers, length: 0, _flush }
+        Evaluator { launch, values: SmallVec::new(), varying: SmallVec::new(), registers, length: 0, _flush }
     }
 
     /// Computes steps `start..start + length`. If `target` is given, the last node's tile may be written there.
@@ -124,26 +165,40 @@ impl<'a, T: Lane> Evaluator<'a, T> {
     pub unsafe fn evaluate(&mut self, start: usize, length: usize, target: Option<*mut T>) {
         assert!(length <= T::TILE);
         self.length = length;
-        let program = self.launch.map.program;
-        for (number, node) in program.nodes.iter().enumerate() {
-            if let Some(Value::Uniform(_)) = self.values.get(number) {
+        let (program, is_first) = (self.launch.map.program, self.values.is_empty());
+        for turn in 0..if is_first { program.nodes.len() } else { self.varying.len() } {
+            let number = if is_first { turn } else { self.varying[turn] };
+            let value = self.launch.ready(number, start, length).unwrap_or_else(|| {
+                let register = self.register(program.registers[number]);
+                let out = target.filter(|_| number + 1 == program.nodes.len()).unwrap_or(register);
+                // SAFETY: it holds `length` values, and a node's register is never that of a value still to be read.
+                self.compute(&program.nodes[number], start, unsafe { std::slice::from_raw_parts_mut(out, length) })
+            });
+            if !is_first {
+                self.values[number] = value;
                 continue;
             }
-            let register = self.register(program.registers[number]);
-            let out = target.filter(|_| number + 1 == program.nodes.len()).unwrap_or(register);
-            // SAFETY: it holds `length` values, and a node's register is never that of a value still to be read.
-            let value = self.compute(node, start, unsafe { std::slice::from_raw_parts_mut(out, length) });
-            match self.values.get_mut(number) {
-                Some(old) => *old = value,
-                None => self.values.push(value),
+            self.values.push(value);
+            if self.varies(&program.nodes[number]) {
+                self.varying.push(number);
             }
         }
+    }
+
+    #[inline]
+    fn varies(&self, node: &Node<usize>) -> bool {
+        let mut varies = match *node {
+            Node::Input(index) => matches!(self.launch.sources[index], TileInput::Strided(..)),
+            _ => matches!(node, Node::Position | Node::Random(_)),
+        };
+        node.map(|operand| varies |= self.varying.contains(operand));
+        varies
     }
 
     /// An output's values in the current tile.
     #[inline]
     pub fn output(&mut self, index: usize) -> &[T] {
-        match self.side(self.launch.map.program.outputs[index]) {
+        match self.values[self.launch.map.program.outputs[index]] {
             Side::Tile(tile) => tile,
             Side::Uniform(value) => {
                 let tile = self.spare(0);
@@ -157,18 +212,15 @@ impl<'a, T: Lane> Evaluator<'a, T> {
     }
 
     #[inline]
-    fn compute(&mut self, node: &Node<usize>, start: usize, out: &mut [T]) -> Value<T> {
-        let Launch { map, walk, sources, divided_by_zero } = self.launch;
+    fn compute(&mut self, node: &Node<usize>, start: usize, out: &'a mut [T]) -> Side<'a, T> {
+        let Launch { map, walk, sources, .. } = self.launch;
         let mut single = [T::ZERO];
         match *node {
-            Node::Constant(bits) => return Value::Uniform(T::from_f64(f64::from_bits(bits))),
             Node::Input(index) => match sources[index] {
-                TileInput::Uniform(value) => return Value::Uniform(value),
-                TileInput::Strided(track) => match walk.in_place(&walk.tracks[track], start, out.len()) {
-                    Some(pointer) => return Value::Tile(pointer),
-                    None => walk.load(&walk.tracks[track], start, out),
-                },
+                TileInput::Strided(track, _) => walk.load(&walk.tracks[track], start, out),
+                TileInput::Uniform(value) => return Side::Uniform(value),
             },
+            Node::Constant(_) => unreachable!("a constant is always ready"),
             Node::Position => each(self.positions::<i64>(start), out, T::from_i64),
             Node::Random(draw) => {
                 let stream = map.stream.expect("a random program is launched with a stream");
@@ -187,32 +239,30 @@ impl<'a, T: Lane> Evaluator<'a, T> {
                         .for_each(|(out, &at)| *out = T::random(stream, first | at as u64));
                 }
             }
-            Node::Unary(op, x) => match self.side(x) {
+            Node::Unary(op, x) => match self.values[x] {
                 Side::Tile(x) => T::unary(op, x, out),
                 Side::Uniform(x) => {
                     T::unary(op, &[x], &mut single);
-                    return Value::Uniform(single[0]);
+                    return Side::Uniform(single[0]);
                 }
             },
             Node::Binary(op, a, b) => {
-                let (a, b) = (self.side(a), self.side(b));
+                let (a, b) = (self.values[a], self.values[b]);
                 let uniform = matches!((a, b), (Side::Uniform(_), Side::Uniform(_)));
-                if !T::binary(op, a, b, if uniform { &mut single } else { out }) {
-                    divided_by_zero.store(true, Relaxed);
-                }
+                self.launch.binary(op, a, b, if uniform { &mut single } else { out });
                 if uniform {
-                    return Value::Uniform(single[0]);
+                    return Side::Uniform(single[0]);
                 }
             }
-            Node::Select(condition, a, b) => match self.side(condition) {
-                Side::Tile(condition) => choose(condition, self.side(a), self.side(b), out),
-                Side::Uniform(condition) => match self.side(if condition != T::ZERO { a } else { b }) {
-                    Side::Uniform(value) => return Value::Uniform(value),
+            Node::Select(condition, a, b) => match self.values[condition] {
+                Side::Tile(condition) => choose(condition, self.values[a], self.values[b], out),
+                Side::Uniform(condition) => match self.values[if condition != T::ZERO { a } else { b }] {
+                    Side::Uniform(value) => return Side::Uniform(value),
                     Side::Tile(tile) => out.copy_from_slice(tile),
                 },
             },
         }
-        Value::Tile(out.as_ptr())
+        Side::Tile(out)
     }
 
     #[inline]
@@ -226,15 +276,6 @@ impl<'a, T: Lane> Evaluator<'a, T> {
         assert!(size_of::<E>() <= size_of::<T>() * (SPARE_REGISTERS - number));
         // SAFETY: the registers from there on hold such a tile, and a spare one is in use for one node at a time.
         unsafe { std::slice::from_raw_parts_mut(pointer, self.length) }
-    }
-
-    #[inline]
-    fn side(&self, node: usize) -> Side<'a, T> {
-        match self.values[node] {
-            Value::Uniform(value) => Side::Uniform(value),
-            // SAFETY: the node was computed for this tile, and its register is kept until its last reader is done.
-            Value::Tile(pointer) => Side::Tile(unsafe { std::slice::from_raw_parts(pointer, self.length) }),
-        }
     }
 
     /// The row-major position of each step in the tile: its offset in a contiguous layout.

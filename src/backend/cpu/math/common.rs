@@ -5,14 +5,14 @@ use super::{ATAN, Bits, ERF, ERF_SATURATES, EXP, Float, LN_2_REST, SignedBits, l
 
 const FRACTION_BITS: u32 = Float::MANTISSA_DIGITS - 1;
 /// Floats this large have no fraction: adding it rounds to an integer, which lands in the sum's low bits.
-pub(super) const ROUNDER: Float = 1.5 * (1u64 << FRACTION_BITS) as Float;
+pub const ROUNDER: Float = 1.5 * (1u64 << FRACTION_BITS) as Float;
 /// Past these, half of `e^x` is infinite, and both halves of its power of two are exactly 0.
 const EXP_RANGE: (Float, Float) = ((2 - 2 * Float::MAX_EXP) as Float * LN_2, (Float::MAX_EXP + 2) as Float * LN_2);
 /// From here on, `e^-x` is lost beside `e^x`.
 const ONE_SIDED: Float = 20.0;
 
 #[inline(always)]
-pub(super) fn polynomial<const N: usize>(x: Float, coefficients: [Float; N]) -> Float {
+pub fn polynomial<const N: usize>(x: Float, coefficients: [Float; N]) -> Float {
     // A long one runs as two chains, of the even and the odd powers, which the processor can overlap.
     let (chains, step) = if N > 8 { (2, x * x) } else { (1, x) };
     let mut sums = [0.0; 2];

@@ -3,9 +3,8 @@
 #[path = "common.rs"]
 mod common;
 
-use common::{
-    ROUNDER, polynomial, power_of_two, split_log, whole_part, with_log_limits, with_power_sign, within_exp_range,
-};
+pub(super) use common::{ROUNDER, polynomial};
+use common::{power_of_two, split_log, whole_part, with_log_limits, with_power_sign, within_exp_range};
 use std::f64::consts::{self, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
 
 pub use common::{acos, asin, atan, atan2, cosh, erf, exp, exp2, expm1, log1p, sigmoid, sinh, tanh};

@@ -6,7 +6,7 @@ mod common;
 use super::double;
 use common::{at_least, polynomial, power_of_two, split_exp, split_log, with_log_limits, with_power_sign};
 use std::f32::consts;
-use std::f64::consts::{FRAC_1_PI, LOG10_2, LOG10_E, PI};
+use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E, LOG10_2, LOG10_E, PI};
 
 pub use common::{acos, asin, atan, atan2, cosh, erf, exp, exp2, expm1, log1p, sigmoid, sinh, tanh};
 
@@ -75,19 +75,27 @@ pub fn log10(x: f32) -> f32 {
     with_log_limits(x, rest.mul_add(LOG10_E, f64::from(n) * LOG10_2) as f32)
 }
 
-/// `exp` turns the logarithm's absolute error into a relative one, so this works in float64.
+/// The exponential turns the logarithm's absolute error into a relative one, so both are short series in float64.
 #[inline(always)]
 pub fn pow(x: f32, y: f32) -> f32 {
-    with_power_sign(x, y, double::exp(f64::from(y) * double::log(x.abs().into())) as f32)
+    const ATANH: [f64; 6] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0];
+    const EXP: [f64; 8] = [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
+    let (n, f) = split_log(x.abs());
+    let s = f64::from(f) / (2.0 + f64::from(f));
+    let log2 = (s * LOG2_E).mul_add(double::polynomial(s * s, ATANH), with_log_limits(x.abs(), n).into());
+    let power = (f64::from(y) * log2).clamp(-200.0, 200.0);
+    let rounded = power + double::ROUNDER;
+    let fraction = double::polynomial((power - (rounded - double::ROUNDER)) * LN_2, EXP);
+    let scale = f64::from_bits(rounded.to_bits().wrapping_add(1023) << 52);
+    with_power_sign(x, y, (fraction * scale) as f32)
 }
 
 /// `sin(x + turn * π)`. Taking off the nearest multiple of π cancels many digits, so this works in float64.
 #[inline(always)]
 fn turned_sine(x: f32, turn: f64) -> f32 {
     const PI_REST: f64 = 1.224_646_799_147_353_2e-16;
-    const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
-    let rounded = (x as f64).mul_add(FRAC_1_PI, turn) + ROUNDER;
-    let multiple = rounded - ROUNDER - turn;
+    let rounded = (x as f64).mul_add(FRAC_1_PI, turn) + double::ROUNDER;
+    let multiple = rounded - double::ROUNDER - turn;
     let r = multiple.mul_add(-PI_REST, multiple.mul_add(-PI, x as f64));
     let [a, b, c, d] = [SIN[0] as f64, SIN[1] as f64, SIN[2] as f64, SIN[3] as f64];
     let square = r * r;

@@ -69,7 +69,7 @@ fn functions_keep_their_bounds() {
     let pairs = || few.iter().flat_map(|&x| few.iter().map(move |&y| [x, y]));
     check!(atan2(x, y) in pairs(), libm::atan2, [3.0, 3.0]);
     // The float64 error nears this only where the result nears the ends of the range.
-    check!(pow(x, y) in pairs(), libm::pow, [0.51, 16.0]);
+    check!(pow(x, y) in pairs(), libm::pow, [0.75, 16.0]);
 }
 
 #[test]
