@@ -154,6 +154,29 @@ test('conv2d', () => {
   });
 });
 
+test('3 by 3 convolutions with many channels and pixels', () => {
+  const channels = fc.constantFrom(16, 32, 80);
+  const drawn = { image: pairs(11, 15), padding: pairs(0, 3), depth: channels, filters: channels };
+  property(4, drawn, ({ image, padding, depth, filters }, draw) => {
+    const window = { size: [3, 3], stride: [1, 1], padding, dilation: [1, 1] };
+    const inputs = [[3, depth, ...image], [filters, depth, 3, 3], [filters]].map((shape) => draw.tensor(shape));
+    const expected = (shape) => naive.conv2d(...inputs, 1, naive.windows(image, shape.slice(2), window));
+    checkFused((x, weight, bias) => weft.conv2d(x, weight, bias, { padding }), inputs, expected, draw);
+  });
+});
+
+test('in those, a huge or infinite input reaches only the outputs whose windows hold it', () => {
+  for (const value of [2 ** 100, Infinity]) {
+    const [x, weight] = [weft.zeros([2, 16, 16, 16]), weft.ones([16, 16, 3, 3], { requiresGrad: true })];
+    x.set([0, 0, 5, 8], value);
+    const y = weft.conv2d(x, weight, null, { padding: 1 });
+    const expected = weft.zerosLike(y);
+    expected.set([0, null, [4, 7], [7, 10]], value);
+    assert.deepEqual(valuesOf(y), valuesOf(expected));
+    assert.deepEqual(valuesOf(weft.grad(y.sum(), [weight])[0].slice(0, 0)), Array(9).fill(value));
+  }
+});
+
 test('maxPool2d, with ties, and avgPool2d', () => {
   const drawn = {
     window: windows,
@@ -225,6 +248,8 @@ test('no kernel changes a bit with the thread count', (t) => {
     layerNorm: [weft.layerNorm, [2100, 77], [77], [77]],
     batchNorm: [(x, weight) => weft.batchNorm(x, undefined, undefined, { weight, training: true }), image, [20]],
     conv2d: [weft.conv2d, image, [24, 20, 3, 3], [24]],
+    winograd: [weft.conv2d, [5, 32, 31, 33], [144, 32, 3, 3], [144]],
+    interpolate: [(x) => weft.interpolate(x, { size: [50, 17], mode: 'bilinear' }), image],
     avgPool2d: [(x) => weft.avgPool2d(x, 3, { stride: 2 }), image],
     attention: [
       (q, k) => weft.scaledDotProductAttention(q, k, k, { isCausal: true }),

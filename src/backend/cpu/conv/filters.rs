@@ -26,8 +26,9 @@ pub struct Filters {
     pub depthwise: bool,
 }
 
+#[derive(Clone)]
 pub struct Panel {
-    group: usize,
+    pub group: usize,
     /// Its output channels, counted over all groups.
     pub channels: Range<usize>,
     /// The length of its rows: whole vectors.
@@ -121,19 +122,31 @@ impl Filters {
     pub fn pack(&self, panels: &[Panel], weight: &Array, bias: Option<&Array>) -> Result<Array> {
         let array = Array::empty(&[self.packed_size()], DType::F32, weight.device())?;
         let (packed, weight, bias) = (Pointer::<f32>::of(&array), Pointer::of(weight), bias.map(Pointer::<f32>::of));
-        for_tasks(panels.len(), COPY_WORK * self.packed_size(), &|index| {
-            let panel = &panels[index];
-            // SAFETY: each task writes only its own panel, from places inside the weight and the bias.
-            unsafe {
-                let unset_from = if panel.channels.len() < panel.width { 0 } else { self.rows() - 1 };
-                packed.slice_mut(panel.offset, self.rows() * panel.width)[unset_from * panel.width..].fill(0.0);
-                self.for_parts(panel, weight, packed, |plain, packed| pack::copy(plain, packed));
-                if let Some(bias) = bias {
-                    packed.at(self.bias_row(panel)).copy_from(bias.0.add(panel.channels.start), panel.channels.len());
-                }
-            }
+        // SAFETY: each task writes only its own panel.
+        for_tasks(panels.len(), COPY_WORK * self.packed_size(), &|i| unsafe {
+            self.pack_panel(&panels[i], weight, bias, packed)
         });
         Ok(array)
+    }
+
+    /// # Safety
+    /// The weight and the bias must have this shape, and no other thread may touch the panel's place in `packed`.
+    pub unsafe fn pack_panel(
+        &self,
+        panel: &Panel,
+        weight: Pointer<f32>,
+        bias: Option<Pointer<f32>>,
+        packed: Pointer<f32>,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let unset_from = if panel.channels.len() < panel.width { 0 } else { self.rows() - 1 };
+            packed.slice_mut(panel.offset, self.rows() * panel.width)[unset_from * panel.width..].fill(0.0);
+            self.for_parts(panel, weight, packed, |plain, packed| pack::copy(plain, packed));
+            if let Some(bias) = bias {
+                packed.at(self.bias_row(panel)).copy_from(bias.0.add(panel.channels.start), panel.channels.len());
+            }
+        }
     }
 }
 

@@ -2,12 +2,14 @@
 //!
 //! Forward, a tile is six pixels by some output channels, and it steps through taps and input channels.
 //! The input's gradient is the same computation with another [`Geometry`] and the [`Filters`] reversed.
+//! The common 3 by 3 case has a way with fewer multiplications, in [`winograd`].
 
 mod filters;
 mod geometry;
 #[cfg(test)]
 mod tests;
 mod weight_gradient;
+mod winograd;
 
 pub use weight_gradient::backward_weight;
 
@@ -24,14 +26,25 @@ use geometry::{Geometry, Images, Region};
 pub fn forward(window: &Window, groups: usize, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let (x, y) = (Images::of(inputs[0].array()), Images::of(outputs[0].expect("conv has an output")));
     let (geometry, filters) = (Geometry::forward(window, x, y), filters_between(x, y, window, groups));
-    Convolution { source: x, target: y, geometry, filters }
-        .run(inputs[1].array(), inputs.get(2).and_then(Input::as_array))
+    let (weight, bias) = (inputs[1].array(), inputs.get(2).and_then(Input::as_array));
+    let (convolution, padding) = (Convolution { source: x, target: y, geometry, filters }, signed(window.padding));
+    let _flush = FlushDenormals::begin();
+    let is_done = winograd::suits(window, groups, x, y) && winograd::run(&convolution, padding, false, weight, bias)?;
+    if is_done { Ok(()) } else { convolution.run(weight, bias) }
 }
 
 pub fn backward_input(window: &Window, groups: usize, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let (dy, dx) = (Images::of(inputs[0].array()), Images::of(outputs[0].expect("conv has an input gradient")));
     let (geometry, filters) = (Geometry::backward(window, dy, dx), filters_between(dx, dy, window, groups).reversed());
-    Convolution { source: dy, target: dx, geometry, filters }.run(inputs[1].array(), None)
+    let (convolution, weight) = (Convolution { source: dy, target: dx, geometry, filters }, inputs[1].array());
+    let padding = signed(window.padding).map(|padding| 2 - padding);
+    let _flush = FlushDenormals::begin();
+    let is_done = winograd::suits(window, groups, dy, dx) && winograd::run(&convolution, padding, true, weight, None)?;
+    if is_done { Ok(()) } else { convolution.run(weight, None) }
+}
+
+fn signed(padding: [usize; 2]) -> [isize; 2] {
+    padding.map(|padding| padding as isize)
 }
 
 fn filters_between(x: Images, y: Images, window: &Window, groups: usize) -> Filters {
@@ -51,7 +64,6 @@ impl Convolution {
     }
 
     fn run(&self, weight: &Array, bias: Option<&Array>) -> Result<()> {
-        let _flush = FlushDenormals::begin();
         let panels = self.filters.panels();
         let packed = self.filters.pack(&panels, weight, bias)?;
         let weights = Pointer::of(&packed);

@@ -70,6 +70,8 @@ fn any_window_matches_the_definition() {
 fn large_operands_match_across_blocks_and_threads() {
     let random = &mut Random(1 << 32);
     check(random, [12, 14, 14], [32, 64], 1, square(3, 1));
+    check(random, [4, 13, 17], [80, 16], 1, Window { padding: [0, 3], ..square(3, 1) });
+    check(random, [1, 47, 50], [16, 80], 1, square(3, 1));
     check(random, [5, 28, 28], [1, 32], 1, square(3, 1));
     check(random, [2, 70, 71], [3, 20], 1, square(7, 2));
     check(random, [3, 5, 5], [150, 170], 1, square(3, 1));

@@ -3,18 +3,20 @@
 //! Where there are few panels, the pixels are shared out too, each share with sums of its own.
 //! The shape alone decides the shares, so the thread count cannot change the result.
 
-use super::filters::{COPY_WORK, Panel};
+use super::filters::{COPY_WORK, Filters, Panel};
 use super::geometry::{Geometry, Images, Region};
-use super::{Convolution, Tiles, filters_between};
+use super::{Convolution, Tiles, filters_between, signed, winograd};
 use crate::backend::cpu::matmul::matrix::{Matrix, share};
 use crate::backend::cpu::matmul::tile::{Base, Run};
 use crate::backend::cpu::matmul::{for_tasks, pack};
 use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::simd::{self, FlushDenormals};
-use crate::backend::{Array, Input, Output, Window};
+use crate::backend::cpu::threads;
+use crate::backend::{Array, Device, Input, Output, Window};
 use crate::error::Result;
 use crate::tensor::DType;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A panel's channels of this many pixels of dy stay in the L2 cache.
 const REGION_PIXELS: usize = 512;
@@ -29,38 +31,88 @@ pub fn backward_weight(window: &Window, groups: usize, inputs: &[Input], outputs
     let (geometry, filters) = (Geometry::forward(window, x, dy), filters_between(x, dy, window, groups));
     let convolution = Convolution { source: x, target: dy, geometry, filters };
 
-    let (panels, regions, size) = (filters.panels(), dy.regions(REGION_PIXELS), filters.packed_size());
-    let blocks: Vec<_> =
-        filters.input_blocks(filters.taps).take(if dweight.is_some() { usize::MAX } else { 1 }).collect();
-    let parts = panels.len() * blocks.len();
-    let shares = 1 << (TASKS_WANTED / parts).min(dy.pixels() / SHARE_PIXELS).max(1).ilog2();
-    let scratch = Array::empty(&[shares, size], DType::F32, inputs[0].array().device())?;
-    let all_sums = Pointer::<f32>::of(&scratch);
-
-    for_tasks(shares * parts, convolution.work(), &|task| {
-        let (panel, inputs) = (&panels[task % parts / blocks.len()], &blocks[task % blocks.len()]);
-        let sums = Pointer(all_sums.at((task / parts * size) as isize));
-        let part = Part { convolution: &convolution, panel, inputs, sums };
-        // SAFETY: each task has its own rows of its share's sums.
-        unsafe { part.sum(&regions[share(regions.len(), 1, task / parts, shares)], dweight.is_some()) };
-    });
-    for_tasks(panels.len(), COPY_WORK * size, &|index| {
-        let panel = &panels[index];
-        // SAFETY: each task has its own panel of the sums, and that panel's part of the gradients.
-        unsafe {
-            let totals = all_sums.slice_mut(panel.offset, filters.rows() * panel.width);
-            (1..shares).for_each(|share| add(totals, all_sums.slice(share * size + panel.offset, totals.len())));
-            if let Some(dweight) = dweight {
-                filters.for_parts(panel, dweight, all_sums, |plain, sums| {
-                    pack::copy(sums.transposed(), plain.transposed())
-                });
-            }
-            if let Some(dbias) = dbias {
-                dbias.0.add(panel.channels.start).copy_from(all_sums.at(filters.bias_row(panel)), panel.channels.len());
-            }
-        }
-    });
+    let device = inputs[0].array().device();
+    let is_done = dweight.is_some()
+        && winograd::suits(window, groups, x, dy)
+        && winograd::sum_shares(&convolution, signed(window.padding), device)?.unpack(dweight, dbias);
+    if !is_done {
+        sum_shares(&convolution, dweight.is_some(), device)?.unpack(dweight, dbias);
+    }
     Ok(())
+}
+
+/// How many shares to cut the pixels into, beside so many `parts` of the weights.
+pub fn share_count(parts: usize, pixels: usize) -> usize {
+    1 << (TASKS_WANTED / parts).min(pixels / SHARE_PIXELS).max(1).ilog2()
+}
+
+fn sum_shares(convolution: &Convolution, with_weights: bool, device: &Device) -> Result<Shares> {
+    let Convolution { target: dy, filters, .. } = *convolution;
+    let (panels, regions) = (filters.panels(), dy.regions(REGION_PIXELS));
+    let blocks: Vec<_> = filters.input_blocks(filters.taps).take(if with_weights { usize::MAX } else { 1 }).collect();
+    let parts = panels.len() * blocks.len();
+    let shares = Shares::new(share_count(parts, dy.pixels()), filters, device)?;
+    let (count, all_sums) = (shares.count, shares.start());
+    for_tasks(count * parts, convolution.work(), &|task| {
+        let (panel, inputs) = (&panels[task % parts / blocks.len()], &blocks[task % blocks.len()]);
+        let sums = Pointer(all_sums.at((task / parts * filters.packed_size()) as isize));
+        let part = Part { convolution, panel, inputs, sums };
+        // SAFETY: each task has its own rows of its share's sums.
+        unsafe { part.sum(&regions[share(regions.len(), 1, task / parts, count)], with_weights) };
+    });
+    Ok(shares)
+}
+
+/// Each share's sums, laid out as packed filters.
+pub struct Shares {
+    pub count: usize,
+    filters: Filters,
+    sums: Array,
+}
+
+impl Shares {
+    pub fn new(count: usize, filters: Filters, device: &Device) -> Result<Shares> {
+        Ok(Shares { count, filters, sums: Array::empty(&[count, filters.packed_size()], DType::F32, device)? })
+    }
+
+    pub fn start(&self) -> Pointer<f32> {
+        Pointer::of(&self.sums)
+    }
+
+    /// Adds the shares up into the gradients that are wanted. False if a sum is not finite.
+    fn unpack(self, dweight: Option<Pointer<f32>>, dbias: Option<Pointer<f32>>) -> bool {
+        let (filters, count, all_sums) = (self.filters, self.count, self.start());
+        let (panels, size, is_finite) = (filters.panels(), filters.packed_size(), AtomicBool::new(true));
+        threads::for_ranges(size, (64 << 10) / count, |range| {
+            // SAFETY: each task has its own range of every share.
+            let (totals, terms) = unsafe {
+                (all_sums.slice_mut(range.start, range.len()), |share| {
+                    all_sums.slice(share * size + range.start, range.len())
+                })
+            };
+            (1..count).for_each(|share| add(totals, terms(share)));
+            let are_finite = || totals.iter().fold(true, |all, total| all & total.is_finite());
+            is_finite.fetch_and(simd::vectorized(are_finite), Relaxed);
+        });
+        for_tasks(panels.len(), COPY_WORK * size, &|index| {
+            let panel = &panels[index];
+            // SAFETY: each task has its own panel's part of the gradients.
+            unsafe {
+                if let Some(dweight) = dweight {
+                    filters.for_parts(panel, dweight, all_sums, |plain, sums| {
+                        pack::copy(sums.transposed(), plain.transposed())
+                    });
+                }
+                if let Some(dbias) = dbias {
+                    dbias
+                        .0
+                        .add(panel.channels.start)
+                        .copy_from(all_sums.at(filters.bias_row(panel)), panel.channels.len());
+                }
+            }
+        });
+        is_finite.into_inner()
+    }
 }
 
 fn add(totals: &mut [f32], terms: &[f32]) {

@@ -2,8 +2,8 @@
 //! the sums into coefficients for each channel, and a second pass applies those.
 
 use super::super::memory::elements;
-use super::super::rows::{Scratch, column_sums, for_tiles, row};
-use super::{Backward, Moments, store};
+use super::super::rows::{Scratch, column_sums, for_tiles, part, row};
+use super::{Backward, Moments, store, strips};
 use crate::backend::{Array, Device, Norm, Output};
 use crate::error::Result;
 use std::ops::Range;
@@ -53,31 +53,37 @@ impl Groups {
             None,
             device,
             #[inline(always)]
-            |sample, run, _, [firsts, seconds]| {
-                for i in run {
-                    let distances = row(x, i, width).iter().zip(row(centres, sample, width));
-                    let distances = distances.map(|(&x, &centre)| x as f64 - centre as f64);
-                    let columns = firsts.iter_mut().zip(seconds.iter_mut()).zip(distances);
-                    for (((first, second), distance), &factor) in columns.zip(row(factors.unwrap_or(x), i, width)) {
-                        let a = if factors.is_some() { factor as f64 } else { distance };
-                        *first += a;
-                        *second += a * distance;
-                    }
-                }
+            |sample, run, _, sums| {
+                let factors = factors.map(|factors| part(factors, &run, width));
+                strips::add_moments(part(x, &run, width), row(centres, sample, width), factors, sums);
             },
         )
     }
 
-    /// Calls `write` with each row's sample, index and place in `output`.
+    /// Fills `output` from the inputs' elements, and from the coefficients for their sample and channel.
     #[inline(always)]
-    fn for_rows(self, output: Output, write: impl Fn(usize, usize, &mut [f32]) + Sync) {
+    fn map<const I: usize, const C: usize>(
+        self,
+        inputs: [&[f32]; I],
+        coefficients: [&[f32]; C],
+        output: Output,
+        function: impl Fn([f32; I], [f32; C]) -> f32 + Copy + Sync,
+    ) {
+        let (width, Some(_)) = (self.channels, output) else { return };
         for_tiles(
-            [self.samples * self.positions, self.channels],
+            [self.samples * self.positions, width],
             [output],
             #[inline(always)]
-            |tile, [part]| {
-                for (i, out) in tile.zip(part.chunks_mut(self.channels)) {
-                    write(if self.samples == 1 { 0 } else { i / self.positions }, i, out);
+            |tile, [out]| {
+                for sample in tile.start / self.positions..tile.end.div_ceil(self.positions) {
+                    let rows = tile.start.max(sample * self.positions)..tile.end.min((sample + 1) * self.positions);
+                    let out = &mut out[(rows.start - tile.start) * width..][..rows.len() * width];
+                    strips::map(
+                        inputs.map(|x| part(x, &rows, width)),
+                        coefficients.map(|c| row(c, sample, width)),
+                        out,
+                        function,
+                    );
                 }
             },
         );
@@ -107,17 +113,9 @@ impl Groups {
         for (k, &output) in outputs[1..].iter().enumerate() {
             store(output, |group| statistics[group][k]);
         }
-        self.for_rows(
-            outputs[0],
-            #[inline(always)]
-            |sample, i, y| {
-                let coefficients = row(scales, sample, width).iter().zip(row(shifts, sample, width));
-                let inputs = row(x, i, width).iter().zip(row(centres, sample, width));
-                for ((y, (x, centre)), (scale, shift)) in y.iter_mut().zip(inputs).zip(coefficients) {
-                    *y = (x - centre) * scale + shift;
-                }
-            },
-        );
+        self.map([x], [centres, scales, shifts], outputs[0], |[x], [centre, scale, shift]| {
+            (x - centre) * scale + shift
+        });
         Ok(())
     }
 
@@ -149,20 +147,9 @@ impl Groups {
             |k: usize, channel: usize| (0..self.samples).map(|n| sums[(2 * n + k) * width + channel]).sum();
         store(outputs[1], |channel| over_samples(1, channel));
         store(outputs[2], |channel| over_samples(0, channel));
-        self.for_rows(
-            outputs[0],
-            #[inline(always)]
-            |sample, i, dx| {
-                let direct = row(dy, i, width).iter().zip(row(scales, sample, width));
-                let inputs = row(x, i, width).iter().zip(row(centres, sample, width));
-                let line = row(slopes, sample, width).iter().zip(row(shifts, sample, width));
-                for (((dx, (dy, scale)), (x, centre)), (slope, shift)) in
-                    dx.iter_mut().zip(direct).zip(inputs).zip(line)
-                {
-                    *dx = dy * scale + ((x - centre) * slope + shift);
-                }
-            },
-        );
+        self.map([dy, x], [centres, scales, slopes, shifts], outputs[0], |[dy, x], [centre, scale, slope, shift]| {
+            dy * scale + ((x - centre) * slope + shift)
+        });
         Ok(())
     }
 }

@@ -4,6 +4,7 @@
 
 mod channels;
 mod layer;
+mod strips;
 
 use super::memory::{Pointer, elements};
 use super::rows::Scratch;
