@@ -65,7 +65,9 @@ test('sort and topk on values of every size, with ties, zeros of both signs and 
 });
 
 test('int64 sorts across its whole range', () => {
-  const values = BigInt64Array.from({ length: 3000 }, (_, i) => BigInt.asIntN(64, BigInt(i) ** 7n * 0x9e3779b97f4a7c15n));
+  const values = BigInt64Array.from({ length: 3000 }, (_, i) =>
+    BigInt.asIntN(64, BigInt(i) ** 7n * 0x9e3779b97f4a7c15n),
+  );
   assert.deepEqual(ml.tensor(values).sort().values.toTypedArray(), values.toSorted());
 });
 

@@ -254,8 +254,6 @@ export interface NativeOps<Tensor> {
   indexAdd(input: Tensor, dim: Whole<Tensor>, index: Tensor, source: Tensor): Tensor;
   embedding(input: Tensor, weight: Tensor, paddingIdx?: Whole<Tensor> | Absent): Tensor;
   oneHot(input: Tensor, numClasses: Whole<Tensor>): Tensor;
-  maskedSelect(input: Tensor, mask: Tensor): Tensor;
-  nonzero(input: Tensor): Tensor;
   cat(tensors: Many<Tensor>, dim: Whole<Tensor>): Tensor;
   stack(tensors: Many<Tensor>, dim: Whole<Tensor>): Tensor;
   split(
@@ -296,6 +294,8 @@ export interface NativeOps<Tensor> {
   /** Under autocast, in 16 bits. */
   linear(input: Tensor, weight: Tensor, bias?: Tensor | Absent): Tensor;
   outer(input: Tensor, vec2: Tensor): Tensor;
+  maskedSelect(input: Tensor, mask: Tensor): Tensor;
+  nonzero(input: Tensor): Tensor;
   /** Under autocast, in float32. */
   layerNorm(input: Tensor, weight: Tensor | Absent, bias: Tensor | Absent, eps: number | bigint): Tensor;
   /** Under autocast, in float32. */
@@ -426,6 +426,7 @@ export interface NativeOps<Tensor> {
     dtype: DType,
     device?: string | Absent,
   ): Tensor;
+  laidOutLike(values: Tensor, like: Tensor): Tensor;
   randint(
     low: Whole<Tensor>,
     high: Whole<Tensor>,
@@ -449,6 +450,15 @@ export interface NativeOps<Tensor> {
     mode: 'constant' | 'reflect' | 'replicate' | 'circular',
     value?: Scalar | Absent,
   ): Tensor;
+  recurrentStep(cell: 'lstm' | 'gru', fromInput: Tensor, fromHidden: Tensor, state: Many<Tensor>): Tensor[];
+  recurrentLayer(
+    cell: 'lstm' | 'gru',
+    fromInput: Tensor,
+    state: Many<Tensor>,
+    weight: Tensor,
+    bias: Tensor | Absent,
+    reverse: boolean,
+  ): Tensor[];
   /** Under autocast, in float32. */
   sum(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean): Tensor;
   mean(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean): Tensor;
