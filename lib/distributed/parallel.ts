@@ -52,6 +52,11 @@ export class DistributedDataParallel<Model extends Module = Module> extends Modu
     }
   }
 
+  /** @internal Ends the averaging for good. */
+  stop(): void {
+    this.#pause(1);
+  }
+
   #pause(change: number): void {
     this.#pauses += change;
     if (this.#replica !== undefined) ops.pauseReplica(this.#replica, this.#pauses > 0);

@@ -52,6 +52,8 @@ export interface ModelFormat<Config = AnyConfig> {
 
   /** Today's key for a tensor of an older file, or undefined for one that is not a weight. */
   readKey?(key: string): string | undefined;
+  /** A module's key inside Python's `transformers`, where that differs from its files'. `readKey` undoes it. */
+  keyInMemory?(key: string): string;
   /** Keys, without the prefix, that only some of the family's models have, such as a pooler's. */
   optionalKeys?: RegExp;
 }

@@ -1,5 +1,14 @@
 // Well-known architectures that load and save the weights published for PyTorch.
 
+export {
+  Trainer,
+  type EvaluationReport,
+  type Metrics,
+  type StepReport,
+  type TrainerOptions,
+  type TrainerResult,
+  type TrainerRunOptions,
+} from '../training/index.js';
 export * from './auto.js';
 export type { ModelFormat, Task } from './format.js';
 export type { BaseModel, Classifier, QuestionAnswerer, TokenClassifier } from './heads.js';
@@ -12,7 +21,7 @@ export { GPT2, type GPT2Config } from './gpt2.js';
 export type { LanguageModel, LanguageModelInputs } from './language-model.js';
 export type { LlamaConfig } from './llama-config.js';
 export { Llama } from './llama.js';
-export { LoRA, type LoRAOptions } from './lora.js';
+export { LoRA, type LoRAOptions } from './lora/lora.js';
 export type { LoadingInfo, PretrainedOptions } from './pretrained.js';
 export type { ResNetConfig } from './resnet-config.js';
 export { ResNet } from './resnet.js';

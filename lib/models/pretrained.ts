@@ -10,7 +10,7 @@ import { fillPlaceholders, withPlaceholders } from '../nn/placeholders.js';
 import { floatType, optional, readOptions, record, text, unchecked, type Schema } from '../nn/rules.js';
 import { renameKeys } from './checkpoint-keys.js';
 import type { Json } from './config.js';
-import { LoRAAdapter } from './lora.js';
+import { LoRAAdapter } from './lora/adapter.js';
 import { floatsIn, jsonFile } from './python-json.js';
 import { Source, writeFiles } from './source.js';
 
@@ -111,7 +111,9 @@ export function savePretrained(
   const op = `${model.constructor.name}.savePretrained`;
   const folder = checkPath(op, path);
   if (model.modules().some((module) => module instanceof LoRAAdapter)) {
-    throw new Error(`${op}: the model has LoRA adapters, which the format has no place for. Call lora.merge() first`);
+    throw new Error(
+      `${op}: the model has LoRA adapters, which the format has no place for. Call lora.merge() first, or lora.savePretrained()`,
+    );
   }
   // The format holds a tied weight once, under its first key.
   const keys = new Map<Tensor, string>();

@@ -31,6 +31,8 @@ export function registerModel<Config, B extends Backbone>(family: Family<Config,
   families.set(family.modelType, family as unknown as Family);
 }
 
+export const knownFamily = (modelType: string): Family | undefined => families.get(modelType);
+
 export function familyOf(modelType: unknown): Family {
   const family = families.get(modelType as string);
   if (family) return family;

@@ -133,8 +133,13 @@ export abstract class Conv extends ConvBase {
   }
 
   forward(input: Tensor): Tensor {
+    return this.convolve(input, this.weight, this.bias);
+  }
+
+  /** @internal Slides other filters as it does its own. */
+  convolve(input: Tensor, weight: Tensor, bias?: Tensor): Tensor {
     const padded = this.#prePadding ? pad(input, this.#prePadding.amounts, { mode: this.#prePadding.mode }) : input;
-    return this.#convolve(padded, this.weight, this.bias, this.#options);
+    return this.#convolve(padded, weight, bias, this.#options);
   }
 }
 

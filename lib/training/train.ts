@@ -10,6 +10,7 @@ import type { Rule, Schema } from '../nn/rules.js';
 import { Adam } from '../optim/adam.js';
 import { type Progress, progress } from '../io/progress.js';
 import { watch } from '../viz/watch.js';
+import { IGNORED_LABEL } from './objective.js';
 
 export interface TrainOptions {
   /** Default 10. */
@@ -43,7 +44,6 @@ const SCHEMA: Schema<Required<Omit<TrainOptions, 'validation'>> & Pick<TrainOpti
   validation: [optional(pair)],
   progress: [flag, true],
 };
-const IGNORED_LABEL = -100;
 
 /** Float labels are whole numbers from a JS array, or one row of class probabilities for each example. */
 function asTargets(name: string, y: Tensor): Tensor {

@@ -120,6 +120,7 @@ export const VIT: Family<ViTConfig> = {
   },
   complete: checkHeads,
   readKey: (key) => RENAMED.reduce((renamed, [from, to]) => renamed.replace(from, to), key),
+  keyInMemory: (key) => RENAMED.reduce((renamed, [to, from]) => renamed.replace(from, to), key),
   optionalKeys: /^(pooler\.|embeddings\.mask_token)/,
 
   backbone: (config, task) => new ViTEncoder(config, task === 'base'),
