@@ -47,7 +47,7 @@ test('every export refuses more arguments than it has parameters', async () => {
   const [all, dropping] = [callables(), []];
   for (const [fn, [name, call]] of all) {
     const error = await (async () => void (await call(surplus)))().catch((thrown) => thrown);
-    if (/: takes (no arguments|only \(.*\)), got also .*argument 15/.test(error?.message)) continue;
+    if (/: takes (no arguments|only \(.*\)), got .*argument 15/.test(error?.message)) continue;
     // A function with a rest parameter judges its own arguments. The next test tries those with valid ones.
     const isVariadic = /^[^{]*\.\.\.\w+\)/.test(fn) || /^class\b/.test(fn);
     if (!error || !isVariadic) dropping.push(`${name}: ${error?.message ?? 'no error'}`);

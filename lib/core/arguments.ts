@@ -91,8 +91,8 @@ export function bindArguments(signature: Signature, given: ArrayLike<unknown>): 
     if (holdsKeywords(signature, values)) values = placeKeywords(signature, values);
     const all = options ? [...names, 'options'] : names;
     if (values.length > all.length) {
-      const takes = all.length === 0 ? 'no arguments' : `only (${all.join(', ')})`;
-      throw new Error(`${name}: takes ${takes}, got also ${values.slice(all.length).map(describeValue).join(', ')}`);
+      const takes = all.length === 0 ? 'no arguments, got' : `only (${all.join(', ')}), got also`;
+      throw new Error(`${name}: takes ${takes} ${values.slice(all.length).map(describeValue).join(', ')}`);
     }
   }
   const misplaced = keywords.find((position) => position >= required && isPlainObject(values[position]));

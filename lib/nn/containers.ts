@@ -57,7 +57,8 @@ export class Sequential extends ModuleSequence<Layer> {
 
 /** A list of modules that you call yourself. A plain array in a field does the same. */
 export class ModuleList<T extends Module = Module> extends ModuleSequence<T> {
-  forward(): never {
+  // eslint-disable-next-line @typescript-eslint/no-unused-vars -- it takes any inputs, so that every call gets this advice
+  forward(...inputs: never[]): never {
     throw new Error('ModuleList: has no forward. Loop over it, or use Sequential');
   }
 }
