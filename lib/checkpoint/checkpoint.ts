@@ -1,8 +1,8 @@
 // Saves a whole training run in one file, and restores either all of it or none.
 import { defaultDevice, getRngState, setRngState, type Tensor } from '../core/index.js';
+import { check, flag, readOptions, record } from '../core/rules.js';
 import { checkPath, type FilePath } from '../io/checks.js';
 import { mapTensors } from '../nn/map-tensors.js';
-import { check, flag, readOptions, record } from '../nn/rules.js';
 import { isStateful } from './encoding.js';
 import type { Stateful } from './encoding.js';
 import { readContents, writeContents } from './file.js';

@@ -1,7 +1,7 @@
 // Splits nested state into JSON and named tensors, and joins them again. docs/checkpoints.md gives the format.
 import { Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
-import { isPlainObject } from '../nn/rules.js';
+import { isPlainObject } from '../core/rules.js';
 
 export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
 

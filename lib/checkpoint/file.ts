@@ -1,8 +1,8 @@
 // The checkpoint file: a safetensors file whose metadata holds a format version and the JSON around the tensors.
 import { getRngState } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { isPlainObject } from '../core/rules.js';
 import { load, loadMetadata, save } from '../io/index.js';
-import { isPlainObject } from '../nn/rules.js';
 import { decode, Encoder } from './encoding.js';
 import type { Json } from './encoding.js';
 

@@ -2,8 +2,8 @@
 
 import { Stream } from 'node:stream';
 import { Tensor } from '../core/index.js';
+import { isPlainObject } from '../core/rules.js';
 import { Module } from '../nn/module.js';
-import { isPlainObject } from '../nn/rules.js';
 import { Optimizer } from '../optim/optimizer.js';
 import { Scheduler } from '../optim/scheduler.js';
 import { areSame } from './structure.js';

@@ -2,7 +2,7 @@
 
 import { Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
-import { isPlainObject } from '../nn/rules.js';
+import { isPlainObject } from '../core/rules.js';
 
 const [TENSOR, ARRAY, OBJECT, BARE_OBJECT] = [Symbol('tensor'), Symbol('array'), Symbol('object'), Symbol('bare')];
 const MAX_DEPTH = 64;

@@ -1,9 +1,9 @@
 // The backbone of BERT (Devlin et al., 2018), which its relatives vary: learned positions, then a stack of blocks.
 
 import type { Index, Tensor } from '../core/index.js';
+import { count, flag, size, type Schema } from '../core/rules.js';
 import { Dropout, Embedding, init, LayerNorm, type Linear } from '../nn/index.js';
 import { emptyParameter } from '../nn/parameter.js';
-import { count, flag, size, type Schema } from '../nn/rules.js';
 import { orNull, type Json } from './config.js';
 import { EncoderBlock, ENCODER_SCHEMA, type BlockStyle, type EncoderConfig } from './encoder-block.js';
 import { Activate, Chain, dense, outputLayer, withNormalWeights, type Layers } from './layers.js';

@@ -1,6 +1,6 @@
 // A model's settings have the names that its config.json gives them, in camelCase.
 
-import { count, either, numberRule, oneOf, oneOrEach, size, type Rule } from '../nn/rules.js';
+import { count, either, numberRule, oneOf, oneOrEach, size, type Rule } from '../core/rules.js';
 
 export type Json = Record<string, unknown>;
 

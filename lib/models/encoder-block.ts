@@ -1,8 +1,8 @@
 // The transformer block of BERT and its relatives: attention in both directions, then a small network.
 
 import type { Tensor } from '../core/index.js';
+import { fraction, nonNegative, size, type Schema } from '../core/rules.js';
 import { Dropout, LayerNorm, type Linear } from '../nn/index.js';
-import { fraction, nonNegative, size, type Schema } from '../nn/rules.js';
 import { layerCount } from './config.js';
 import { ACTIVATIONS, anActivation, dense, type Activation } from './layers.js';
 import { Block } from './model.js';

@@ -1,9 +1,9 @@
 // GPT-2 (Radford et al., 2019): learned positions, then blocks that each hold attention and a small network.
 
 import type { Tensor } from '../core/index.js';
+import { count, flag, fraction, integer, nonNegative, readOptions, size, type Schema } from '../core/rules.js';
 import type { FilePath } from '../io/index.js';
 import { Dropout, Embedding, LayerNorm, type KvCache, type Linear } from '../nn/index.js';
-import { count, flag, fraction, integer, nonNegative, readOptions, size, type Schema } from '../nn/rules.js';
 import { attend, splitHeads, type Context, type Visibility } from './attention.js';
 import { checkModelType, fromJson, layerCount, orNull, refuseUnsupported, tokenIds } from './config.js';
 import { LanguageModel, type LanguageModelConfig } from './language-model.js';

@@ -2,7 +2,7 @@
 
 import type { Index, Tensor } from '../core/index.js';
 import { checkOptions } from '../core/options.js';
-import { aTensor, check, formatShape, isFloat } from '../nn/rules.js';
+import { aTensor, check, formatShape, isFloat } from '../core/rules.js';
 import type { ModelInputs } from './model.js';
 
 /** A batch of images, each of `shape`. A dim that has a name in place of a length may have any. */

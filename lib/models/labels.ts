@@ -1,7 +1,7 @@
 // The names of a classifier's outputs, and how config.json spells them.
 
-import { check, either, isPlainObject, numberRule, oneOf, optional, size, text } from '../nn/rules.js';
-import type { Rule, Schema } from '../nn/rules.js';
+import { check, either, isPlainObject, numberRule, oneOf, optional, size, text } from '../core/rules.js';
+import type { Rule, Schema } from '../core/rules.js';
 import type { Json } from './config.js';
 
 export type ProblemType = 'regression' | 'single_label_classification' | 'multi_label_classification';

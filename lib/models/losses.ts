@@ -4,7 +4,7 @@ import { bceWithLogitsLoss, crossEntropyLoss, mseLoss, Tensor, tensor, type Inde
 import type { TensorData } from '../core/index.js';
 import { asIndex } from '../core/ops/indexing.js';
 import { onBehalfOf } from '../core/options.js';
-import { aTensor, check, formatShape, sameShape } from '../nn/rules.js';
+import { aTensor, check, formatShape, sameShape } from '../core/rules.js';
 import type { ProblemType } from './labels.js';
 
 /** The label of a token or an example that does not count. */

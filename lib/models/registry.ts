@@ -1,6 +1,6 @@
 // The families that the Auto classes know, and which class serves each task.
 
-import { callable, check, optional, record, text } from '../nn/rules.js';
+import { callable, check, optional, record, text } from '../core/rules.js';
 import { TASKS, type AnyConfig, type Settings, type Task } from './format.js';
 import { BaseModel, Classifier, QuestionAnswerer, TokenClassifier, type HeadTask, type ModelParts } from './heads.js';
 import type { Backbone, PretrainedModel } from './model.js';

@@ -14,7 +14,7 @@ import {
   size,
   text,
   type Schema,
-} from '../nn/rules.js';
+} from '../core/rules.js';
 import { fromJson, layerCount, orNull, refuseUnsupported, toJson, type Json } from './config.js';
 
 export interface Architecture {

@@ -4,12 +4,12 @@ import { randomUUID } from 'node:crypto';
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join, relative, sep } from 'node:path';
 import { isUint8Array } from 'node:util/types';
+import { isPlainObject } from '../core/rules.js';
 import { errorIn } from '../io/checks.js';
 import { NotFound } from '../io/hub/errors.js';
 import { Snapshot } from '../io/hub/snapshot.js';
 import { readText } from '../io/read.js';
 import { findShards } from '../io/shards.js';
-import { isPlainObject } from '../nn/rules.js';
 import type { Json } from './config.js';
 import { floatsIn, jsonFile, noteFloats } from './python-json.js';
 

@@ -3,9 +3,9 @@
 import { arange, type Index, type Tensor } from '../core/index.js';
 import { asIndex } from '../core/ops/indexing.js';
 import { onBehalfOf } from '../core/options.js';
+import { aTensor, check, formatShape, optional, readOptions, sameShape } from '../core/rules.js';
 import { tracing } from '../core/tracing.js';
 import type { Embedding } from '../nn/index.js';
-import { aTensor, check, formatShape, optional, readOptions, sameShape } from '../nn/rules.js';
 import { Backbone, type ModelInputs } from './model.js';
 import { TokenSet, type Selection } from './packing.js';
 

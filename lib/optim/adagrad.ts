@@ -1,5 +1,5 @@
+import { flag, nameArguments, nonNegative } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
-import { flag, nameArguments, nonNegative } from '../nn/rules.js';
 import type { GroupState, ParamState } from './group-state.js';
 import { Optimizer, type OptimizerDefinition } from './optimizer.js';
 import { liveSettings, type Params } from './param-group.js';

@@ -1,9 +1,9 @@
 // Gradient clipping, done between `backward()` and `step()`.
 import { noGrad } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { check, flag, nameArguments, readOptions } from '../core/rules.js';
+import type { Rule, Schema } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
-import { check, flag, nameArguments, readOptions } from '../nn/rules.js';
-import type { Rule, Schema } from '../nn/rules.js';
 import { listTensors } from './param-group.js';
 
 export interface ClipOptions {

@@ -1,8 +1,6 @@
 // Loss scaling for float16, whose small gradients would otherwise round to zero.
 import { full, keep, noGrad, where } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
-import { ops } from '../core/tensor.js';
-import { tracing } from '../core/tracing.js';
 import {
   aTensor,
   check,
@@ -14,8 +12,10 @@ import {
   readOptions,
   record,
   size,
-} from '../nn/rules.js';
-import type { Schema } from '../nn/rules.js';
+} from '../core/rules.js';
+import type { Schema } from '../core/rules.js';
+import { ops } from '../core/tensor.js';
+import { tracing } from '../core/tracing.js';
 import type { Optimizer } from './optimizer.js';
 import { anOptimizer } from './scheduler.js';
 

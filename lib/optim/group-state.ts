@@ -2,9 +2,9 @@
 import { full, keep, Tensor } from '../core/index.js';
 import type { DeviceLike, DType } from '../core/index.js';
 import { describeValue } from '../core/options.js';
+import { formatShape, sameShape } from '../core/rules.js';
 import { mapTensors } from '../nn/map-tensors.js';
 import { copyInto } from '../nn/parameter.js';
-import { formatShape, sameShape } from '../nn/rules.js';
 
 /** One parameter's state by name. An optimizer may declare another type, with numbers, arrays and plain objects. */
 export type ParamState = Record<string, Tensor>;

@@ -10,7 +10,7 @@ import {
   nonNegative,
   numberRule,
   oneOf,
-} from '../nn/rules.js';
+} from '../core/rules.js';
 import type { GroupState, ParamState } from './group-state.js';
 import { Optimizer, type OptimizerDefinition } from './optimizer.js';
 import type { Params } from './param-group.js';

@@ -1,6 +1,6 @@
 // The one-cycle policy: the rate rises and then falls far, while momentum does the opposite.
-import { belowOne, flag, fraction, oneOf, oneOrEach, optional, positive, size } from '../nn/rules.js';
-import type { Schema } from '../nn/rules.js';
+import { belowOne, flag, fraction, oneOf, oneOrEach, optional, positive, size } from '../core/rules.js';
+import type { Schema } from '../core/rules.js';
 import type { Optimizer } from './optimizer.js';
 import { forGroup, LRScheduler } from './scheduler.js';
 import type { RateContext } from './scheduler.js';

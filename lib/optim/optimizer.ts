@@ -1,14 +1,14 @@
 // The base of every optimizer, built in or a user's: parameter groups, state, and saving and loading.
 import { enableGrad, keep, noGrad } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
+import { anyNumber, callable, check, flag, formatShape, isFloat, isPlainObject, list } from '../core/rules.js';
+import { nonNegative, oneOf, onlySetting, optional, readOptions, record, sameShape } from '../core/rules.js';
+import { text, unchecked } from '../core/rules.js';
+import type { Schema } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
 import { live, tracing } from '../core/tracing.js';
 import { mapTensors } from '../nn/map-tensors.js';
 import { conversionCount } from '../nn/parameter.js';
-import { anyNumber, callable, check, flag, formatShape, isFloat, isPlainObject, list } from '../nn/rules.js';
-import { nonNegative, oneOf, onlySetting, optional, readOptions, record, sameShape } from '../nn/rules.js';
-import { text, unchecked } from '../nn/rules.js';
-import type { Schema } from '../nn/rules.js';
 import { columnProblems, copyState, followParam, GroupState } from './group-state.js';
 import type { Columns, ParamState } from './group-state.js';
 import { listTensors, makeGroup, ruleFor, toArray } from './param-group.js';

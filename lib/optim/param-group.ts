@@ -1,10 +1,10 @@
 // Parameter groups: settings that are checked when they are written, and whose reads `compile` can see.
 import { Tensor } from '../core/index.js';
 import { describeValue, didYouMean } from '../core/options.js';
+import { aTensor, check, unchecked } from '../core/rules.js';
+import type { Rule } from '../core/rules.js';
 import { live, tracing } from '../core/tracing.js';
 import { Module } from '../nn/module.js';
-import { aTensor, check, unchecked } from '../nn/rules.js';
-import type { Rule } from '../nn/rules.js';
 
 export interface BaseSettings {
   lr: number;

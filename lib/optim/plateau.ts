@@ -1,7 +1,7 @@
 // The scheduler that watches a metric rather than the step count.
 import { Tensor } from '../core/index.js';
-import { anyNumber, belowOne, check, count, nonNegative, oneOf, oneOrEach, optional } from '../nn/rules.js';
-import type { Rule } from '../nn/rules.js';
+import { anyNumber, belowOne, check, count, nonNegative, oneOf, oneOrEach, optional } from '../core/rules.js';
+import type { Rule } from '../core/rules.js';
 import type { Optimizer } from './optimizer.js';
 import { forGroup, Scheduler } from './scheduler.js';
 import type { SchedulerDefinition } from './scheduler.js';

@@ -1,9 +1,9 @@
 // The bases of every scheduler, built in or a user's: options, progress, and saving and loading both.
 import { Tensor } from '../core/index.js';
+import { check, isPlainObject, listOf, nonNegative, oneOf, optional, readOptions, record } from '../core/rules.js';
+import type { Rule, Schema } from '../core/rules.js';
 import { repeated, tracing } from '../core/tracing.js';
 import { mapTensors } from '../nn/map-tensors.js';
-import { check, isPlainObject, listOf, nonNegative, oneOf, optional, readOptions, record } from '../nn/rules.js';
-import type { Rule, Schema } from '../nn/rules.js';
 import { justLoaded, Optimizer } from './optimizer.js';
 import type { ParamGroup } from './param-group.js';
 

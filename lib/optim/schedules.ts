@@ -1,5 +1,5 @@
 // The schedules that are a formula of the step count.
-import { callable, check, count, fraction, listOf, nonNegative, numberRule, oneOrEach, size } from '../nn/rules.js';
+import { callable, check, count, fraction, listOf, nonNegative, numberRule, oneOrEach, size } from '../core/rules.js';
 import type { Optimizer } from './optimizer.js';
 import { forGroup, LRScheduler } from './scheduler.js';
 import type { RateContext } from './scheduler.js';

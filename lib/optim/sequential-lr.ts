@@ -1,7 +1,7 @@
 // One schedule after another, such as a warm-up and then a decay.
 import { describeValue } from '../core/options.js';
-import { check, count, listOf, record } from '../nn/rules.js';
-import type { Rule } from '../nn/rules.js';
+import { check, count, listOf, record } from '../core/rules.js';
+import type { Rule } from '../core/rules.js';
 import type { Optimizer } from './optimizer.js';
 import { LRScheduler, Scheduler } from './scheduler.js';
 import type { SchedulerState } from './scheduler.js';

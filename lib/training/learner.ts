@@ -1,8 +1,8 @@
 // One optimizer step from several batches: accumulation, loss scaling, clipping and the schedule.
 
 import { enableGrad, type Tensor } from '../core/index.js';
+import { check, type Rule } from '../core/rules.js';
 import type { Module } from '../nn/module.js';
-import { check, type Rule } from '../nn/rules.js';
 import { AdamW, clipGradNorm, GradScaler, LambdaLR, LRScheduler, SequentialLR } from '../optim/index.js';
 import type { Optimizer } from '../optim/index.js';
 import { cosineFall } from '../optim/schedules.js';

@@ -2,7 +2,7 @@
 
 import { noGrad, Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
-import { formatShape, isFloat, sameShape } from '../nn/rules.js';
+import { formatShape, isFloat, sameShape } from '../core/rules.js';
 import { IGNORED_LABEL, type Objective } from './objective.js';
 import type { MetricName, Metrics } from './options.js';
 

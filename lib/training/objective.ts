@@ -2,9 +2,9 @@
 
 import { autocast, Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
+import { formatShape, isFloat, isPlainObject } from '../core/rules.js';
 import { mapTensors } from '../nn/map-tensors.js';
 import type { Module } from '../nn/module.js';
-import { formatShape, isFloat, isPlainObject } from '../nn/rules.js';
 import type { Settings } from './options.js';
 
 export const IGNORED_LABEL = -100;

@@ -1,10 +1,21 @@
 // The Trainer's options, and their checks.
 
 import type { Tensor } from '../core/index.js';
+import {
+  callable,
+  check,
+  count,
+  either,
+  flag,
+  listOf,
+  nonNegative,
+  numberRule,
+  oneOf,
+  optional,
+} from '../core/rules.js';
+import { positive, readOptions, size, text, unchecked, type Rule, type Schema } from '../core/rules.js';
 import type { DatasetLike } from '../data/dataset.js';
 import type { FilePath } from '../io/checks.js';
-import { callable, check, count, either, flag, listOf, nonNegative, numberRule, oneOf, optional } from '../nn/rules.js';
-import { positive, readOptions, size, text, unchecked, type Rule, type Schema } from '../nn/rules.js';
 import type { Optimizer } from '../optim/optimizer.js';
 import { anOptimizer, type LRScheduler } from '../optim/scheduler.js';
 import type { SequentialLR } from '../optim/sequential-lr.js';

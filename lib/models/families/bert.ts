@@ -1,7 +1,7 @@
 // BERT (Devlin et al., 2018). Its backbone is in bert-encoder.ts.
 
+import { fraction, size, type Schema } from '../../core/rules.js';
 import { Dropout, LayerNorm } from '../../nn/index.js';
-import { fraction, size, type Schema } from '../../nn/rules.js';
 import { BERT_FILES, BertEncoder, maskedLMHead, TEXT_ENCODER_SCHEMA, type TextEncoderConfig } from '../bert-encoder.js';
 import { orNull } from '../config.js';
 import { checkHeads } from '../encoder-block.js';

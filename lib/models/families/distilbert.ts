@@ -1,10 +1,10 @@
 // DistilBERT (Sanh et al., 2019). It is BERT with half the layers, no token types, no pooler, and other names.
 
 import { arange, stack, type Tensor } from '../../core/index.js';
+import { count, flag, fraction, nonNegative, size } from '../../core/rules.js';
 import { Dropout, LayerNorm } from '../../nn/index.js';
 import { copyInto } from '../../nn/parameter.js';
 import { isBuildingPlaceholders } from '../../nn/placeholders.js';
-import { count, flag, fraction, nonNegative, size } from '../../nn/rules.js';
 import { BERT_FILES, BertEncoder, vocabularyLayer, type BertStyle, type TextEncoderConfig } from '../bert-encoder.js';
 import { layerCount, orNull } from '../config.js';
 import { checkHeads } from '../encoder-block.js';

@@ -1,6 +1,6 @@
 // ModernBERT's settings, and how config.json spells them.
 
-import { check, count, flag, fraction, listOf, nonNegative, oneOf, positive, record, size } from '../../nn/rules.js';
+import { check, count, flag, fraction, listOf, nonNegative, oneOf, positive, record, size } from '../../core/rules.js';
 import { layerCount, orNull, refuseUnsupported, type Json } from '../config.js';
 import { checkHeads } from '../encoder-block.js';
 import type { ModelFormat } from '../format.js';

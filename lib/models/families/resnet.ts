@@ -1,8 +1,8 @@
 // ResNet (He et al., 2015) as `transformers` has it. The class `ResNet` is the same network in timm's format.
 
 import { maxPool2d, type Index, type Tensor } from '../../core/index.js';
+import { flag, listOf, oneOf, size } from '../../core/rules.js';
 import { BatchNorm2d, Conv2d, init, Linear, Module, Sequential } from '../../nn/index.js';
-import { flag, listOf, oneOf, size } from '../../nn/rules.js';
 import { layerCount } from '../config.js';
 import { readImages } from '../images.js';
 import { ACTIVATIONS, anActivation, type Activation } from '../layers.js';

@@ -1,8 +1,8 @@
 // RoBERTa (Liu et al., 2019), and the multilingual XLM-RoBERTa (Conneau et al., 2019). They are BERT with positions
 // that skip padding, and with other heads.
 
+import { count, size } from '../../core/rules.js';
 import { LayerNorm } from '../../nn/index.js';
-import { count, size } from '../../nn/rules.js';
 import { BERT_FILES, BertEncoder, maskedLMHead } from '../bert-encoder.js';
 import { checkHeads } from '../encoder-block.js';
 import { Activate, Chain, dense } from '../layers.js';

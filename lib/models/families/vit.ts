@@ -1,9 +1,9 @@
 // The Vision Transformer (Dosovitskiy et al., 2020). It cuts an image into patches, and reads them as BERT reads tokens.
 
 import { cat, type Index, type Tensor } from '../../core/index.js';
+import { flag, fraction, oneOrEach, positive, size } from '../../core/rules.js';
 import { Conv2d, Dropout, init, LayerNorm, type Parameter } from '../../nn/index.js';
 import { emptyParameter } from '../../nn/parameter.js';
-import { flag, fraction, oneOrEach, positive, size } from '../../nn/rules.js';
 import { BERT_BLOCK } from '../bert-encoder.js';
 import { orNull } from '../config.js';
 import { checkHeads, ENCODER_SCHEMA, EncoderBlock, type EncoderConfig } from '../encoder-block.js';

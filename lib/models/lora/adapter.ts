@@ -1,8 +1,8 @@
 // What LoRA adds to one layer's output: its input times two thin matrices.
 
 import { conv2d, linear, type Tensor } from '../../core/index.js';
+import { fraction, positive } from '../../core/rules.js';
 import { Conv2d, Dropout, init, Linear, Module } from '../../nn/index.js';
-import { fraction, positive } from '../../nn/rules.js';
 import { saveSettings } from '../../nn/saved-settings.js';
 import { TransposedLinear } from '../layers.js';
 

@@ -2,8 +2,6 @@
 // beside it. Gradients, optimizer state and checkpoints shrink to the size of those.
 
 import { noGrad, type Tensor } from '../../core/index.js';
-import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
-import { type Linear, Module } from '../../nn/index.js';
 import {
   callable,
   check,
@@ -15,8 +13,10 @@ import {
   readOptions,
   size,
   text,
-} from '../../nn/rules.js';
-import type { Rule } from '../../nn/rules.js';
+} from '../../core/rules.js';
+import type { Rule } from '../../core/rules.js';
+import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
+import { type Linear, Module } from '../../nn/index.js';
 import { TransposedLinear } from '../layers.js';
 import { LoRAAdapter, type AdaptableLayer } from './adapter.js';
 import { fitPeft, readPeft, writePeft } from './peft.js';

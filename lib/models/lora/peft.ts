@@ -3,9 +3,20 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Tensor } from '../../core/index.js';
+import {
+  check,
+  flag,
+  formatShape,
+  fraction,
+  listOf,
+  positive,
+  record,
+  sameShape,
+  size,
+  text,
+} from '../../core/rules.js';
 import { load, save } from '../../io/index.js';
 import type { Module, StateDict } from '../../nn/index.js';
-import { check, flag, formatShape, fraction, listOf, positive, record, sameShape, size, text } from '../../nn/rules.js';
 import { renameKeys } from '../checkpoint-keys.js';
 import type { Json } from '../config.js';
 import type { Task } from '../format.js';

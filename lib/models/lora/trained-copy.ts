@@ -2,9 +2,9 @@
 // were, and each set of adapters can bring its own head.
 
 import { Tensor } from '../../core/index.js';
+import { isFloat, isPlainObject } from '../../core/rules.js';
 import { buffer, Module, Parameter } from '../../nn/index.js';
 import { copyInto } from '../../nn/parameter.js';
-import { isFloat, isPlainObject } from '../../nn/rules.js';
 import { trainingDtype } from './adapter.js';
 
 /** Replaces tensors wherever `holder`'s fields keep them. */

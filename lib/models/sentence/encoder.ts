@@ -1,10 +1,10 @@
 // Sentence embeddings (Reimers and Gurevych, 2019): a vector for each text, such that texts alike in meaning lie close.
 
 import { arange, cat, crossEntropyLoss, noGrad, normalize, onesLike, zeros, type Tensor } from '../../core/index.js';
+import { check, count, flag, listOf, numberRule, oneOrEach, optional, positive } from '../../core/rules.js';
+import { aTensor, readOptions, size, text } from '../../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import { Module } from '../../nn/index.js';
-import { check, count, flag, listOf, numberRule, oneOrEach, optional, positive } from '../../nn/rules.js';
-import { aTensor, readOptions, size, text } from '../../nn/rules.js';
 import type { Json } from '../config.js';
 import type { BaseModel } from '../heads.js';
 import type { PoolingMode } from '../pooling.js';

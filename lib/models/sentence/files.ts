@@ -1,11 +1,11 @@
 // Reading and writing the folder of a sentence-transformers model. modules.json lists its stages, each in a subfolder.
 
 import { join } from 'node:path';
+import { check, listOf, optional, record, size, text } from '../../core/rules.js';
 import { errorIn } from '../../io/checks.js';
 import { load, save } from '../../io/index.js';
 import { readText } from '../../io/read.js';
 import { fillPlaceholders, withPlaceholders } from '../../nn/placeholders.js';
-import { check, listOf, optional, record, size, text } from '../../nn/rules.js';
 import { refuseUnsupported, type Json } from '../config.js';
 import type { BaseModel } from '../heads.js';
 import { readModel } from '../loader.js';

@@ -1,8 +1,8 @@
 // The stages that follow the transformer in a model of sentence-transformers. Each keeps the config.json that it came with.
 
 import { cat, gelu, normalize, relu, sigmoid, silu, tanh, type Tensor } from '../../core/index.js';
+import { check, flag, listOf, oneOf, size } from '../../core/rules.js';
 import { Linear, Module } from '../../nn/index.js';
-import { check, flag, listOf, oneOf, size } from '../../nn/rules.js';
 import { refuseUnsupported, type Json } from '../config.js';
 import { POOLINGS, type PoolingMode } from '../pooling.js';
 

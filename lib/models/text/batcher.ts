@@ -1,7 +1,7 @@
 // What the collators share: encoding an example if it is still text, and padding the examples into a batch.
 
 import type { Tensor } from '../../core/index.js';
-import { check, count, listOf, optional, readOptions, record, type Rule, type Schema } from '../../nn/rules.js';
+import { check, count, listOf, optional, readOptions, record, type Rule, type Schema } from '../../core/rules.js';
 import { IGNORED } from './chat-labels.js';
 import { LENGTH_OPTIONS, textOrWords, type LengthOptions } from './encoder.js';
 import { padder, PADDING_OPTIONS, type PaddingOptions } from './padding.js';

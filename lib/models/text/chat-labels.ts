@@ -1,7 +1,7 @@
 // Training examples whose prompts are not labelled: a chat, or a prompt with its completion.
 
+import { check, readOptions } from '../../core/rules.js';
 import { errorIn } from '../../io/checks.js';
-import { check, readOptions } from '../../nn/rules.js';
 import type { Span } from './aligned.js';
 import { conversation, MARKER, TEMPLATE_OPTIONS, type ChatMessage, type TemplateOptions } from './chat.js';
 import type { Encoding } from './post-processor.js';

@@ -2,9 +2,9 @@
 
 import { basename } from 'node:path';
 import { library } from '../../core/lazy.js';
+import { check, flag, isPlainObject, listOf, optional, readOptions, record, text } from '../../core/rules.js';
+import type { Rule, Schema } from '../../core/rules.js';
 import { errorIn } from '../../io/checks.js';
-import { check, flag, isPlainObject, listOf, optional, readOptions, record, text } from '../../nn/rules.js';
-import type { Rule, Schema } from '../../nn/rules.js';
 import { TEMPLATE_FILE, type TokenizerFiles } from './files.js';
 
 export interface ChatMessage {

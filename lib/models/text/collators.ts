@@ -1,8 +1,6 @@
 // Collators: each turns the examples of one task into a padded batch for the model's `loss`.
 
 import { tensor } from '../../core/index.js';
-import { drawSeed, seededRandom } from '../../data/random.js';
-import { warn } from '../../io/checks.js';
 import {
   check,
   count,
@@ -15,7 +13,9 @@ import {
   size,
   text,
   type Rule,
-} from '../../nn/rules.js';
+} from '../../core/rules.js';
+import { drawSeed, seededRandom } from '../../data/random.js';
+import { warn } from '../../io/checks.js';
 import {
   Batcher,
   tokenLabel,

@@ -1,7 +1,7 @@
 // From one text or a pair to the model's input, within a length.
 
+import { check, either, flag, listOf, oneOf, optional, size, text, type Schema } from '../../core/rules.js';
 import { errorIn } from '../../io/checks.js';
-import { check, either, flag, listOf, oneOf, optional, size, text, type Schema } from '../../nn/rules.js';
 import type { Span } from './aligned.js';
 import type { Definition } from './definition.js';
 import {

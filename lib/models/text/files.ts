@@ -1,8 +1,8 @@
 // Reading the files of a tokenizer, in any of the forms that transformers has saved them in.
 
+import { isPlainObject } from '../../core/rules.js';
 import { errorIn } from '../../io/checks.js';
 import { readText } from '../../io/read.js';
-import { isPlainObject } from '../../nn/rules.js';
 import type { Json } from '../config.js';
 import type { Source } from '../source.js';
 import { modelType, vocabularyOf, type AddedToken, type Definition, type ModelJson } from './definition.js';

@@ -1,7 +1,7 @@
 // loadTokenizer: the tokenizer of a Hub repository or a folder.
 
+import { flag, oneOf, optional, readOptions, size, text } from '../../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
-import { flag, oneOf, optional, readOptions, size, text } from '../../nn/rules.js';
 import { toJson } from '../config.js';
 import { Source } from '../source.js';
 import { side } from './encoder.js';

@@ -1,7 +1,7 @@
 // Rows of ids of different lengths, as one tensor.
 
 import { tensor, type DeviceLike, type Tensor } from '../../core/index.js';
-import { oneOf, optional, size, unchecked, type Schema } from '../../nn/rules.js';
+import { oneOf, optional, size, unchecked, type Schema } from '../../core/rules.js';
 import { side } from './encoder.js';
 import type { Side } from './post-processor.js';
 

@@ -1,6 +1,6 @@
 // What tokenizer_config.json says: the special tokens, the longest input, and the sides to pad and to cut.
 
-import { isPlainObject } from '../../nn/rules.js';
+import { isPlainObject } from '../../core/rules.js';
 import type { Json } from '../config.js';
 import type { AddedToken, Definition } from './definition.js';
 import type { Side } from './post-processor.js';

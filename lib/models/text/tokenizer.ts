@@ -1,8 +1,8 @@
 // A tokenizer: text to token ids and back, with the results of transformers.
 
 import { Tensor } from '../../core/index.js';
+import { check, count, flag, listOf, oneOrEach, optional, readOptions, text as aString } from '../../core/rules.js';
 import { checkPath, type FilePath } from '../../io/checks.js';
-import { check, count, flag, listOf, oneOrEach, optional, readOptions, text as aString } from '../../nn/rules.js';
 import { writeFiles } from '../source.js';
 import { createChatRenderer, readTemplates, type ChatMessage, type ChatTemplateOptions } from './chat.js';
 import { createDetokenizer, TokenStream } from './decoder.js';
