@@ -93,7 +93,7 @@ export function gatherBatch(dataset: Dataset<unknown>, indices: Int32Array): Ten
   return undefined;
 }
 
-/** Deals the samples at random into subsets of the given sizes, or of fractions that add up to 1. */
+/** Splits the samples at random into subsets of the given sizes, or of fractions that add up to 1. */
 export function randomSplit<Sample>(
   dataset: DatasetLike<Sample>,
   lengths: readonly number[],
@@ -116,7 +116,7 @@ function splitSizes(lengths: readonly number[], total: number): readonly number[
     const needs = `sizes must add up to the dataset's length, ${total}, or fractions to 1`;
     throw new Error(`randomSplit: ${needs}, got [${lengths.join(', ')}]`);
   }
-  // As in PyTorch, what rounding down leaves over is dealt out from the first subset on.
+  // As in PyTorch, the remainder after rounding down goes to the subsets in turn, from the first.
   const sizes = lengths.map((fraction) => Math.floor(fraction * total));
   for (let left = total - sum(sizes), next = 0; left > 0; left--) sizes[next++ % sizes.length]++;
   return sizes;

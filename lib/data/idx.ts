@@ -17,7 +17,7 @@ export function readIdx(path: string): { shape: number[]; values: Uint8Array } {
     const head = isGzip(file) ? gunzip(file.subarray(0, HEAD_BYTES), { finishFlush }) : file;
     const shape = readShape(head);
     const [start, claimed] = [4 + 4 * shape.length, shape.reduce((a, b) => a * b, 1)];
-    // Unpacking allocates only as data arrives, and stops just past the claim.
+    // Unpacking allocates only as data arrives, and stops at the size that the header gives.
     const bytes = isGzip(file) ? gunzip(file, { maxOutputLength: Math.min(start + claimed, MAX_BYTES) }) : file;
     const held = bytes.length - start;
     if (held !== claimed) {

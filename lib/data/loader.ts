@@ -36,8 +36,8 @@ export type DataLoaderState = {
   pass: { seed: number; position: number; sampled: number[] | null; shared?: { epoch: number; done: number } } | null;
 };
 
-/** One trip through the dataset. */
-interface Pass {
+/** One pass over the dataset: its order and how far it has got. */
+interface EpochState {
   seed: number;
   /** Absent when the samples come in order. */
   order?: Int32Array;
@@ -60,7 +60,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
   readonly #prefetch: number;
   #seed: number | null;
   #epoch = 0;
-  #pass?: Pass;
+  #pass?: EpochState;
   /** Only a restored pass is continued. One left by `break` is abandoned, as in PyTorch. */
   #resuming = false;
 
@@ -115,7 +115,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
   async *[Symbol.asyncIterator](): AsyncIterator<Batch> {
     const pass = this.#begin();
     const count = this.#batchesOf(pass);
-    const queue: Loading<Batch>[] = [];
+    const queue: PendingBatch<Batch>[] = [];
     while (pass.position < count) {
       if (queue.length === 0) queue.push(this.#load(pass, pass.position));
       // Loading ahead gains nothing for a sync dataset, and would move the global random stream too early.
@@ -153,7 +153,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     this.#readState(state);
   }
 
-  #readState(state: DataLoaderState): [seed: number | null, epoch: number, pass: Pass | undefined] {
+  #readState(state: DataLoaderState): [seed: number | null, epoch: number, pass: EpochState | undefined] {
     const op = `${OP}.loadStateDict`;
     check(isPlainObject(state) && 'pass' in state, op, "needs the result of a DataLoader's stateDict()", state);
     for (const [name, value] of Object.entries(this.#settings())) {
@@ -171,7 +171,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     return { datasetLength: this.dataset.length, batchSize: this.batchSize, order: this.#order };
   }
 
-  #restorePass(op: string, saved: NonNullable<DataLoaderState['pass']>): Pass {
+  #restorePass(op: string, saved: NonNullable<DataLoaderState['pass']>): EpochState {
     check(isPlainObject(saved), op, 'pass must be an object or null', saved);
     if (isSharing(this.#sampler)) {
       const [epoch, done] = (['epoch', 'done'] as const).map((key) =>
@@ -185,7 +185,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     return pass;
   }
 
-  #makePass(op: string, seed: number, sampled: Iterable<number>): Pass {
+  #makePass(op: string, seed: number, sampled: Iterable<number>): EpochState {
     const { length } = this.dataset;
     if (this.#order === 'sequential') return { seed, position: 0 };
     if (this.#order === 'shuffled') return { seed, position: 0, order: permutation(length, seededRandom(seed)) };
@@ -198,7 +198,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     return { seed, position: 0, order: Int32Array.from(indices) };
   }
 
-  #begin(): Pass {
+  #begin(): EpochState {
     if (this.#pass && !this.#resuming) this.#finish(this.#pass);
     this.#resuming = false;
     return (this.#pass ??= this.#makePass(OP, this.#seedForEpoch(), this.#sampler ?? []));
@@ -210,7 +210,7 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     return this.#order === 'shuffled' ? drawSeed() : mixSeeds(peekSeed(), this.#epoch);
   }
 
-  #finish(pass: Pass): void {
+  #finish(pass: EpochState): void {
     if (this.#pass !== pass) return;
     this.#pass = undefined;
     this.#epoch++;
@@ -220,11 +220,11 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     return (this.#dropLast ? Math.floor : Math.ceil)(samples / this.batchSize);
   }
 
-  #batchesOf(pass: Pass): number {
+  #batchesOf(pass: EpochState): number {
     return this.#batchesIn((pass.order ?? this.dataset).length);
   }
 
-  #load(pass: Pass, position: number): Loading<Batch> {
+  #load(pass: EpochState, position: number): PendingBatch<Batch> {
     const start = position * this.batchSize;
     const end = Math.min(start + this.batchSize, (pass.order ?? this.dataset).length);
     const indices = pass.order?.subarray(start, end) ?? range(start, end);
@@ -234,24 +234,24 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     const samples = Array.from(indices, (index, offset) => {
       const { done = 0, ranks = 1, rank = 0 } = pass.share ?? {};
       const sample = this.dataset.get(index, seededRandom(mixSeeds(pass.seed, done + (start + offset) * ranks + rank)));
-      if (sample instanceof Promise) failsQuietly(sample);
+      if (sample instanceof Promise) ignoreUnhandledRejection(sample);
       return sample;
     });
     const makeBatch = this.#collate ?? ((samples: Awaited<Sample>[]) => collate(samples) as Batch);
     const isAsync = samples.some((sample) => sample instanceof Promise);
-    if (isAsync) return { pending: failsQuietly(Promise.all(samples).then(makeBatch)) };
+    if (isAsync) return { pending: ignoreUnhandledRejection(Promise.all(samples).then(makeBatch)) };
     return { batch: makeBatch(samples as Awaited<Sample>[]) };
   }
 }
 
-function sharedPass(seed: number, share: Share): Pass {
+function sharedPass(seed: number, share: Share): EpochState {
   return { seed, position: 0, order: share.indices, share };
 }
 
-type Loading<Batch> = { batch?: Batch; pending?: Promise<Batch> };
+type PendingBatch<Batch> = { batch?: Batch; pending?: Promise<Batch> };
 
 /** The loop may end before it awaits this promise, and a rejection that nobody handles would end the process. */
-function failsQuietly<T>(promise: Promise<T>): Promise<T> {
+function ignoreUnhandledRejection<T>(promise: Promise<T>): Promise<T> {
   promise.catch(() => {});
   return promise;
 }

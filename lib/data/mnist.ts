@@ -28,7 +28,7 @@ export interface MnistData {
   classes: string[];
 }
 
-interface Source {
+interface DatasetInfo {
   op: string;
   /** Under the root, as torchvision has it, so that both can share one download. */
   folder: string;
@@ -46,7 +46,7 @@ const FILES = [
 ];
 const ARCHIVES = FILES.map((name) => `${name}.gz`);
 
-const MNIST: Source = {
+const MNIST: DatasetInfo = {
   op: 'mnist',
   folder: 'MNIST/raw',
   mirror: 'https://ossci-datasets.s3.amazonaws.com/mnist',
@@ -59,7 +59,7 @@ const MNIST: Source = {
   classes: [...'0123456789'],
 };
 
-const FASHION_MNIST: Source = {
+const FASHION_MNIST: DatasetInfo = {
   op: 'fashionMnist',
   folder: 'FashionMNIST/raw',
   mirror: 'http://fashion-mnist.s3-website.eu-central-1.amazonaws.com',
@@ -82,7 +82,7 @@ export function fashionMnist(options: MnistOptions = {}): Promise<MnistData> {
   return open(FASHION_MNIST, options);
 }
 
-async function open(source: Source, options: MnistOptions): Promise<MnistData> {
+async function open(source: DatasetInfo, options: MnistOptions): Promise<MnistData> {
   const { op, classes } = source;
   checkOptions(op, options, ['root', 'download', 'mirror', 'checksums', 'device']);
   const { download = true, mirror = source.mirror, checksums = {}, device } = options;
@@ -102,8 +102,8 @@ async function open(source: Source, options: MnistOptions): Promise<MnistData> {
 }
 
 /** The path of each of FILES, downloading from `mirror`, if there is one, those that are missing. */
-async function locate(source: Source, root: string, mirror?: string): Promise<string[]> {
-  // Files directly in the root are the user's own. They are never completed with ours, which might not match them.
+async function locate(source: DatasetInfo, root: string, mirror?: string): Promise<string[]> {
+  // Files directly in the root are the user's own. Missing ones are not downloaded, since they might not match.
   const ownFiles = FILES.some((name) => find(root, name));
   const folder = ownFiles ? root : join(root, source.folder);
   const paths = [];

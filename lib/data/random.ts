@@ -8,7 +8,7 @@ export type Random = () => number;
 const WORD = 2 ** 32;
 
 /** MurmurHash3's finaliser: flipping any input bit flips about half of the output's. */
-function scramble(word: number): number {
+function fmix32(word: number): number {
   word = Math.imul(word ^ (word >>> 16), 0x85ebca6b);
   word = Math.imul(word ^ (word >>> 13), 0xc2b2ae35);
   return (word ^ (word >>> 16)) >>> 0;
@@ -16,12 +16,12 @@ function scramble(word: number): number {
 
 /** Folds whole numbers into one 32-bit seed. */
 export function mixSeeds(...parts: number[]): number {
-  return parts.reduce((seed, part) => scramble(scramble(seed ^ part) + Math.floor(part / WORD)), 0x9e3779b9);
+  return parts.reduce((seed, part) => fmix32(fmix32(seed ^ part) + Math.floor(part / WORD)), 0x9e3779b9);
 }
 
 export function seededRandom(seed: number): Random {
   let count = 0;
-  return () => scramble(scramble(++count) ^ seed) / WORD;
+  return () => fmix32(fmix32(++count) ^ seed) / WORD;
 }
 
 /** Takes a seed from the stream that `manualSeed` sets. */

@@ -7,9 +7,9 @@ export type Interpolation = 'bilinear' | 'bicubic' | 'nearest';
 
 /** Each filter's weight at a distance, and the distance beyond which that is 0. */
 const FILTERS = {
-  bilinear: { reach: 1, weight: (x: number) => 1 - x },
+  bilinear: { support: 1, weight: (x: number) => 1 - x },
   bicubic: {
-    reach: 2,
+    support: 2,
     weight: (x: number) => (x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((-0.5 * x + 2.5) * x - 4) * x + 2),
   },
 };
@@ -39,21 +39,21 @@ function filterRows(image: Tensor, size: number, filter: (typeof FILTERS)['bilin
   if (inputSize === size) return image;
   const scale = inputSize / size;
   // Stretching the filter when shrinking lets every input pixel count. That is the antialiasing.
-  const stretch = Math.max(scale, 1);
+  const filterScale = Math.max(scale, 1);
   const centre = (pixel: number) => (pixel + 0.5) * scale;
-  const firstNear = (pixel: number) => Math.max(Math.round(centre(pixel) - filter.reach * stretch), 0);
-  const endNear = (pixel: number) => Math.min(Math.round(centre(pixel) + filter.reach * stretch), inputSize);
+  const windowStart = (pixel: number) => Math.max(Math.round(centre(pixel) - filter.support * filterScale), 0);
+  const windowEnd = (pixel: number) => Math.min(Math.round(centre(pixel) + filter.support * filterScale), inputSize);
 
   const blocks = [];
   for (let start = 0; start < size; start += BLOCK) {
     const count = Math.min(BLOCK, size - start);
-    const bandStart = firstNear(start);
-    const band = endNear(start + count - 1) - bandStart;
+    const bandStart = windowStart(start);
+    const band = windowEnd(start + count - 1) - bandStart;
     const weights = new Float64Array(band * count);
     for (let pixel = start; pixel < start + count; pixel++) {
-      for (let near = firstNear(pixel); near < endNear(pixel); near++) {
-        const distance = Math.abs(near + 0.5 - centre(pixel)) / stretch;
-        weights[(near - bandStart) * count + pixel - start] = filter.weight(distance);
+      for (let input = windowStart(pixel); input < windowEnd(pixel); input++) {
+        const distance = Math.abs(input + 0.5 - centre(pixel)) / filterScale;
+        weights[(input - bandStart) * count + pixel - start] = filter.weight(distance);
       }
     }
     const matrix = tensor(weights, { shape: [band, count], dtype: image.dtype, device: image.device });

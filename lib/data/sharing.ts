@@ -1,5 +1,5 @@
-// How a DataLoader works with a sampler that shares one order between ranks. Its saved position counts what all of
-// them have taken, so any number of ranks can go on from it.
+// The interface between DataLoader and DistributedSampler. A saved position counts the samples that all ranks
+// together have taken, so a run can resume with another number of ranks.
 
 export const SHARE = Symbol('share');
 

@@ -24,7 +24,7 @@ export function findShards(op: string, path: string): Shard[] {
 
 function chooseIn(folder: string): string {
   const names = readdirSync(folder).filter((name) => !name.startsWith('.'));
-  // transformers' own names come first, in its order.
+  // The names that transformers uses are preferred, in the order that it tries them.
   const usual = ['model.safetensors', 'model.safetensors.index.json'].find((name) => names.includes(name));
   const indexes = names.filter((name) => name.endsWith('.safetensors.index.json'));
   const found = usual ? [usual] : indexes.length > 0 ? indexes : names.filter((name) => name.endsWith('.safetensors'));
@@ -32,7 +32,7 @@ function chooseIn(folder: string): string {
     throw new Error('the folder holds shards, but not their .safetensors.index.json');
   }
   if (found.length > 1) throw new Error(`the folder holds several models. Name one of ${found.sort().join(', ')}`);
-  // Reading a pickle fails with the message that says how to convert it.
+  // A pickle is chosen last, so that its reader's error says how to convert it.
   const chosen = found[0] ?? names.find((name) => /\.(bin|pth?|ckpt)$/.test(name));
   if (!chosen) throw new Error('the folder holds no .safetensors file');
   return chosen;

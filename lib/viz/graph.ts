@@ -23,14 +23,14 @@ type TapeNode = ReturnType<typeof native.tapeHistory>[number];
 type TapeValue = TapeNode['outputs'][number];
 
 const OP = 'graph';
-/** Laying out takes time that grows faster than the graph does. */
-const MOST_NODES = { dot: 200_000, svg: 4000 };
-const LONGEST_NAME = 120;
+/** Graphviz's layout takes more than linear time, so an SVG has a lower limit. */
+const MAX_NODES = { dot: 200_000, svg: 4000 };
+const MAX_NAME_LENGTH = 120;
 const FILLS = { leaf: '#dbeafe', constant: '#f1f5f9', op: '#ffffff', result: '#dcfce7' };
 
 /** In a label, Graphviz reads `\` as an escape and `&` as the start of an entity. */
 function quoted(lines: string[]): string {
-  const cut = (line: string): string => (line.length > LONGEST_NAME ? `${line.slice(0, LONGEST_NAME)}…` : line);
+  const cut = (line: string): string => (line.length > MAX_NAME_LENGTH ? `${line.slice(0, MAX_NAME_LENGTH)}…` : line);
   return `"${lines.map((line) => printable(cut(line)).replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;')).join('\\n')}"`;
 }
 
@@ -94,10 +94,10 @@ export function graph(tensor: Tensor, options?: GraphOptions): string | Promise<
     throw new Error(`${OP}: needs a tensor that requires a gradient, got one that has no graph`);
   const path = settings.path === undefined ? undefined : checkPath(OP, settings.path);
   const format = settings.format ?? (extname(path ?? '').toLowerCase() === '.svg' ? 'svg' : 'dot');
-  const nodes = native.tapeHistory(handleOf(tensor), MOST_NODES[format] + 1);
-  if (nodes.length > MOST_NODES[format]) {
+  const nodes = native.tapeHistory(handleOf(tensor), MAX_NODES[format] + 1);
+  if (nodes.length > MAX_NODES[format]) {
     throw new Error(
-      `${OP}: can give at most ${MOST_NODES[format]} nodes as ${format}, got more. detach() what is not of interest`,
+      `${OP}: can give at most ${MAX_NODES[format]} nodes as ${format}, got more. detach() what is not of interest`,
     );
   }
   const parameters = settings.model?.namedParameters() ?? [];

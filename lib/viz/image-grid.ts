@@ -11,7 +11,7 @@ export interface ImageGridOptions {
   path?: FilePath;
   /** By default the grid is about square. */
   columns?: number;
-  /** How many pixels each of an image's takes, each way. By default enough to make it about 64 wide. */
+  /** The factor to enlarge each image by. By default enough to make it about 64 pixels wide. */
   scale?: number;
   /** The values that stand for black and white. By default 0 and 255 for uint8, else the lowest and the highest. */
   range?: readonly [number, number];
@@ -22,13 +22,13 @@ export interface ImageGridOptions {
 
 const OP = 'imageGrid';
 const [GAP, MARGIN, CAPTION, TITLE] = [4, 12, 18, 28];
-const MOST_PIXELS = 2 ** 25;
+const MAX_PIXELS = 2 ** 25;
 
 /** Rows of RGB bytes, image after image. */
 function toPixels(images: Tensor, range: ImageGridOptions['range']): Uint8Array {
   const values = images.detach().to('cpu').to('float32');
-  const known = values.maskedSelect(values.isFinite());
-  const extremes = known.size > 0 ? [known.min().item(), known.max().item()] : [0, 1];
+  const finiteValues = values.maskedSelect(values.isFinite());
+  const extremes = finiteValues.size > 0 ? [finiteValues.min().item(), finiteValues.max().item()] : [0, 1];
   const [low, high] = range ?? (images.dtype === 'uint8' ? [0, 255] : extremes);
   const bytes = values
     .sub(low)
@@ -64,11 +64,11 @@ export async function imageGrid(images: Tensor, options?: ImageGridOptions): Pro
   const path = picturePath(OP, rest.path!);
   const [cellWidth, cellHeight] = [width * scale + GAP, height * scale + GAP + (labels ? CAPTION : 0)];
   const top = MARGIN + (title ? TITLE : 0);
-  const across = Math.min(columns, count) * cellWidth - GAP + 2 * MARGIN;
-  const down = Math.ceil(count / columns) * cellHeight - GAP + top + MARGIN;
-  check(across * down <= MOST_PIXELS, OP, `the picture can have at most ${MOST_PIXELS} pixels`, across * down);
+  const canvasWidth = Math.min(columns, count) * cellWidth - GAP + 2 * MARGIN;
+  const canvasHeight = Math.ceil(count / columns) * cellHeight - GAP + top + MARGIN;
+  check(canvasWidth * canvasHeight <= MAX_PIXELS, OP, `the picture can have at most ${MAX_PIXELS} pixels`, canvasWidth * canvasHeight);
 
-  const [pixels, canvas] = [noGrad(() => toPixels(batch, range)), Buffer.alloc(3 * across * down, 255)];
+  const [pixels, canvas] = [noGrad(() => toPixels(batch, range)), Buffer.alloc(3 * canvasWidth * canvasHeight, 255)];
   const texts = title
     ? [`<text x="${MARGIN}" y="${MARGIN + 14}" font-size="15" font-weight="bold">${escapeXml(title)}</text>`]
     : [];
@@ -77,18 +77,18 @@ export async function imageGrid(images: Tensor, options?: ImageGridOptions): Pro
     for (let y = 0; y < height * scale; y++) {
       for (let x = 0; x < width * scale; x++) {
         const from = 3 * ((image * height + Math.floor(y / scale)) * width + Math.floor(x / scale));
-        for (let c = 0; c < 3; c++) canvas[3 * ((upper + y) * across + left + x) + c] = pixels[from + c];
+        for (let c = 0; c < 3; c++) canvas[3 * ((upper + y) * canvasWidth + left + x) + c] = pixels[from + c];
       }
     }
-    const place = `x="${left + (width * scale) / 2}" y="${upper + height * scale + 13}"`;
-    if (labels) texts.push(`<text ${place} font-size="11" text-anchor="middle">${escapeXml(labels[image])}</text>`);
+    const position = `x="${left + (width * scale) / 2}" y="${upper + height * scale + 13}"`;
+    if (labels) texts.push(`<text ${position} font-size="11" text-anchor="middle">${escapeXml(labels[image])}</text>`);
   }
-  const png = await library('sharp')(canvas, { raw: { width: across, height: down, channels: 3 } })
+  const png = await library('sharp')(canvas, { raw: { width: canvasWidth, height: canvasHeight, channels: 3 } })
     .png()
     .toBuffer();
-  const extent = `width="${across}" height="${down}"`;
+  const extent = `width="${canvasWidth}" height="${canvasHeight}"`;
   const svg =
-    `<svg xmlns="http://www.w3.org/2000/svg" ${extent} viewBox="0 0 ${across} ${down}" font-family="sans-serif" fill="#1f2937">` +
+    `<svg xmlns="http://www.w3.org/2000/svg" ${extent} viewBox="0 0 ${canvasWidth} ${canvasHeight}" font-family="sans-serif" fill="#1f2937">` +
     `<image ${extent} style="image-rendering:pixelated" href="data:image/png;base64,${png.toString('base64')}"/>` +
     `${texts.join('')}</svg>`;
   return writePicture(OP, path, svg, 1);

@@ -30,8 +30,8 @@ function packed(bytes: number, write: (buffer: Buffer) => void): Buffer {
   return buffer;
 }
 
-/** CRC-32C, turned and offset as the format asks. */
-function checksum(bytes: Uint8Array): Buffer {
+/** TFRecord's masked CRC-32C: the checksum, rotated right by 15 bits, plus a constant. */
+function maskedCrc(bytes: Uint8Array): Buffer {
   let crc = ~0;
   for (const byte of bytes) {
     crc ^= byte;
@@ -41,7 +41,7 @@ function checksum(bytes: Uint8Array): Buffer {
   return packed(4, (buffer) => buffer.writeUInt32LE((((crc >>> 15) | (crc << 17)) + 0xa282ead8) >>> 0));
 }
 
-/** An event of this moment. */
+/** A TFRecord that holds an event with the current time and these fields. */
 function record(...fields: Buffer[]): Buffer {
   const event = Buffer.concat([
     field(
@@ -52,10 +52,10 @@ function record(...fields: Buffer[]): Buffer {
     ...fields,
   ]);
   const length = packed(8, (buffer) => buffer.writeUInt32LE(event.length));
-  return Buffer.concat([length, checksum(length), event, checksum(event)]);
+  return Buffer.concat([length, maskedCrc(length), event, maskedCrc(event)]);
 }
 
-let writersMade = 0;
+let writerCount = 0;
 
 /** Logs numbers for `tensorboard --logdir`. Each is written at once, so a run that is killed loses none. */
 export class SummaryWriter {
@@ -64,7 +64,7 @@ export class SummaryWriter {
   readonly #nextSteps = new Map<string, number>();
 
   constructor(folder: FilePath = 'runs') {
-    const name = `events.out.tfevents.${Math.floor(Date.now() / 1000)}.weft.${process.pid}.${writersMade++}`;
+    const name = `events.out.tfevents.${Math.floor(Date.now() / 1000)}.weft.${process.pid}.${writerCount++}`;
     const start = record(field(3, Wire.Bytes, Buffer.from('brain.Event:2')));
     this.path = writeOutput('SummaryWriter', join(checkPath('SummaryWriter', folder), name), start);
   }
@@ -73,8 +73,8 @@ export class SummaryWriter {
   addScalar(tag: string, value: number | Tensor, step: number = this.#nextSteps.get(tag) ?? 0): void {
     const op = 'addScalar';
     check(typeof tag === 'string' && tag !== '', op, 'tag must be a name', tag);
-    const isOne = typeof value === 'number' || (value instanceof Tensor && value.size === 1);
-    check(isOne, op, 'value must be a number or a tensor of one element', value);
+    const isScalar = typeof value === 'number' || (value instanceof Tensor && value.size === 1);
+    check(isScalar, op, 'value must be a number or a tensor of one element', value);
     this.#nextSteps.set(tag, checkWhole(op, 'step', step, 0) + 1);
     const number = packed(4, (buffer) => buffer.writeFloatLE(typeof value === 'number' ? value : value.item()));
     const entry = Buffer.concat([field(1, Wire.Bytes, Buffer.from(tag)), field(2, Wire.Fixed32, number)]);

@@ -13,42 +13,42 @@ export interface Watcher {
 }
 
 /** One number for each feature or channel. They are written in place, so a compiled step keeps them up to date. */
-export interface Reading {
+export interface NeuronValues {
   values?: Tensor;
   gradients?: Tensor;
 }
 
 export type Side = 'input' | 'output';
 
-const readings = new WeakMap<Module, Record<Side, Reading & { key: number }>>();
-let readingsMade = 0;
+const recordings = new WeakMap<Module, Record<Side, NeuronValues & { key: number }>>();
+let nextObserverKey = 0;
 
 /** @internal */
-export const readingOf = (module: Module, side: Side): Reading | undefined => readings.get(module)?.[side];
+export const neuronValuesOf = (module: Module, side: Side): NeuronValues | undefined => recordings.get(module)?.[side];
 
-/** The last example's features. An image has `positionDims` dims after its channels, which are summed or averaged. */
-function lastExample(x: Tensor, positionDims: number, combine: 'sum' | 'mean'): Tensor {
+/** The last example's features. An image has `spatialDims` dims after its channels, which are summed or averaged. */
+function lastExample(x: Tensor, spatialDims: number, combine: 'sum' | 'mean'): Tensor {
   let example = x.detach();
-  while (example.dims > positionDims + 1) example = example.select(0, -1);
+  while (example.dims > spatialDims + 1) example = example.select(0, -1);
   example = example.to('float32');
-  return positionDims > 0 ? example.flatten(1)[combine](1) : example;
+  return spatialDims > 0 ? example.flatten(1)[combine](1) : example;
 }
 
-function record(reading: Reading & { key: number }, x: unknown, positionDims: number): void {
-  if (!(x instanceof Tensor) || !isFloat(x) || x.size === 0 || x.dims <= positionDims) return;
-  store(reading, 'values', lastExample(x, positionDims, 'mean'));
-  if (x.requiresGrad) ops.observeGrad(x, reading.key, gradientObserver(reading, positionDims));
+function record(recording: NeuronValues & { key: number }, x: unknown, spatialDims: number): void {
+  if (!(x instanceof Tensor) || !isFloat(x) || x.size === 0 || x.dims <= spatialDims) return;
+  store(recording, 'values', lastExample(x, spatialDims, 'mean'));
+  if (x.requiresGrad) ops.observeGrad(x, recording.key, gradientObserver(recording, spatialDims));
 }
 
-/** The tape holds it, so it must close over no tensor that holds the tape. */
-function gradientObserver(reading: Reading, positionDims: number): (gradient: Tensor) => void {
-  return (gradient) => store(reading, 'gradients', lastExample(gradient, positionDims, 'sum'));
+/** The tape holds this callback. If it closed over a tensor of that tape, neither would ever be freed. */
+function gradientObserver(recording: NeuronValues, spatialDims: number): (gradient: Tensor) => void {
+  return (gradient) => store(recording, 'gradients', lastExample(gradient, spatialDims, 'sum'));
 }
 
-function store(reading: Reading, name: keyof Reading, values: Tensor): void {
-  const old = reading[name];
+function store(recording: NeuronValues, name: keyof NeuronValues, values: Tensor): void {
+  const old = recording[name];
   const fits = old !== undefined && old.size === values.size && old.device === values.device;
-  noGrad(() => (reading[name] = fits ? old : keep(zerosLike(values))).copy_(values));
+  noGrad(() => (recording[name] = fits ? old : keep(zerosLike(values))).copy_(values));
 }
 
 /**
@@ -61,12 +61,12 @@ export function watch(model: Module): Watcher {
     .modules()
     .filter(isWeighted)
     .map((layer) => {
-      const own = readings.get(layer) ?? { input: { key: readingsMade++ }, output: { key: readingsMade++ } };
-      readings.set(layer, own);
-      const positionDims = isConvolution(layer) ? layer.kernelSize.length : 0;
+      const ofLayer = recordings.get(layer) ?? { input: { key: nextObserverKey++ }, output: { key: nextObserverKey++ } };
+      recordings.set(layer, ofLayer);
+      const spatialDims = isConvolution(layer) ? layer.kernelSize.length : 0;
       return (layer as Module).registerForwardHook((_, [input], output) => {
-        record(own.input, input, positionDims);
-        record(own.output, output, positionDims);
+        record(ofLayer.input, input, spatialDims);
+        record(ofLayer.output, output, spatialDims);
       });
     });
   return { stop: () => hooks.forEach((hook) => hook.remove()) };

@@ -29,10 +29,10 @@ export interface Layer {
   units: [input: string, output: string];
   /** How many features make one of its outputs. */
   unitSize: number;
-  /** Where `watch` has its inputs and its outputs. */
+  /** The modules on which `watch` records its inputs and its outputs. */
   sources: [input: [Module, 'input'], output: [Module, 'input' | 'output']];
   /** The layers with no weights to draw that come after it. */
-  followers: string[];
+  weightlessLayers: string[];
 }
 
 const matrixOf = (layer: Dense): Tensor => (layer instanceof Linear ? layer.weight : layer.weight.transpose()).detach();
@@ -52,7 +52,7 @@ function layerOf(key: string, module: Module, weight: Tensor, changes: Partial<L
     units: ['input', 'neuron'],
     unitSize: 1,
     sources,
-    followers: [],
+    weightlessLayers: [],
     ...changes,
   };
 }
@@ -68,7 +68,7 @@ function layersOf(key: string, module: Module): Layer[] {
     const weight = (module instanceof ConvTranspose2d ? byGroup.transpose(1, 2) : byGroup).flatten(0, 1);
     return [layerOf(key, module, weight, { groups, units: ['channel', 'channel'] })];
   }
-  // A head is drawn with the weights of its queries, and those that take its result onward.
+  // A head is drawn with the weights of its queries, and then those of the output projection.
   const projections = module.namedChildren().filter((entry): entry is [string, Dense] => isDense(entry[1]));
   const [[name, last], unitSize] = [projections.at(-1)!, (module as Attention).headDim];
   const first = module instanceof MultiHeadAttention ? module.inProjWeight.detach() : matrixOf(projections[0][1]);
@@ -93,7 +93,7 @@ export function findLayers(model: Module): { layers: Layer[]; undrawn: string[] 
       layers.push(...layersOf(key, module));
       module.modules().forEach((inner) => done.add(inner));
     } else if (module.children().length === 0) {
-      layers.at(-1)?.followers.push(module.constructor.name);
+      layers.at(-1)?.weightlessLayers.push(module.constructor.name);
       if (module.parameters().some((parameter) => parameter.dims > 1)) undrawn.push(key || module.constructor.name);
     }
   }

@@ -1,4 +1,4 @@
-// The panel that tells of the selected neuron. Every text goes in as text.
+// The panel that describes the selected neuron. Texts are inserted as text, never as HTML.
 
 import type { Neuron, Scene } from './layout.js';
 import type { Painter } from './painter.js';
@@ -27,7 +27,7 @@ export function showDetails({ columns }: Scene, selected: Neuron | undefined, { 
   const list = add(panel, 'dl');
   const facts = [
     ['value', 'Value', column.values, 'not recorded'],
-    ['passed-on', `After ${column.followers.join(', ')}`, column.passedOn],
+    ['passed-on', `After ${column.weightlessLayers.join(', ')}`, column.nextInputs],
     ['gradient', 'Gradient', column.gradients, 'not recorded'],
     ['bias', 'Bias', column.biases],
   ] as const;

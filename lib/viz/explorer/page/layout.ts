@@ -1,17 +1,17 @@
-// Unpacks the columns, and gives each neuron its place.
+// Unpacks the columns, and gives each neuron its position.
 
 import type { Column } from '../network.js';
 
-type Series = 'weights' | 'biases' | 'values' | 'gradients' | 'passedOn';
+type Series = 'weights' | 'biases' | 'values' | 'gradients' | 'nextInputs';
 
 /** A column's neurons fill a grid, `across` to a row. */
-export interface Placed extends Omit<Column, Series>, Partial<Record<Series, Float32Array>> {
+export interface PositionedColumn extends Omit<Column, Series>, Partial<Record<Series, Float32Array>> {
   across: number;
   radius: number;
   middle: number;
   xs: Float32Array;
   ys: Float32Array;
-  /** The largest size of a weight, and of a value. */
+  /** The largest magnitude of a weight, and of a value. */
   strongest: number;
   brightest: number;
 }
@@ -23,7 +23,7 @@ export interface Neuron {
 
 /** The drawing is `width` wide, and reaches `height / 2` above and below 0. */
 export interface Scene {
-  columns: Placed[];
+  columns: PositionedColumn[];
   width: number;
   height: number;
 }
@@ -35,14 +35,14 @@ export function layOut(given: Column[]): Scene {
   const largest = (values?: Float32Array): number =>
     values?.reduce((most, value) => (Number.isFinite(value) ? Math.max(most, Math.abs(value)) : most), 0) || 1;
   let left = 0;
-  const columns = given.map((column, number): Placed => {
+  const columns = given.map((column, number): PositionedColumn => {
     const { count } = column;
-    const [weights, biases, values, gradients, passedOn] = [
+    const [weights, biases, values, gradients, nextInputs] = [
       column.weights,
       column.biases,
       column.values,
       column.gradients,
-      column.passedOn,
+      column.nextInputs,
     ].map(unpack);
     // An input of a square size is most likely a picture.
     const isPicture = !weights && count > 64 && column.merged === 1 && Number.isInteger(Math.sqrt(count));
@@ -61,7 +61,7 @@ export function layOut(given: Column[]): Scene {
       biases,
       values,
       gradients,
-      passedOn,
+      nextInputs,
       across,
       radius,
       middle,

@@ -51,7 +51,7 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
     context.stroke();
   }
 
-  function paintWires(view: View, share: number): void {
+  function paintConnections(view: View, share: number): void {
     const [own, context] = [job, begin(wires, view)];
     const total = strongestFirst.reduce((sum, order) => sum + order.length, 0) * share;
     drawn.view = { ...view };
@@ -78,7 +78,7 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
     frame();
   }
 
-  function lightConnections(context: CanvasRenderingContext2D, { column, index }: Neuron, zoom: number): void {
+  function highlightConnections(context: CanvasRenderingContext2D, { column, index }: Neuron, zoom: number): void {
     const { count, weights } = columns[column];
     const [before, after] = [columns[column - 1], columns[column + 1]];
     const incoming = weights ? Array.from({ length: before.count }, (_, input) => index * before.count + input) : [];
@@ -100,9 +100,9 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
       context.beginPath();
       context.arc(x, y, radius, 0, 2 * Math.PI);
     };
-    if (selected) lightConnections(context, selected, view.zoom);
+    if (selected) highlightConnections(context, selected, view.zoom);
     context.textAlign = 'center';
-    for (const { xs, ys, radius, values, brightest, middle, key, kind, followers, total, unit } of columns) {
+    for (const { xs, ys, radius, values, brightest, middle, key, kind, weightlessLayers, total, unit } of columns) {
       if (Math.abs(middle * view.zoom + view.x - neurons.clientWidth / 2) > neurons.clientWidth / 2 + 250 * view.zoom)
         continue;
       [context.strokeStyle, context.lineWidth] = [`${colours.faint}66`, radius / 9];
@@ -113,7 +113,7 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
         context.stroke();
       });
       const captions = [
-        [kind, ...followers.slice(0, 2)].join(' → '),
+        [kind, ...weightlessLayers.slice(0, 2)].join(' → '),
         kind === 'Input' ? '' : key.replace(/^\d+$/, 'layer $&'),
         `${total} ${unit}${total === 1 ? '' : 's'}`,
       ];
@@ -146,7 +146,7 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
     wires.style.transform = `translate(${view.x - drawn.view.x * stretch}px, ${view.y - drawn.view.y * stretch}px) scale(${stretch})`;
     wires.dataset.progress = '0';
     drawn = { ...drawn, key };
-    setTimeout(() => own === job && paintWires(view, share), 150);
+    setTimeout(() => own === job && paintConnections(view, share), 150);
   }
 
   return { shade, paint };
