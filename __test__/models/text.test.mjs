@@ -41,6 +41,12 @@ for (const name of ['gpt2', 'llama', 't5']) {
   });
 }
 
+test('a run of a million letters is one word', async () => {
+  const run = 'the'.repeat(400_000);
+  const { wordIds, offsets } = (await tinyTokenizer('gpt2')).encodeWithOffsets(`織 ${run}, 機`);
+  assert.deepEqual([offsets[wordIds.indexOf(1)][0], offsets[wordIds.lastIndexOf(1)][1]], [1, run.length + 2]);
+});
+
 test('a stream holds back the first bytes of a character, and goes on from a prompt', async () => {
   const tokenizer = await tinyTokenizer('llama');
   assert.deepEqual(streamed(tokenizer, tokenizer.encode('🦄').slice(-4)), ['', '', '', '🦄', '']);

@@ -1,4 +1,4 @@
-// The parts of @huggingface/tokenizers that Weft runs: WordPiece, BPE, the decoders and the translation of patterns.
+// The parts of @huggingface/tokenizers that Weft runs: WordPiece, the decoders and the translation of patterns.
 // Its other stages keep no offsets, and differ from Python's on some texts. Its own types do not resolve under Node's rules.
 
 import { library } from '../../core/lazy.js';
@@ -14,7 +14,6 @@ interface Decoder {
 interface Package {
   SplitPreTokenizer: new (json: { pattern: Pattern }) => { pattern: RegExp };
   WordPiece: new (json: ModelJson) => { encode(words: string[]): string[] };
-  BPE: new (json: ModelJson) => { bpe(word: string): string[] };
   Tokenizer: new (definition: object, config: object) => { decoder: Decoder };
 }
 

@@ -7,7 +7,9 @@ export type Normalizer = (text: Aligned) => Aligned;
 
 /** A character with the marks or Hangul letters that may combine with it, or else any one that is not ASCII. */
 const COMBINING_SEQUENCE = /.[\p{M}\u1160-\u11FF\u3131-\u318E\uFF9E-\uFFDC]{1,64}|\P{ASCII}/gsu;
-const GRAPHEME = /\r\n|\P{Cc}[\p{Grapheme_Extend}\p{Mc}\p{Emoji_Modifier}\u200D\u0E33\u0EB3]{1,64}|./gsu;
+const MARK = String.raw`[\p{Grapheme_Extend}\p{Mc}\p{Emoji_Modifier}\u200D\u0E33\u0EB3]`;
+/** A grapheme that may have fewer than 6 bytes, or else one character. */
+const SHORT_GRAPHEME = new RegExp(String.raw`\r\n|(?!${MARK})[ -~\xA0-\uFFFF]${MARK}{1,2}(?!${MARK})|.`, 'gsu');
 const CONTROL = /(?![\t\n\r])[\p{Cc}\p{Cf}\p{Co}\uFFFD]/gu;
 const CHINESE =
   /[\u3400-\u4DBF\u4E00-\u9FFF\uF900-\uFAFF\u{20000}-\u{2A6DF}\u{2A700}-\u{2B81F}\u{2B920}-\u{2CEAF}\u{2F800}-\u{2FA1F}]/gu;
@@ -72,7 +74,7 @@ function sentencePiece(base64: string): Normalizer {
     const whole = Buffer.byteLength(grapheme) < 6 ? lookUp(Buffer.from(grapheme)) : undefined;
     return whole ?? Array.from(grapheme, (character) => lookUp(Buffer.from(character)) ?? character).join('');
   };
-  return (text) => replace(text, GRAPHEME, normalize);
+  return (text) => replace(text, SHORT_GRAPHEME, normalize);
 }
 
 /**

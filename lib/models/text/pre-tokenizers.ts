@@ -1,6 +1,6 @@
 // The second stage of a tokenizer: splitting a text into words, which no token reaches across.
 
-import { prepend, replace, slice, toRegExp, type Aligned } from './aligned.js';
+import { prepend, replace, slice, toRegExp, type Aligned, type Span } from './aligned.js';
 import { unsupported, type MetaspaceJson, type PreTokenizerJson, type SplitBehavior } from './definition.js';
 
 export type PreTokenizer = (text: Aligned) => Iterable<Aligned>;
@@ -85,15 +85,31 @@ function splitter(pattern: RegExp, behavior: SplitBehavior, invert = false): Pre
 
 /** The ends of the text before the next match, if there is any such text, and of that match. */
 function nextParts(text: string, pattern: RegExp, from: number): [end: number, isMatch: boolean][] {
-  pattern.lastIndex = from;
-  let match = pattern.exec(text);
-  if (match?.index === from && match[0] === '') {
-    pattern.lastIndex += (text.codePointAt(from) as number) > 0xffff ? 2 : 1;
-    match = pattern.exec(text);
-  }
+  let match = findMatch(text, pattern, from);
+  // An empty match here would make no progress.
+  if (match?.[1] === from)
+    match = findMatch(text, pattern, from + ((text.codePointAt(from) as number) > 0xffff ? 2 : 1));
   if (!match) return [[text.length, false]];
-  const found: [number, boolean] = [match.index + match[0].length, true];
-  return match.index > from ? [[match.index, false], found] : [found];
+  const found: [number, boolean] = [match[1], true];
+  return match[0] > from ? [[match[0], false], found] : [found];
+}
+
+/** V8 overflows its stack on a match of a few million characters, so a search sees no more than this many. */
+const SEARCHED = 2 ** 20;
+/** A match that ends this near the edge of a search may go on beyond it. */
+const MARGIN = 64;
+
+function findMatch(text: string, pattern: RegExp, from: number): Span | undefined {
+  for (let start: number | undefined; ; from += SEARCHED - 2 * MARGIN) {
+    const limit = from + SEARCHED;
+    pattern.lastIndex = from;
+    const match = pattern.exec(limit < text.length ? text.slice(0, limit) : text);
+    // A match that starts in the margin is found again by the next search.
+    if (match && (match.index < limit - 2 * MARGIN || limit >= text.length)) {
+      start ??= match.index;
+      if (pattern.lastIndex < limit - MARGIN || limit >= text.length) return [start, pattern.lastIndex];
+    } else if (limit >= text.length) return undefined;
+  }
 }
 
 /** SentencePiece's convention: a visible mark stands for each space, and starts a word. */

@@ -5,7 +5,7 @@ import { original, type Aligned, type Span } from './aligned.js';
 import type { Definition } from './definition.js';
 import { createNormalizer } from './normalizers.js';
 import { createPreTokenizer } from './pre-tokenizers.js';
-import { createSubwordModel, type Emit } from './subwords.js';
+import { createSubwordModel } from './subwords.js';
 
 /** A text, or the words of a text that is split already. */
 export type TextOrWords = string | readonly string[];
@@ -45,19 +45,21 @@ export function createSegmenter(definition: Definition, vocabulary: Map<string, 
   return (input, withOffsets) => {
     const tokens: Tokens = { ids: [], offsets: [], wordIds: [] };
     let wordId = 0;
-    const emit: Emit = (id, source, start, end) => {
-      if (tokens.ids.push(id) > MAX_LENGTH) throw new Error(`a text may have ${MAX_LENGTH} tokens at most`);
-      if (!withOffsets) return;
-      tokens.offsets.push(source.origin(start, end));
-      tokens.wordIds.push(wordId);
-    };
     const isSplit = typeof input !== 'string';
     for (const text of isSplit ? input : [input]) {
       if (text.length > MAX_LENGTH)
         throw new Error(`a text may have ${MAX_LENGTH} characters at most, got ${text.length}`);
       for (const [word, addedId] of wordsOf(text)) {
-        if (addedId === undefined) cutWord(word, emit);
-        else emit(addedId, word, 0, word.text.length);
+        const { ids, starts, ends } =
+          addedId === undefined ? cutWord(word.text) : { ids: [addedId], starts: [0], ends: [word.text.length] };
+        if (tokens.ids.length + ids.length > MAX_LENGTH)
+          throw new Error(`a text may have ${MAX_LENGTH} tokens at most`);
+        for (let index = 0; index < ids.length; index++) {
+          tokens.ids.push(ids[index]);
+          if (!withOffsets) continue;
+          tokens.offsets.push(word.origin(starts[index], ends[index]));
+          tokens.wordIds.push(wordId);
+        }
         if (!isSplit) wordId++;
       }
       wordId++;
