@@ -5,8 +5,13 @@ import { cat, tensor, type Tensor } from '../core/index.js';
 
 export type Interpolation = 'bilinear' | 'bicubic' | 'nearest';
 
-/** Each filter's weight at a distance, and the distance beyond which that is 0. */
-const FILTERS = {
+/** A filter's weight at a distance, and the distance beyond which that is 0. */
+export interface Filter {
+  support: number;
+  weight(distance: number): number;
+}
+
+export const FILTERS: Record<'bilinear' | 'bicubic', Filter> = {
   bilinear: { support: 1, weight: (x: number) => 1 - x },
   bicubic: {
     support: 2,
@@ -34,30 +39,35 @@ function pickNearest(image: Tensor, size: number): Tensor {
   return image.indexSelect(-1, nearest);
 }
 
-function filterRows(image: Tensor, size: number, filter: (typeof FILTERS)['bilinear']): Tensor {
-  const inputSize = image.shape[image.dims - 1];
-  if (inputSize === size) return image;
+/** The input pixels that one output pixel is made of: the first, and the weights, which add up to 1. */
+export function filterWindow(filter: Filter, inputSize: number, size: number, pixel: number) {
   const scale = inputSize / size;
   // Stretching the filter when shrinking lets every input pixel count. That is the antialiasing.
   const filterScale = Math.max(scale, 1);
-  const centre = (pixel: number) => (pixel + 0.5) * scale;
-  const windowStart = (pixel: number) => Math.max(Math.round(centre(pixel) - filter.support * filterScale), 0);
-  const windowEnd = (pixel: number) => Math.min(Math.round(centre(pixel) + filter.support * filterScale), inputSize);
+  const centre = (pixel + 0.5) * scale;
+  const start = Math.max(Math.round(centre - filter.support * filterScale), 0);
+  const end = Math.min(Math.round(centre + filter.support * filterScale), inputSize);
+  const weights = new Float64Array(end - start);
+  let total = 0;
+  for (let tap = 0; tap < weights.length; tap++) {
+    total += weights[tap] = filter.weight(Math.abs(start + tap + 0.5 - centre) / filterScale);
+  }
+  return { start, weights: weights.map((weight) => weight / total) };
+}
 
+function filterRows(image: Tensor, size: number, filter: Filter): Tensor {
+  const inputSize = image.shape[image.dims - 1];
+  if (inputSize === size) return image;
   const blocks = [];
-  for (let start = 0; start < size; start += BLOCK) {
-    const count = Math.min(BLOCK, size - start);
-    const bandStart = windowStart(start);
-    const band = windowEnd(start + count - 1) - bandStart;
-    const weights = new Float64Array(band * count);
-    for (let pixel = start; pixel < start + count; pixel++) {
-      for (let input = windowStart(pixel); input < windowEnd(pixel); input++) {
-        const distance = Math.abs(input + 0.5 - centre(pixel)) / filterScale;
-        weights[(input - bandStart) * count + pixel - start] = filter.weight(distance);
-      }
-    }
-    const matrix = tensor(weights, { shape: [band, count], dtype: image.dtype, device: image.device });
-    blocks.push(image.narrow(-1, bandStart, band).matmul(matrix.div(matrix.sum(0, true))));
+  for (let first = 0; first < size; first += BLOCK) {
+    const count = Math.min(BLOCK, size - first);
+    const windows = Array.from({ length: count }, (_, pixel) => filterWindow(filter, inputSize, size, first + pixel));
+    const [bandStart, last] = [windows[0].start, windows[count - 1]];
+    const band = last.start + last.weights.length - bandStart;
+    const values = new Float64Array(count * band);
+    windows.forEach(({ start, weights }, pixel) => values.set(weights, pixel * band + start - bandStart));
+    const matrix = tensor(values, { shape: [count, band], dtype: image.dtype, device: image.device });
+    blocks.push(image.narrow(-1, bandStart, band).matmul(matrix.transpose(0, 1)));
   }
   return cat(blocks, -1);
 }

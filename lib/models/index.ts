@@ -23,6 +23,7 @@ export type { LlamaConfig } from './llama-config.js';
 export { Llama } from './llama.js';
 export { LoRA, type LoRAOptions } from './lora/lora.js';
 export type { LoadingInfo, PretrainedOptions } from './pretrained.js';
+export { loadProcessor, type Processor, type ProcessorOptions } from './processors/load.js';
 export type { ResNetConfig } from './resnet-config.js';
 export { ResNet } from './resnet.js';
 export type { RopeScaling } from './rope.js';
