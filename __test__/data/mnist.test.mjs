@@ -110,3 +110,17 @@ test('downloads are checked, and made once', async (t) => {
   assert.equal(requests, 4);
   await assert.rejects(read(root), /holds neither/);
 });
+
+test('downloads go through HTTP_PROXY', async (t) => {
+  const asked = [];
+  const mirror = await serve(t, (_, response) => response.writeHead(404).end());
+  const proxy = await serve(t, (request, response) => {
+    asked.push(request.url);
+    response.writeHead(403).end();
+  });
+  const { env } = process;
+  process.env = { ...env, http_proxy: proxy.url, no_proxy: '' };
+  t.after(() => (process.env = env));
+  await assert.rejects(fashionMnist({ root: scratchFolder(), mirror: mirror.url }), /status 403/);
+  assert.deepEqual(asked, [`${mirror.url}/${IMAGES}.gz`]);
+});

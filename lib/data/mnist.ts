@@ -6,6 +6,7 @@ import { tensor, type DeviceLike, type Tensor } from '../core/index.js';
 import { checkOptions } from '../core/options.js';
 import { check, checkFlag, checkPath, errorIn, type FilePath } from '../io/checks.js';
 import { saveDownload, userCache } from '../io/download.js';
+import { follow } from '../io/http.js';
 import { TensorDataset } from './dataset.js';
 import { readIdx } from './idx.js';
 
@@ -131,7 +132,8 @@ function find(folder: string, name: string): string | undefined {
 
 async function fetchFile(url: string, path: string, label: string, digest: string): Promise<void> {
   try {
-    const { ok, status, body, headers } = await fetch(url, { headers: { 'accept-encoding': 'identity' } });
+    const { response } = await follow(new URL(url), { headers: { 'accept-encoding': 'identity' } });
+    const { ok, status, body, headers } = response;
     if (!ok || !body) throw new Error(`the server answered with status ${status}`);
     const size = Number(headers.get('content-length')) || undefined;
     await saveDownload(body, { path, label, size, checksum: { algorithm: 'md5', digest } });
