@@ -117,6 +117,8 @@ test('what numpy.savetxt and write.table write reads with no options', () => {
     ['# First run\n# a b\n1 2\n3 4\n# 2 rows\n', 'a b | 1 2 | 3 4'],
     ['# Made by a script, in 2024\n1 2\n3 4\n', 'column 1 column 2 | 1 2 | 3 4'],
     ['# Lab A, run B\n1,2,3\n4,5,6\n# the end\n', 'column 1 column 2 column 3 | 1 2 3 | 4 5 6'],
+    ['# w h\n58 172\n61 180\n', 'w h | 58 172 | 61 180'],
+    ['w h\n1 58 172\n2 61 180\n', 'w h | 58 172 | 61 180'],
     ['# x\n1.5\n2.5\n# the end\n', 'x | 1.5 | 2.5'],
     ['   1.50   10.00\n -20.25    3.00 \n', 'column 1 column 2 | 1.5 10 | -20.25 3'],
     ['a b c\n1  3\n4 5 6\n', 'a b c | 1 0 3 | 4 5 6', { missing: 0 }],
@@ -197,6 +199,14 @@ test('text columns keep any text, beside their labels', () => {
     assert.deepEqual([table.columns, found], [['label'], rows]);
   });
   fc.assert(property, { seed: 4, numRuns: 500 });
+});
+
+test('without quoting, a quote is part of its text', () => {
+  const texts = ['"Woven" is the word', '"half', 'a 5" reed"', '"whole"'];
+  const content = `text\tlabel\n${texts.map((text, label) => `${text}\t${label}\n`).join('')}`;
+  const table = read(content, { text: ['text'], quoted: false });
+  assert.deepEqual([table.texts.text, table.column('label').toArray()], [texts, [0, 1, 2, 3]]);
+  assert.throws(() => read('text\tlabel\n"half\t1\n', { text: ['text'] }), /pass quoted: false/);
 });
 
 test('text columns are apart from the data', () => {

@@ -66,7 +66,12 @@ export async function imageGrid(images: Tensor, options?: ImageGridOptions): Pro
   const top = MARGIN + (title ? TITLE : 0);
   const canvasWidth = Math.min(columns, count) * cellWidth - GAP + 2 * MARGIN;
   const canvasHeight = Math.ceil(count / columns) * cellHeight - GAP + top + MARGIN;
-  check(canvasWidth * canvasHeight <= MAX_PIXELS, OP, `the picture can have at most ${MAX_PIXELS} pixels`, canvasWidth * canvasHeight);
+  check(
+    canvasWidth * canvasHeight <= MAX_PIXELS,
+    OP,
+    `the picture can have at most ${MAX_PIXELS} pixels`,
+    canvasWidth * canvasHeight,
+  );
 
   const [pixels, canvas] = [noGrad(() => toPixels(batch, range)), Buffer.alloc(3 * canvasWidth * canvasHeight, 255)];
   const texts = title

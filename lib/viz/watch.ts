@@ -61,7 +61,10 @@ export function watch(model: Module): Watcher {
     .modules()
     .filter(isWeighted)
     .map((layer) => {
-      const ofLayer = recordings.get(layer) ?? { input: { key: nextObserverKey++ }, output: { key: nextObserverKey++ } };
+      const ofLayer = recordings.get(layer) ?? {
+        input: { key: nextObserverKey++ },
+        output: { key: nextObserverKey++ },
+      };
       recordings.set(layer, ofLayer);
       const spatialDims = isConvolution(layer) ? layer.kernelSize.length : 0;
       return (layer as Module).registerForwardHook((_, [input], output) => {

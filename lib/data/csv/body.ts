@@ -46,7 +46,10 @@ export class TableBody {
 
   /** Throws unless the row has one cell for each column. */
   check({ number, cells, badQuotes }: Row): void {
-    if (badQuotes) throw new Error(`row ${number} has a quote that is not closed, or text after a closing quote`);
+    if (badQuotes) {
+      const remedy = 'If the file does not quote its cells, pass quoted: false';
+      throw new Error(`row ${number} has a quote that is not closed, or text after a closing quote. ${remedy}`);
+    }
     if (cells.length === this.#width && !this.#hasUnnamed) return;
     const { names, dialect, hasRowNames } = this.layout;
     const isExtra = (cell: string, index: number) =>

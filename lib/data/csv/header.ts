@@ -4,11 +4,12 @@ import { ColumnIndex } from './names.js';
 import { isMissing, isNumber } from './numbers.js';
 import { isComment, type Row } from './rows.js';
 
-/** The commonest number of cells, comments aside. Of equally common ones the last wins, since titles come first. */
+/** The commonest number of cells, comments and broken rows aside. In a tie the last wins, since titles come first. */
 export function commonWidth(rows: Row[]): number {
   const counts = new Map<number, number>();
   let width = 0;
-  for (const { cells } of rows.every(isComment) ? rows : rows.filter((row) => !isComment(row))) {
+  const reliable = rows.filter((row) => !isComment(row) && !row.badQuotes);
+  for (const { cells } of reliable.length > 0 ? reliable : rows) {
     const count = (counts.get(cells.length) ?? 0) + 1;
     counts.set(cells.length, count);
     if (count >= (counts.get(width) ?? 0)) width = cells.length;

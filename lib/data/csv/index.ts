@@ -25,10 +25,10 @@ export function readCsv(path: FilePath, options: CsvOptions = {}): CsvTable {
   checkCsvOptions(options);
   try {
     const text = readText(file, options.encoding);
-    const { delimiter, header, skipRows = 0, columns = [] } = options;
+    const { delimiter, header, skipRows = 0, quoted = true, columns = [] } = options;
     const textNames = [...(options.text ?? []), ...categoricalColumns(options).keys()];
     const names = [...columns, ...textNames].filter((name) => !/^column \d+$/.test(name));
-    const layout = findLayout(text, { delimiter, header, skipRows, names, textNames });
+    const layout = findLayout(text, { delimiter, header, skipRows, quoted, names, textNames });
     return readTable(file, new TableBody(text, layout, options.missing !== undefined), options);
   } catch (cause) {
     throw errorIn(`${OP}: ${file}`, cause);

@@ -21,6 +21,7 @@ export interface Hints {
   delimiter?: string;
   header?: boolean;
   skipRows: number;
+  quoted: boolean;
   /** The columns that the caller names, which the header must have. */
   names: readonly string[];
   /** The text and categorical columns. */
@@ -79,7 +80,8 @@ function bestSample(text: string, hints: Hints): Sample {
     const isOneNumber = ({ cells }: Row) => isNumber(cells[0]) || isMissing(cells[0]);
     const body = best.rows.filter((row, index) => index >= best.start && !isComment(row));
     const isOneNumericColumn = body.slice(body.length > 1 ? 1 : 0).every(isOneNumber);
-    if (best.width > 1 || isOneTextColumn || isOneNumericColumn) return best;
+    if (best.width > 1 || isOneTextColumn) return best;
+    if (isOneNumericColumn && !hasSpacedHeader(takeSample(text, ' ', hints))) return best;
   }
   const spaced = takeSample(text, ' ', hints);
   const body = spaced.rows.slice(spaced.start + Number(spaced.hasRowNames));
@@ -88,11 +90,17 @@ function bestSample(text: string, hints: Hints): Sample {
   return isTable ? spaced : best;
 }
 
-function takeSample(text: string, delimiter: string, { skipRows, names, header }: Hints): Sample {
-  let dialect: Dialect = { delimiter, escapeChar: '"' };
+/** Whether the header is one that numpy.savetxt or R's write.table puts above cells with spaces between them. */
+function hasSpacedHeader({ rows, width, hasRowNames }: Sample): boolean {
+  // Under one name, `1 234` is likelier a number than the first row's name and its value.
+  return hasRowNames ? width > 2 : width > 1 && isComment(rows[0]);
+}
+
+function takeSample(text: string, delimiter: string, { skipRows, quoted, names, header }: Hints): Sample {
+  let dialect: Dialect = { delimiter, quoteChar: quoted ? '"' : '\0', escapeChar: '"' };
   let rows = firstRows(text, dialect, skipRows);
   if (rows.some((row) => row.badQuotes) && text.includes('\\"')) {
-    const backslash: Dialect = { delimiter, escapeChar: '\\' };
+    const backslash: Dialect = { ...dialect, escapeChar: '\\' };
     const escaped = firstRows(text, backslash, skipRows);
     if (!escaped.some((row) => row.badQuotes)) [dialect, rows] = [backslash, escaped];
   }

@@ -26,6 +26,8 @@ export interface CsvOptions {
   header?: boolean;
   /** How many rows above the table to ignore. */
   skipRows?: number;
+  /** `false` makes a quote a character like any other, as it is in most tab-separated files of texts. Default true. */
+  quoted?: boolean;
   /** Says that `58 172` is one number, in a file that does not show it. */
   thousands?: ' ';
   /** A name that `TextDecoder` knows, such as 'shift_jis'. Needed unless it is UTF-8, UTF-16 or Windows-1252. */
@@ -33,7 +35,8 @@ export interface CsvOptions {
 }
 
 const OP = 'readCsv';
-const OPTIONS = 'columns text categorical missing dtype device delimiter decimal header skipRows thousands encoding';
+const OPTIONS =
+  'columns text categorical missing dtype device delimiter decimal header skipRows quoted thousands encoding';
 
 export function checkCsvOptions(options: CsvOptions): void {
   checkOptions(OP, options, OPTIONS.split(' '));
@@ -54,6 +57,7 @@ export function checkCsvOptions(options: CsvOptions): void {
   checkChoice(OP, 'decimal', decimal, ['.', ',']);
   checkChoice(OP, 'thousands', options.thousands ?? ' ', [' ']);
   checkFlag(OP, 'header', options.header ?? true);
+  checkFlag(OP, 'quoted', options.quoted ?? true);
   checkWhole(OP, 'skipRows', options.skipRows ?? 0, 0);
 }
 

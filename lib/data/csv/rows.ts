@@ -4,6 +4,8 @@ import { library } from '../../core/lazy.js';
 
 export interface Dialect {
   delimiter: string;
+  /** The zero character, which no text holds, turns quoting off. */
+  quoteChar: '"' | '\0';
   /** What precedes a quote inside a quoted cell: another quote, or a backslash as R writes it. */
   escapeChar: '"' | '\\';
 }
@@ -32,7 +34,7 @@ export function forEachRow(text: string, dialect: Dialect, visit: (row: Row) => 
     step({ data, errors, meta }, parser) {
       number++;
       const source = text.slice(offset, meta.cursor);
-      const startsWithQuote = source.startsWith('"');
+      const startsWithQuote = source.startsWith(dialect.quoteChar);
       offset = meta.cursor;
       const cells = data.map((cell) => cell.trim());
       if (cells.length === 1 && cells[0] === '' && !startsWithQuote) return;

@@ -124,11 +124,21 @@ export function describeNetwork(model: Module): Network {
     const [before, own] = [downsample(from.total), downsample(to.total)];
     const [perInput, perOutput] = [before.merged * from.unitSize, own.merged * to.unitSize];
     const inputs = recorded(sources[0], perInput);
-    if (!followsPrevious) columns.push({ key, kind: 'Input', weightlessLayers: [], unit: units[0], ...before, ...inputs });
+    if (!followsPrevious)
+      columns.push({ key, kind: 'Input', weightlessLayers: [], unit: units[0], ...before, ...inputs });
     else if (columns.at(-1)!.weightlessLayers.length > 0) columns.at(-1)!.nextInputs = inputs.values;
     const weights = toBase64(connections(layer, [own.count, before.count], [perOutput, perInput]));
     const biases = perCircle(layer.bias, perOutput, 'mean');
-    columns.push({ key, kind, weightlessLayers, unit: units[1], ...own, weights, biases, ...recorded(sources[1], perOutput) });
+    columns.push({
+      key,
+      kind,
+      weightlessLayers,
+      unit: units[1],
+      ...own,
+      weights,
+      biases,
+      ...recorded(sources[1], perOutput),
+    });
   }
 
   const notes = [
