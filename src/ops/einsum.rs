@@ -1,4 +1,4 @@
-//! Einstein summation, as a chain of batched matrix products from left to right.
+//! Einstein summation, as a chain of batched matrix products in the order that takes the least work.
 
 use super::elementwise::mul;
 use super::matmul::matmul;
@@ -73,12 +73,55 @@ fn contract(a: Term, b: Term, needed: impl Fn(&Label) -> bool, sizes: &BTreeMap<
     let (shared, left): (Vec<Label>, Vec<Label>) = a.labels.iter().partition(|label| b.labels.contains(label));
     let (batch, summed): (Vec<Label>, Vec<Label>) = shared.iter().partition(|label| needed(label));
     let right: Vec<Label> = b.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
-    let (a, b) = (a.grouped(&[&batch, &left, &summed])?, b.grouped(&[&batch, &summed, &right])?);
+    // Batch dims stay apart: a product takes them with any strides, where merging them might take a copy.
+    let matrices =
+        |term: &Term, rows, columns| term.grouped(&batch.chunks(1).chain([rows, columns]).collect::<Vec<_>>());
+    let (a, b) = (matrices(&a, &left[..], &summed[..])?, matrices(&b, &summed, &right)?);
     let dtype = a.dtype().promote(b.dtype());
     let (a, b) = (cast(&a, dtype)?, cast(&b, dtype)?);
     let product = if summed.is_empty() { mul(&a, &b)? } else { matmul(&a, &b)? };
     let labels = [batch, left, right].concat();
     Ok(Term { tensor: reshaped(&product, &labels.iter().map(|label| sizes[label]).collect::<Shape>())?, labels })
+}
+
+/// The pairs to contract, as positions among the terms. Each result takes the place of the first of its pair.
+/// Small problems are searched in full: for each set of terms, the cheapest way to cut it in two.
+fn cheapest_order(terms: &[&[Label]], output: &[Label], sizes: &BTreeMap<Label, usize>) -> Vec<(usize, usize)> {
+    /// The search takes 3 to this power steps.
+    const MOST_SEARCHED: usize = 8;
+    /// Storing a value and reading it again takes about as long as this many multiply-adds.
+    const MEMORY_COST: f64 = 16.0;
+    if !(3..=MOST_SEARCHED).contains(&terms.len()) {
+        return (1..terms.len()).map(|next| (0, next)).collect();
+    }
+    // Sets of terms are bit masks. A set's result keeps the labels that it shares with other terms or the output.
+    let holders = |label| (0..terms.len()).filter(|&i| terms[i].contains(label)).map(|i| 1 << i).sum::<usize>();
+    let labels: Vec<_> =
+        sizes.iter().map(|(label, &size)| (holders(label), output.contains(label), size as f64)).collect();
+    let volume = |sets: &[usize]| -> f64 {
+        let is_kept =
+            |holders: usize, is_output| sets.iter().any(|set| holders & set != 0 && (is_output || holders & !set != 0));
+        labels.iter().filter(|label| is_kept(label.0, label.1)).map(|label| label.2).product()
+    };
+    // For each set, its cost and the second of its two parts. Among equals, left to right wins.
+    let mut best = vec![(0.0, 0); 1 << terms.len()];
+    for set in (1..best.len()).filter(|set| !set.is_power_of_two()) {
+        let (others, stored) = (set & (set - 1), MEMORY_COST * volume(&[set]));
+        let parts = std::iter::successors(Some(others), |part| Some((part - 1) & others).filter(|&part| part != 0));
+        let cost = |part: usize| best[part].0 + best[set - part].0 + volume(&[part, set - part]) + stored;
+        let rank = |&(_, part): &(f64, usize)| (part.count_ones(), part.leading_zeros());
+        let cheapest =
+            parts.map(|part| (cost(part), part)).min_by(|a, b| a.0.total_cmp(&b.0).then(rank(a).cmp(&rank(b))));
+        best[set] = cheapest.expect("a set of several terms can be cut");
+    }
+    let (mut pairs, mut pending) = (Vec::new(), vec![best.len() - 1]);
+    while let Some(set) = pending.pop() {
+        let part = best[set].1;
+        pairs.push((set.trailing_zeros() as usize, part.trailing_zeros() as usize));
+        pending.extend([set - part, part].into_iter().filter(|set| !set.is_power_of_two()));
+    }
+    pairs.reverse();
+    pairs
 }
 
 fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
@@ -125,12 +168,14 @@ fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
         term.tensor =
             super::view::expanded(&term.tensor, &term.labels.iter().map(|label| sizes[label]).collect::<Shape>())?;
     }
-    let mut result = terms.remove(0);
-    while !terms.is_empty() {
-        let next = terms.remove(0);
-        let needed = |label: &Label| output.contains(label) || terms.iter().any(|term| term.labels.contains(label));
-        result = contract(result, next, needed, &sizes)?;
+    let order = cheapest_order(&terms.iter().map(|term| &term.labels[..]).collect::<Vec<_>>(), &output, &sizes);
+    let mut terms: BTreeMap<usize, Term> = terms.into_iter().enumerate().collect();
+    for (first, second) in order {
+        let [a, b] = [first, second].map(|position| terms.remove(&position).expect("each term is used once"));
+        let needed = |label: &Label| output.contains(label) || terms.values().any(|term| term.labels.contains(label));
+        terms.insert(first, contract(a, b, needed, &sizes)?);
     }
+    let result = terms.remove(&0).expect("the result takes the first term's place");
     result.keeping(|label| output.contains(label))?.grouped(&output.chunks(1).collect::<Vec<_>>())
 }
 

@@ -73,10 +73,14 @@ impl Backend for Cpu {
 
     fn supports(&self, kernel: &Kernel, dtype: DType) -> bool {
         use Kernel::*;
-        let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Norm { .. } | Attention(_))
+        let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Norm { .. })
             || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
         let is_listed = is_listed || matches!(kernel, Resample { .. } | Recurrence { .. });
-        (is_listed && dtype == DType::F32) || matches!(kernel, Nonzero)
+        match kernel {
+            Nonzero => true,
+            Attention(_) => dtype.compute() == DType::F32,
+            _ => is_listed && dtype == DType::F32,
+        }
     }
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {

@@ -1,174 +1,106 @@
-//! What forward and backward share: one head's operands, and a block of its scaled and masked scores.
+//! A block of scaled and masked scores, with a row for each key and a column for each query.
 //!
+//! Each query so has a lane of a vector, and its maximum and sum over the keys take no shuffling between lanes.
 //! The loops here work on whole cache lines, and become vector code when inlined into `simd::vectorized`.
 
-use crate::backend::cpu::math::exp_flushed;
-use crate::backend::cpu::matmul::Batch;
-use crate::backend::cpu::matmul::matrix::{Matrix, blocks};
-use crate::backend::cpu::matmul::pack::{LINE, aligned};
+use super::heads::{Head, Heads, apply_mask, hide_unless};
+use crate::backend::cpu::matmul::matrix::Matrix;
+use crate::backend::cpu::matmul::pack::{self, LINE};
 use crate::backend::cpu::matmul::product::Product;
 use crate::backend::cpu::matmul::tile::Base;
-use crate::backend::cpu::rows::fold_lanes;
-use crate::backend::{Attention, Input};
-use crate::expr::random::uniform_f32;
-use crate::tensor::{Bool, DType};
+use crate::backend::cpu::matmul::vector::Stored;
+use crate::backend::cpu::matmul::words;
+use crate::tensor::Bool;
 use std::cell::RefCell;
 use std::ops::Range;
 
-pub const MAX_QUERIES: usize = 96;
-pub const KEYS: usize = 256;
-const BLOCK: usize = MAX_QUERIES * (KEYS + LINE);
+/// The most queries in a block, as lines, and the most keys.
+pub const LINES: usize = 4;
+pub const KEYS: usize = 192;
+/// The longest step between a block's rows.
+pub const WIDEST: usize = (LINES | 1) * LINE;
 
 pub type Line = [f32; LINE];
 
-/// Lends this thread's room for two blocks of scores.
-pub fn with_score_room(work: impl FnOnce(*mut f32, *mut f32)) {
-    thread_local!(static ROOM: RefCell<Vec<f32>> = RefCell::new(vec![0.0; 2 * BLOCK + LINE]));
+/// How many queries are taken together. Wide blocks use the keys best, but narrow ones waste less above the diagonal.
+pub fn strip<T: Stored>(heads: &Heads<T>) -> usize {
+    let is_short_and_causal = heads.options.causal && heads.q.first.rows <= 2 * KEYS;
+    if is_short_and_causal { 2 * LINE } else { LINES * LINE }
+}
+
+/// Lends this thread's room, cut into parts of the given numbers of floats. Each begins a cache line.
+pub fn with_room<const N: usize>(sizes: [usize; N], work: impl FnOnce([*mut f32; N])) {
+    thread_local!(static ROOM: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) });
+    let sizes = sizes.map(|size| size.next_multiple_of(LINE));
     ROOM.with_borrow_mut(|room| {
-        let first = aligned(room);
-        work(first, first.wrapping_add(BLOCK));
+        room.resize(room.len().max(sizes.iter().sum::<usize>() + LINE), 0.0);
+        let mut end = pack::aligned(room);
+        work(sizes.map(|size| {
+            end = end.wrapping_add(size);
+            end.wrapping_sub(size)
+        }));
     });
 }
 
-pub struct Heads<'a> {
-    options: &'a Attention,
-    q: Batch<'a, f32>,
-    k: Batch<'a, f32>,
-    v: Batch<'a, f32>,
-    allowed: Option<Batch<'a, Bool>>,
-    added: Option<Batch<'a, f32>>,
-    /// Query heads for each key and value head.
-    pub group: usize,
-    /// The queries in a block.
-    pub strip: usize,
-}
-
-impl<'a> Heads<'a> {
-    /// From q, k, v and the mask, if any.
-    pub fn new(options: &'a Attention, inputs: &[Input<'a>]) -> Self {
-        let [q, k, v] = [0, 1, 2].map(|i| Batch::of(inputs[i].array()));
-        let mask = inputs.get(3).and_then(Input::as_array);
-        let allowed = mask.filter(|mask| mask.dtype() == DType::Bool).map(Batch::of);
-        let added = mask.filter(|mask| mask.dtype() != DType::Bool).map(Batch::of);
-        // Tall blocks use the keys best, but short ones waste less above the diagonal.
-        let strip = if options.causal && q.first.rows <= 2 * KEYS { 32 } else { MAX_QUERIES };
-        Heads { options, q, k, v, allowed, added, group: q.count() / k.count(), strip }
-    }
-
-    /// About how many multiply-adds forward takes. With few queries, the time goes into reading the keys.
-    pub fn work(&self) -> usize {
-        let per_query = self.k.first.rows * (self.k.first.columns + self.v.first.columns + LINE);
-        (self.q.count() * self.q.first.rows.max(4)).saturating_mul(per_query)
-    }
-
-    /// Query head number `index`, counted across the batch.
-    pub fn head(&self, index: usize) -> Head {
-        let (q, k, v) = (self.q.matrix(index), self.k.matrix(index / self.group), self.v.matrix(index / self.group));
-        let (allowed, added) = (self.allowed.map(|mask| mask.matrix(index)), self.added.map(|mask| mask.matrix(index)));
-        Head { options: *self.options, index, q, k, v, allowed, added }
-    }
-}
-
-pub struct Head {
-    pub options: Attention,
-    index: usize,
-    pub q: Matrix,
-    pub k: Matrix,
-    pub v: Matrix,
-    allowed: Option<Matrix<Bool>>,
-    added: Option<Matrix>,
-}
-
-/// A value for each of some queries and keys, in rows that are padded to whole lines.
+/// Values for some queries, in rows that are padded to whole lines. What the padding holds reaches no result.
 #[derive(Clone, Copy)]
 pub struct Block {
     pub matrix: Matrix,
 }
 
 impl Block {
-    /// `a` times the transpose of `b`.
-    ///
-    /// # Safety
-    /// `a` must have at most [`MAX_QUERIES`] valid rows, `b` at most [`KEYS`], and `room` be from [`with_score_room`].
+    /// `room` must hold `rows` times [`WIDEST`] floats.
     #[inline(always)]
-    pub unsafe fn of_products(a: Matrix, b: Matrix, room: *mut f32) -> Block {
+    pub fn new(room: *mut f32, rows: usize, queries: usize) -> Block {
         // An odd number of lines spreads a column over all the sets of the cache.
-        let matrix = Matrix::row_major(room, a.rows, b.rows, (b.rows.div_ceil(LINE) | 1) * LINE);
-        // SAFETY: the caller's promise.
-        unsafe { Product { a, b: b.transposed(), c: matrix, base: Base::Zero }.compute() };
-        Block { matrix }
+        Block { matrix: Matrix::row_major(room, rows, queries, (queries.div_ceil(LINE) | 1) * LINE) }
     }
 
-    /// # Safety
-    /// The row must exist, and nothing else may touch it while the slice is in use.
-    #[inline(always)]
-    pub unsafe fn lines<'a>(self, row: usize) -> &'a mut [Line] {
-        // SAFETY: the caller's promise.
-        unsafe { std::slice::from_raw_parts_mut(self.matrix.at(row, 0).cast(), self.matrix.columns.div_ceil(LINE)) }
-    }
-}
-
-/// # Safety
-/// As for [`Block::lines`], and the matrix must have adjacent columns.
-#[inline(always)]
-pub unsafe fn row<'a>(matrix: Matrix, row: usize) -> &'a mut [f32] {
-    // SAFETY: the caller's promise.
-    unsafe { std::slice::from_raw_parts_mut(matrix.at(row, 0), matrix.columns) }
-}
-
-impl Head {
-    /// Those of `keys` that any of `queries` may attend to, in blocks.
-    #[inline(always)]
-    pub fn key_blocks(&self, queries: &Range<usize>, keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        blocks(keys.start..if self.options.causal { keys.end.min(queries.end) } else { keys.end }, KEYS)
-    }
-
-    /// Scores of -∞ stand for what is masked, and fill the padding.
+    /// The dot product of each row of `keys` with each row of `queries`.
     ///
     /// # Safety
-    /// The ranges must lie inside the head, and make a block that fits `room`.
+    /// Both must be valid and make a block that fits `room`, which nothing else may touch.
     #[inline(always)]
-    pub unsafe fn scores(&self, queries: &Range<usize>, keys: &Range<usize>, room: *mut f32) -> Block {
-        let scale = self.options.scale as f32;
+    pub unsafe fn of_products<T: Stored>(keys: Matrix<T>, queries: Matrix<T>, room: *mut f32) -> Block {
+        let block = Block::new(room, keys.rows, queries.rows);
         // SAFETY: the caller's promise.
-        unsafe {
-            let block = Block::of_products(self.q.with_rows(queries), self.k.with_rows(keys), room);
-            for (i, query) in queries.clone().enumerate() {
-                let end = if self.options.causal { keys.end.min(query + 1) } else { keys.end };
-                let visible = end.saturating_sub(keys.start);
-                for (n, line) in block.lines(i).iter_mut().enumerate() {
-                    let (mut scores, left) = (*line, visible as i32 - (n * LINE) as i32);
-                    for (lane, score) in scores.iter_mut().enumerate() {
-                        // All ones in a visible lane. An `if` would compile to sixteen branches.
-                        let keep = ((lane as i32 - left) >> 31) as u32;
-                        *score =
-                            f32::from_bits((*score * scale).to_bits() & keep | f32::NEG_INFINITY.to_bits() & !keep);
-                    }
-                    *line = scores;
-                    one_line_at_a_time();
-                }
-                let scores = &mut row(block.matrix, i)[..visible];
-                if let Some(mask) = self.allowed {
-                    let hide = |score, Bool(allowed)| if allowed != 0 { score } else { f32::NEG_INFINITY };
-                    apply_mask(scores, mask.at(query, keys.start), mask.column_step, hide);
-                }
-                if let Some(mask) = self.added {
-                    apply_mask(scores, mask.at(query, keys.start), mask.column_step, |score, term| score + term);
-                }
-            }
-            block
+        unsafe { Product { a: keys, b: queries.transposed(), c: block.matrix, base: Base::Zero }.compute() };
+        block
+    }
+
+    /// Sets it to `base` plus each query's sum of `values`' rows, weighted by its column of `weights`.
+    ///
+    /// # Safety
+    /// All three must be valid and match, and nothing else may touch this block.
+    #[inline(always)]
+    pub unsafe fn mix<T: Stored>(self, values: Matrix<T>, weights: Block, base: Base) {
+        let [b, c] = [weights, self].map(|block| Matrix { columns: self.lines() * LINE, ..block.matrix });
+        // SAFETY: the caller's promise, and blocks have room for whole lines.
+        unsafe { Product { a: values.transposed(), b, c, base }.compute() };
+    }
+
+    /// The lines in a row.
+    #[inline(always)]
+    pub fn lines(self) -> usize {
+        self.matrix.columns.div_ceil(LINE)
+    }
+
+    /// Replaces line number `line` of each of `rows` with a function of the row's number and the line.
+    ///
+    /// # Safety
+    /// The lines must exist, and nothing else may touch them.
+    #[inline(always)]
+    pub unsafe fn update(self, line: usize, rows: Range<usize>, mut function: impl FnMut(usize, Line) -> Line) {
+        for row in rows {
+            // SAFETY: the caller's promise.
+            unsafe { *self.line(row, line) = function(row, *self.line(row, line)) };
+            one_line_at_a_time();
         }
     }
 
-    /// Applies one query's dropout to its `lines`, which begin at key `first`.
     #[inline(always)]
-    pub fn drop_out(&self, query: usize, first: usize, lines: &mut [Line]) {
-        let Some((rate, stream)) = self.options.dropout else { return };
-        let position = ((self.index * self.q.rows + query) * self.k.rows + first) as u64;
-        let kept = (1.0 / (1.0 - rate)) as f32;
-        for (j, value) in lines.as_flattened_mut().iter_mut().enumerate() {
-            *value *= if uniform_f32(stream, position + j as u64) >= rate as f32 { kept } else { 0.0 };
-        }
+    pub fn line(self, row: usize, line: usize) -> *mut Line {
+        self.matrix.start.at(row as isize * self.matrix.row_step + (line * LINE) as isize).cast()
     }
 }
 
@@ -178,35 +110,154 @@ pub fn one_line_at_a_time() {
     std::hint::black_box(());
 }
 
+/// A line with `function` of each lane's number.
 #[inline(always)]
-unsafe fn apply_mask<T: Copy>(scores: &mut [f32], mask: *const T, step: isize, apply: impl Fn(f32, T) -> f32) {
-    // SAFETY: the mask has an element for each score.
-    unsafe {
-        if step == 1 {
-            scores.iter_mut().enumerate().for_each(|(j, score)| *score = apply(*score, *mask.add(j)));
-        } else {
-            scores.iter_mut().zip(0..).for_each(|(score, j)| *score = apply(*score, *mask.offset(j * step)));
+pub fn lanes(function: impl Fn(usize) -> f32) -> Line {
+    let mut line = [0.0; LINE];
+    for (lane, value) in line.iter_mut().enumerate() {
+        *value = function(lane);
+    }
+    line
+}
+
+/// Scores, which are `factor` times what the block holds. -∞ stands for what is masked.
+#[derive(Clone, Copy)]
+pub struct Scores {
+    pub block: Block,
+    pub factor: f32,
+    /// For each line, how many of the first keys any of its queries may see. What the other rows hold means nothing.
+    pub seen: [usize; LINES],
+}
+
+impl Scores {
+    /// # Safety
+    /// The ranges must lie inside the head, and make a block that fits each room. Only the first holds the result.
+    #[inline(always)]
+    pub unsafe fn of<T: Stored>(
+        head: &Head<T>,
+        queries: &Range<usize>,
+        keys: &Range<usize>,
+        rooms: [*mut f32; 3],
+    ) -> Scores {
+        let scale = head.options.scale as f32;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let block = Block::of_products(head.k.with_rows(keys), head.q.with_rows(queries), rooms[0]);
+            let mut scores = Scores { block, factor: scale, seen: [keys.len(); LINES] };
+            // Scaling can wait for a later pass over the block, if it keeps -∞ as it is and no term must follow it.
+            if head.added.is_some() || scale <= 0.0 {
+                scores.factor = 1.0;
+                for line in 0..block.lines() {
+                    block.update(
+                        line,
+                        0..keys.len(),
+                        #[inline(always)]
+                        |_, x| lanes(|lane| x[lane] * scale),
+                    );
+                }
+            }
+            if let Some(mask) = head.allowed {
+                scores.hide(mask.part(queries, keys), [rooms[1], rooms[2]]);
+            }
+            if let Some(mask) = head.added {
+                scores.add(mask.part(queries, keys), rooms[1]);
+            }
+            if head.options.causal {
+                scores.hide_future(queries.start, keys);
+            }
+            scores
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn hide_future(&mut self, first_query: usize, keys: &Range<usize>) {
+        for line in 0..self.block.lines() {
+            let first = first_query + line * LINE;
+            let [for_all, for_any] = [first + 1, first + LINE].map(|end| end.clamp(keys.start, keys.end) - keys.start);
+            self.seen[line] = for_any;
+            // SAFETY: the rows lie inside the block.
+            unsafe {
+                self.block.update(
+                    line,
+                    for_all..for_any,
+                    #[inline(always)]
+                    |row, x| {
+                        let hidden = (keys.start + row - first) as i32;
+                        lanes(|lane| {
+                            // All ones in a hidden lane. An `if` would compile to sixteen branches.
+                            let hide = ((lane as i32 - hidden) >> 31) as u32;
+                            f32::from_bits(x[lane].to_bits() & !hide | f32::NEG_INFINITY.to_bits() & hide)
+                        })
+                    },
+                );
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn hide(&self, mask: Matrix<Bool>, rooms: [*mut f32; 2]) {
+        let block = self.block;
+        // SAFETY: the mask has an element for each score, and the caller lends rooms for a block each.
+        unsafe {
+            if mask.row_step == 0 {
+                for key in (0..mask.columns).filter(|&key| (*mask.at(0, key)).0 == 0) {
+                    (0..block.lines()).for_each(|line| *block.line(key, line) = [f32::NEG_INFINITY; LINE]);
+                }
+                return;
+            }
+            let by_query = Matrix::row_major(rooms[0], mask.rows, mask.columns, KEYS + LINE);
+            for query in 0..mask.rows {
+                apply_mask(by_query.row(query), mask.at(query, 0), mask.column_step, |_, allowed| {
+                    hide_unless(0.0, allowed)
+                });
+            }
+            let terms = Block::new(rooms[1], mask.columns, mask.rows);
+            pack::copy(by_query.transposed(), terms.matrix);
+            self.combine(terms, |score, term| if term == 0.0 { score } else { term });
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add<T: Stored>(&self, mask: Matrix<T>, room: *mut f32) {
+        let terms = Block::new(room, mask.columns, mask.rows);
+        // SAFETY: the mask has an element for each score, and the caller lends room for a block.
+        unsafe {
+            if mask.row_step == 0 {
+                for key in 0..mask.columns {
+                    (0..terms.lines()).for_each(|line| *terms.line(key, line) = [(*mask.at(0, key)).cast(); LINE]);
+                }
+            } else {
+                words::convert(mask, terms.matrix.transposed(), 1);
+            }
+            self.combine(terms, |score, term| score + term);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn combine(&self, terms: Block, combine: impl Fn(f32, f32) -> f32) {
+        for line in 0..terms.lines() {
+            // SAFETY: the two blocks have one shape.
+            unsafe {
+                self.block.update(
+                    line,
+                    0..terms.matrix.rows,
+                    #[inline(always)]
+                    |row, x| {
+                        let terms = *terms.line(row, line);
+                        lanes(|lane| combine(x[lane], terms[lane]))
+                    },
+                );
+            }
         }
     }
 }
 
-/// Replaces each score with `exp(score - shift)`, and adds it to its lane of `sums`.
+/// What dropout multiplies the weights of one key by, for a line of queries that begins at `query`.
 #[inline(always)]
-pub fn exponentiate(lines: &mut [Line], shift: f32, sums: &mut Line) {
-    let mut totals = *sums;
-    for line in lines {
-        let mut values = *line;
-        for (value, total) in values.iter_mut().zip(&mut totals) {
-            *value = exp_flushed(*value - shift);
-            *total += *value;
-        }
-        *line = values;
-        one_line_at_a_time();
-    }
-    *sums = totals;
-}
-
-#[inline(always)]
-pub fn total(sums: &Line) -> f32 {
-    fold_lanes(sums, |a, b| a + b)
+pub fn kept<T: Stored>(head: &Head<T>, dropout: impl Fn(u64) -> f32, query: usize, key: usize) -> Line {
+    let (first, step) = (head.position(query, key), head.k.rows as u64);
+    lanes(
+        #[inline(always)]
+        |lane| dropout(first + lane as u64 * step),
+    )
 }

@@ -58,43 +58,70 @@ fn run(options: Attention, [dy, q, k, v]: &[Array; 4], mask: Option<&Array>, out
     outputs.into()
 }
 
-fn check(random: &mut Random, [b, kv_heads, group]: [usize; 3], [l, s, d, e]: [usize; 4], causal: bool) {
+fn check(random: &mut Random, [b, kv_heads, group]: [usize; 3], [l, s, d, e]: [usize; 4], causal: bool, dtype: DType) {
     let heads = kv_heads * group;
     let shapes = [[b, heads, l, e], [b, heads, l, d], [b, kv_heads, s, d], [b, kv_heads, s, e]];
-    let operands = shapes.map(|shape| random.view(&shape, DType::F32, 3, true));
+    let operands = shapes.map(|shape| random.view(&shape, dtype, 3, true));
     let dropout = (random.below(3) == 0).then_some((0.3, Stream([5, 6])));
-    let options = Attention { scale: random.pick(&[0.2, 1.0, -0.5]), causal, dropout };
-    let mask = match random.below(4) {
+    let options = Attention { scale: random.pick(&[0.2, 0.2, 1.0, -0.5, 0.0]), causal, dropout };
+    let mask = match random.below(7) {
         0 => Some(random.view(&[b, heads, l, s], DType::Bool, 4, true)),
         1 => {
             // Rows that are hidden in part, hidden altogether, and lowered until the scores are rounded away.
             let term = |[i, j]: [usize; 2]| match i % 5 {
                 0 if j < s * 2 / 3 => f64::NEG_INFINITY,
                 1 => f64::NEG_INFINITY,
-                2 => f32::MIN.into(),
+                2 if dtype != DType::F16 => -3e38,
                 _ => random.uniform(),
             };
-            let mask = array_of(&positions([l, s]).map(term).collect::<Vec<_>>(), &[l, s], DType::F32);
+            let mask = array_of(&positions([l, s]).map(term).collect::<Vec<_>>(), &[l, s], dtype);
             Some(mask.view(mask.layout().expand(&[b, heads, l, s])))
         }
+        2 => {
+            // Padding at both ends, which for some examples hides every key.
+            let kept: Vec<_> = (0..b).map(|_| random.below(s)..random.below(2 * s)).collect();
+            let allowed = |[example, j]: [usize; 2]| f64::from(kept[example].contains(&j) && j % 7 != 3);
+            let mask = array_of(&positions([b, s]).map(allowed).collect::<Vec<_>>(), &[b, 1, 1, s], DType::Bool);
+            Some(mask.view(mask.layout().expand(&[b, heads, l, s])))
+        }
+        3 => {
+            // A window, which starts later for later heads.
+            let allowed = |[head, i, j]: [usize; 3]| f64::from((i + head..i + head + s / 3).contains(&j));
+            let mask =
+                array_of(&positions([heads, l, s]).map(allowed).collect::<Vec<_>>(), &[heads, l, s], DType::Bool);
+            Some(mask.view(mask.layout().expand(&[b, heads, l, s])))
+        }
+        4 => Some(random.view(&[b, heads, l, s], dtype, 4, true)),
         _ => None,
     };
     let expected = reference(&options, &operands, mask.as_ref());
+    let largest = expected.iter().flatten().fold(1.0, |largest: f64, value| largest.max(value.abs()));
+    let tolerance = match dtype {
+        DType::F16 => 3e-3 * largest,
+        DType::BF16 => 2e-2 * largest,
+        _ => 2e-4,
+    };
     let seed = random.0;
-    check_everywhere(&format!("{shapes:?} {options:?}"), &expected.each_ref().map(Vec::as_slice), 2e-4, || {
-        let outputs = shapes.map(|shape| Random(seed).view(&shape, DType::F32, 3, false));
-        run(options, &operands, mask.as_ref(), outputs)
-    });
+    check_everywhere(
+        &format!("{dtype} {shapes:?} {options:?}"),
+        &expected.each_ref().map(Vec::as_slice),
+        tolerance,
+        || {
+            let outputs = shapes.map(|shape| Random(seed).view(&shape, dtype, 3, false));
+            run(options, &operands, mask.as_ref(), outputs)
+        },
+    );
 }
 
 #[test]
 fn small_heads_match_the_definition() {
     let random = &mut Random(0);
-    for _ in 0..300 {
+    for _ in 0..600 {
         let heads = [0; 3].map(|_| 1 + random.below(2));
-        let [l, s] = [0; 2].map(|_| random.pick(&[1, 2, 5, 16, 17, 33, 50]));
+        let [l, s] = [0; 2].map(|_| random.pick(&[1, 2, 5, 7, 16, 17, 33, 70]));
         let ([d, e], causal) = ([0; 2].map(|_| random.pick(&[1, 3, 16, 32, 37])), random.flip());
-        check(random, heads, [l, s, d, e], causal);
+        let dtype = random.pick(&[DType::F32, DType::F32, DType::BF16, DType::F16]);
+        check(random, heads, [l, s, d, e], causal, dtype);
     }
 }
 
@@ -103,15 +130,18 @@ fn long_heads_match_across_blocks_and_threads() {
     let random = &mut Random(1 << 32);
     for sizes in [
         [1, 700, 64, 64],
+        [3, 4500, 16, 6],
         [128, 128, 32, 32],
         [800, 790, 8, 5],
         [300, 530, 4, 70],
         [600, 270, 3, 3],
         [20, 30, 600, 600],
     ] {
-        for causal in [false, true, false, true] {
+        for (nth, dtype) in
+            [DType::F32, DType::F32, DType::F32, DType::F32, DType::BF16, DType::F16].into_iter().enumerate()
+        {
             let heads = random.pick(&[[1, 1, 1], [1, 1, 2], [2, 1, 1]]);
-            check(random, heads, sizes, causal);
+            check(random, heads, sizes, nth % 2 == 1, dtype);
         }
     }
 }

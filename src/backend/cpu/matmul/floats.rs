@@ -120,47 +120,28 @@ impl<T: Stored> Floats<'_, T> {
 
     /// The last step for `sums`, which begin at `[row, column]` of `c`, or of its transpose.
     unsafe fn finish(&self, c: Matrix<T>, sums: Matrix, [row, column]: [usize; 2], transposed: bool) {
-        const SIDE: usize = 64;
-        // SAFETY: the caller lends this part of `c`, and each block fits the room.
+        let (sums, row, column) = if transposed { (sums.transposed(), column, row) } else { (sums, row, column) };
+        let Floats { bias, accumulate, .. } = *self;
+        // SAFETY: the caller lends the sums and this part of `c`, which has adjacent columns.
         unsafe {
-            if !transposed {
-                return self.store(c, sums, [row, column]);
-            }
-            let (sums, mut room) = (sums.transposed(), std::mem::MaybeUninit::<[f32; SIDE * SIDE]>::uninit());
-            if sums.columns == 1 {
-                return self.store(c, sums, [column, row]);
-            }
-            for rows in blocks(0..sums.rows, SIDE) {
-                for columns in blocks(0..sums.columns, SIDE) {
-                    let block = Matrix::row_major(room.as_mut_ptr().cast(), rows.len(), columns.len(), SIDE);
-                    pack::copy(sums.part(&rows, &columns), block);
-                    self.store(c, block, [column + rows.start, row + columns.start]);
-                }
-            }
-        }
-    }
-
-    unsafe fn store(&self, c: Matrix<T>, sums: Matrix, [row, column]: [usize; 2]) {
-        let (rows, columns) = (row..row + sums.rows, column..column + sums.columns);
-        let (c, bias, accumulate) = (c.part(&rows, &columns), self.bias.map(|bias| &bias[columns]), self.accumulate);
-        vectorized(
-            #[inline(always)]
-            || {
-                for i in 0..sums.rows {
-                    c.with_rows(&(i + 4..i + 5)).prefetch();
-                    // SAFETY: the caller lends both, and both have adjacent columns.
-                    let (sums, output) = unsafe { (sums.row(i), c.row(i)) };
+            pack::for_rows(
+                sums,
+                #[inline(always)]
+                |[i, j], sums| {
+                    let columns = column + j..column + j + sums.len();
+                    let output = c.part(&(row + i..row + i + 1), &columns);
+                    output.shifted(4 * c.row_step).prefetch();
                     if let Some(bias) = bias {
-                        sums.iter_mut().zip(bias).for_each(|(sum, term)| *sum += term);
+                        sums.iter_mut().zip(&bias[columns]).for_each(|(sum, term)| *sum += term);
                     }
-                    let pairs = output.iter_mut().zip(&*sums);
+                    let pairs = output.row(0).iter_mut().zip(&*sums);
                     match accumulate {
                         true => pairs.for_each(|(value, sum)| *value = T::from_f32(value.cast::<f32>() + sum)),
                         false => pairs.for_each(|(value, &sum)| *value = T::from_f32(sum)),
                     }
-                }
-            },
-        );
+                },
+            );
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Copies blocks of a matrix into the order in which a tile reads them.
 
-use super::matrix::Matrix;
+use super::matrix::{Matrix, blocks};
 use crate::backend::cpu::simd;
 use std::cell::RefCell;
 
@@ -59,6 +59,39 @@ pub unsafe fn copy(from: Matrix, to: Matrix) {
                 x86::transpose(from, to)
             }
             _ => (0..from.columns).for_each(|j| (0..from.rows).for_each(|i| *to.at(i, j) = *from.at(i, j))),
+        }
+    }
+}
+
+/// Covers `from` with runs along its rows, and calls `visit`, vectorised, with each one's position and values.
+/// Unless they are adjacent, it gets copies, which are transposed a small block at a time.
+///
+/// # Safety
+/// `from` must be valid, and nothing else may touch it.
+#[inline(always)]
+pub unsafe fn for_rows(from: Matrix, visit: impl Fn([usize; 2], &mut [f32])) {
+    const SIDE: usize = 64;
+    let mut room = std::mem::MaybeUninit::<[f32; SIDE * SIDE]>::uninit();
+    let is_plain = from.column_step == 1 || from.columns == 1;
+    let (height, width) = if is_plain { (from.rows, from.columns) } else { (SIDE, SIDE) };
+    for rows in blocks(0..from.rows, height) {
+        for columns in blocks(0..from.columns, width) {
+            let mut block = from.part(&rows, &columns);
+            if !is_plain {
+                let staged = Matrix::row_major(room.as_mut_ptr().cast(), rows.len(), columns.len(), SIDE);
+                // SAFETY: the block lies inside `from`, and fits the room.
+                unsafe { copy(block, staged) };
+                block = staged;
+            }
+            simd::vectorized(
+                #[inline(always)]
+                || {
+                    for i in 0..block.rows {
+                        // SAFETY: the block has adjacent columns, and is the caller's or a copy.
+                        visit([rows.start + i, columns.start], unsafe { block.row(i) });
+                    }
+                },
+            );
         }
     }
 }

@@ -10,7 +10,6 @@ use super::tile::{Base, TILE_ROWS};
 use super::vector::Stored;
 use super::words;
 use crate::tensor::DType;
-use std::ops::Range;
 
 /// Rows of `a` that are packed, or fetched, at a time: whole tiles, and whole cache lines.
 const BLOCK_ROWS: usize = 48;
@@ -97,17 +96,6 @@ impl<A: Stored, B: Stored> Product<A, B> {
         unsafe { self.compute_by(Method::of(self.a, self.b)) }
     }
 
-    /// Computes some of `c`, with the same bits as the whole would have there.
-    ///
-    /// # Safety
-    /// The operands must be valid, and nothing else may touch this part of `c`.
-    pub unsafe fn compute_part(&self, rows: Range<usize>, columns: Range<usize>) {
-        let Product { a, b, c, base } = *self;
-        let (c, base) = (c.part(&rows, &columns), base.skip_columns(columns.start));
-        // SAFETY: the caller's promise.
-        unsafe { Product { a: a.with_rows(&rows), b: b.with_columns(&columns), c, base }.compute_by(Method::of(a, b)) }
-    }
-
     /// # Safety
     /// As for [`Product::compute`]. The method must be that of this product, or of one that it is a part of.
     pub unsafe fn compute_by(&self, method: Method) {
@@ -146,7 +134,9 @@ impl<A: Stored, B: Stored> Product<A, B> {
             false => even_size(c.columns, block_size(kernels) / words / width * width).next_multiple_of(width),
         };
         let by_rows = a.column_step == 1;
-        let a_may_stay = by_rows || c.rows <= FEW_ROWS || is_compact(a.transposed(), depth);
+        // A copy of a small `a` that meets only one panel would cost as much as reading it where it lies.
+        let is_read_once = c.columns <= width && a.rows * depth <= 2 * COMPACT;
+        let a_may_stay = by_rows || c.rows <= FEW_ROWS || is_read_once || is_compact(a.transposed(), depth);
         let block_height = match words {
             ..=SHORT_SUM if by_rows => 8 * BLOCK_ROWS,
             _ if words * BLOCK_ROWS <= PACKED_A => BLOCK_ROWS,

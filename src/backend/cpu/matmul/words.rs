@@ -100,6 +100,27 @@ pub unsafe fn widen_row<V: Vector, T: Stored>(from: *const T, to: *mut f32, coun
     }
 }
 
+/// The way back: rounds float32 results into `to`, which has adjacent columns.
+///
+/// # Safety
+/// As for [`pack::copy`].
+pub unsafe fn store<T: Stored>(from: Matrix, to: Matrix<T>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match to.of_type() {
+            Some(to) => pack::copy(from, to),
+            None => pack::for_rows(
+                from,
+                #[inline(always)]
+                |[i, j], values| {
+                    let row = Matrix { columns: values.len(), ..to.shifted(j as isize) }.row(i);
+                    row.iter_mut().zip(values).for_each(|(value, result)| *value = T::from_f32(*result));
+                },
+            ),
+        }
+    }
+}
+
 /// Joins each two columns into one of words. An odd last column is joined with zeros.
 unsafe fn pair(from: Matrix<bf16>, to: Matrix) {
     let word = |low: bf16, high: bf16| f32::from_bits(u32::from(low.to_bits()) | u32::from(high.to_bits()) << 16);
