@@ -1,7 +1,7 @@
 //! Gives temporaries their buffers. Two share one if their lifetimes do not overlap.
 
 use super::passes::Graph;
-use super::trace::{Slot, Step};
+use super::trace::{Operand, Slot, Step};
 use crate::backend::{Device, Kernel};
 
 pub struct Assignment {
@@ -47,6 +47,10 @@ fn can_overwrite(graph: &Graph, step: &Step, input: Slot, output: Slot) -> bool 
     let first = layouts.next();
     let works_in_place = match step.kernel {
         Kernel::CrossEntropyBackward { .. } => to.device.backend().overwrites_logits(),
+        Kernel::MatmulMap { .. } => {
+            let (operands, product) = (&step.inputs[..Kernel::MATMUL_INPUTS], step.writes().next());
+            operands.iter().filter_map(Operand::view).chain(product).all(|view| ![input, output].contains(&view.slot))
+        }
         _ => matches!(step.kernel, Kernel::Map(_)),
     };
     works_in_place

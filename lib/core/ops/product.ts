@@ -34,7 +34,7 @@ export function linear(input: Tensor, weight: Tensor, bias?: Tensor | null): Ten
   return ops.linear(input, weight, bias);
 }
 
-/** Einstein summation, such as `einsum('bij,bjk->bik', a, b)`. It contracts from left to right. */
+/** Einstein summation, such as `einsum('bij,bjk->bik', a, b)`. Up to 8 operands go in the cheapest order. */
 export function einsum(equation: string, ...operands: Tensor[] | [readonly Tensor[]]): Tensor {
   return ops.einsum(equation, operands.flat());
 }

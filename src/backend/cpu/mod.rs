@@ -5,6 +5,7 @@ mod conv;
 mod convert;
 mod copy;
 mod elementwise;
+mod epilogue;
 mod indexing;
 pub mod math;
 mod matmul;
@@ -78,7 +79,7 @@ impl Backend for Cpu {
         let is_listed = is_listed || matches!(kernel, Resample { .. } | Recurrence { .. });
         match kernel {
             Nonzero => true,
-            Attention(_) => dtype.compute() == DType::F32,
+            Attention(_) | MatmulMap { .. } => dtype.compute() == DType::F32,
             _ => is_listed && dtype == DType::F32,
         }
     }
@@ -95,6 +96,7 @@ impl Backend for Cpu {
             Kernel::Scan { op } => scan::run(op, input(0), output()),
             Kernel::Sort { descending } => sort::run(descending, input(0), output()),
             Kernel::Matmul { accumulate } => matmul::run(accumulate, inputs, outputs),
+            Kernel::MatmulMap { accumulate, map } => epilogue::run(accumulate, map, inputs, outputs),
             Kernel::Collective(collective) => crate::backend::collective::through_host(collective, inputs, outputs),
             Kernel::Softmax { log } => softmax::forward(log, inputs, outputs),
             Kernel::SoftmaxBackward { log } => softmax::backward(log, inputs, outputs),

@@ -109,11 +109,24 @@ pub fn is_checking() -> bool {
 
 #[cold]
 pub fn check(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    let checked = check_memory(kernel, inputs, outputs).and_then(|()| match kernel {
+    check_kernel(kernel, inputs, outputs)
+        .map_err(|breach| invalid!("internal error in Weft: the {} kernel {breach}", kernel.name()))
+}
+
+fn check_kernel(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+    if let Kernel::MatmulMap { accumulate, map } = *kernel {
+        let (matmul, (operands, map_inputs)) = (Kernel::Matmul { accumulate }, inputs.split_at(Kernel::MATMUL_INPUTS));
+        check_kernel(&matmul, operands, &outputs[..1])?;
+        check_kernel(&Kernel::Map(map), map_inputs, &outputs[1..])?;
+        let is_like_product = |x: &&Array| x.layout().is_contiguous() && Some(x.size()) == outputs[0].map(Array::size);
+        ensure!(outputs.iter().flatten().all(is_like_product), "got an output that is not laid out like the product");
+        return check_memory(&matmul, operands, outputs);
+    }
+    check_memory(kernel, inputs, outputs)?;
+    match kernel {
         Kernel::Map(_) | Kernel::Reduce { .. } => check_program(kernel, inputs, outputs),
         _ => check_operands(&kernel.contract(), inputs, outputs),
-    });
-    checked.map_err(|breach| invalid!("internal error in Weft: the {} kernel {breach}", kernel.name()))
+    }
 }
 
 fn check_memory(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {

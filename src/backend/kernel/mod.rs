@@ -87,6 +87,13 @@ pub enum Kernel {
     Collective(Collective),
 
     // The rest are fused kernels, which a back end has only if it says so. Their operands are not empty.
+    /// A `Matmul`, on the first three inputs and the first output, and then a float32 `Map` on the others, whose outputs
+    /// are contiguous, as large as the product and apart from its inputs. The Map may read or overwrite the product,
+    /// but only as a contiguous whole, so the two can take turns block by block. Only `compile` makes it.
+    MatmulMap {
+        accumulate: bool,
+        map: Map,
+    },
     Softmax {
         log: bool,
     },
@@ -169,6 +176,9 @@ pub enum Kernel {
 }
 
 impl Kernel {
+    /// The inputs of a [`Kernel::MatmulMap`] that come before its Map's.
+    pub const MATMUL_INPUTS: usize = 3;
+
     /// The variant's name, such as `Matmul`.
     pub fn name(&self) -> String {
         format!("{self:?}").chars().take_while(char::is_ascii_alphanumeric).collect()
@@ -195,6 +205,7 @@ impl Kernel {
                 &[same("out", ".. m n")],
             )
             .updating(accumulate),
+            MatmulMap { accumulate, .. } => Matmul { accumulate }.contract(),
             Gather { .. } => {
                 of(&[same("source", "*").strided(), int64("index", "..").strided()], &[same("out", "..").strided()])
                     .failing(true)
@@ -301,7 +312,7 @@ impl Kernel {
     pub fn stream_mut(&mut self) -> Option<&mut Stream> {
         use Kernel::*;
         match self {
-            Map(map) | Reduce { map, .. } => map.stream.as_mut(),
+            Map(map) | Reduce { map, .. } | MatmulMap { map, .. } => map.stream.as_mut(),
             Attention(options) | AttentionBackward(options) => options.dropout.as_mut().map(|(_, stream)| stream),
             Matmul { .. } | Gather { .. } | Scatter { .. } | Scan { .. } | Sort { .. } | Collective(_) => None,
             Softmax { .. } | SoftmaxBackward { .. } | CrossEntropy { .. } | CrossEntropyBackward { .. } => None,
@@ -327,6 +338,7 @@ impl Kernel {
             Kernel::Map(map) => outputs[0].size() * operations(map),
             Kernel::Reduce { map, .. } => inputs.iter().map(|x| x.size()).max().unwrap_or(0) * (operations(map) + 1),
             Kernel::Matmul { .. } => 2 * outputs[0].size() * last(inputs[0]),
+            Kernel::MatmulMap { map, .. } => outputs[0].size() * (2 * last(inputs[0]) + operations(map)),
             Kernel::Conv { .. } => 2 * outputs[0].size() * taps(inputs[1]),
             Kernel::ConvBackwardInput { .. } => 2 * inputs[0].size() * taps(inputs[1]),
             Kernel::ConvBackwardWeight { .. } => 2 * inputs[0].size() * taps(outputs[0]),

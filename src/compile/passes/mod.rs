@@ -1,6 +1,7 @@
 //! Rewrites a trace's steps so that they do the same with less work.
 
 mod batch;
+mod epilogue;
 mod fuse;
 mod gradients;
 mod matmul;
@@ -46,6 +47,7 @@ pub fn optimise(trace: &Trace) -> Graph {
         fuse::fuse_maps,
         simplify::eliminate_dead_code,
         batch::batch_scalar_maps,
+        epilogue::fuse_into_products,
     ];
     passes.iter().for_each(|pass| pass(&mut graph));
     graph.is_needed = graph.escapes.clone();

@@ -105,42 +105,65 @@ fn run_one_node<T: Lane>(program: &Program, inputs: &[Input], output: &Array) ->
 }
 
 fn run_as<T: Lane>(map: Map, inputs: &[Input], outputs: &[&Array]) -> Result<()> {
-    let (program, first) = (map.program, outputs[0]);
-    let launch = Launch::<T>::new(map, first.shape(), &first.layout().memory_order(), inputs, outputs);
-    let walk = &launch.walk;
-    // The last node can write straight to its output, unless the program still has to read what is there.
-    let is_read = |output: &Array| inputs.iter().filter_map(Input::as_array).any(|input| input.shares_storage(output));
-    let direct = (0..outputs.len()).find(|&i| program.outputs[i] + 1 == program.nodes.len() && !is_read(outputs[i]));
+    let prepared = Prepared::<T>::new(map, inputs, outputs);
+    let walk = &prepared.launch.walk;
+    let grain = walk.grain(TASK_WORK * 4 / size_of::<T>() / map.program.nodes.len());
+    // SAFETY: the ranges cover the walk, and do not overlap.
+    threads::for_ranges(walk.size(), grain, |range| unsafe { prepared.run([range]) });
+    prepared.launch.finish()
+}
 
-    let grain = walk.grain(TASK_WORK * 4 / size_of::<T>() / program.nodes.len());
+/// A Map that is ready to run on any ranges of its outputs, counted in the order that they lie in memory.
+pub struct Prepared<T> {
+    map: Map,
+    launch: Launch<T>,
+    /// The output that the last node can write straight to. The program must not have to read what is there.
+    direct: Option<usize>,
+}
 
-    threads::for_ranges(walk.size(), grain, |mut range| {
-        if program.outputs.len() == 1 && direct.is_some() && !map.flush_denormals && walk.row_length() >= LONG_ROW {
-            while !range.is_empty()
-                && let Some(length) = run_row(&launch, program, &range)
-            {
-                range.start += length;
-            }
-        }
-        let mut evaluator = Evaluator::new(&launch);
-        let mut start = range.start;
-        while start < range.end {
-            let length = launch.tile_length(start, range.end);
-            let target = direct.and_then(|output| walk.in_place(&walk.tracks[output], start, length));
-            // SAFETY: the target is this tile of an output that the program does not read, and ranges do not overlap.
-            unsafe { evaluator.evaluate(start, length, target) };
-            for (index, track) in walk.tracks[..program.outputs.len()].iter().enumerate() {
-                let values = evaluator.output(index);
-                match walk.in_place::<T>(track, start, length) {
-                    Some(pointer) if pointer.cast_const() == values.as_ptr() => {}
-                    // SAFETY: the tile belongs to this range alone.
-                    _ => unsafe { walk.store(track, start, values) },
+impl<T: Lane> Prepared<T> {
+    #[inline]
+    pub fn new(map: Map, inputs: &[Input], outputs: &[&Array]) -> Self {
+        let (program, first) = (map.program, outputs[0]);
+        let launch = Launch::<T>::new(map, first.shape(), &first.layout().memory_order(), inputs, outputs);
+        let is_read = |output| inputs.iter().filter_map(Input::as_array).any(|input| input.shares_storage(output));
+        let direct =
+            (0..outputs.len()).find(|&i| program.outputs[i] + 1 == program.nodes.len() && !is_read(outputs[i]));
+        Prepared { map, launch, direct }
+    }
+
+    /// # Safety
+    /// The ranges must lie inside the outputs, and no other thread may touch them.
+    #[inline]
+    pub unsafe fn run(&self, ranges: impl IntoIterator<Item = Range<usize>>) {
+        let Prepared { map: Map { program, flush_denormals, .. }, ref launch, direct } = *self;
+        let (walk, mut evaluator) = (&launch.walk, Evaluator::new(launch));
+        for mut range in ranges {
+            if program.outputs.len() == 1 && direct.is_some() && !flush_denormals && walk.row_length() >= LONG_ROW {
+                while !range.is_empty()
+                    && let Some(length) = run_row(launch, program, &range)
+                {
+                    range.start += length;
                 }
             }
-            start += length;
+            let mut start = range.start;
+            while start < range.end {
+                let length = launch.tile_length(start, range.end);
+                let target = direct.and_then(|output| walk.in_place(&walk.tracks[output], start, length));
+                // SAFETY: the target is this tile of an output that the program does not read.
+                unsafe { evaluator.evaluate(start, length, target) };
+                for (index, track) in walk.tracks[..program.outputs.len()].iter().enumerate() {
+                    let values = evaluator.output(index);
+                    match walk.in_place::<T>(track, start, length) {
+                        Some(pointer) if pointer.cast_const() == values.as_ptr() => {}
+                        // SAFETY: the tile belongs to this range alone.
+                        _ => unsafe { walk.store(track, start, values) },
+                    }
+                }
+                start += length;
+            }
         }
-    });
-    launch.finish()
+    }
 }
 
 /// Where the last node is all the work, it needs no tiles, and runs to the end of the row. Gives how far that was.

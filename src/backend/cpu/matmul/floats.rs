@@ -6,7 +6,7 @@
 use super::kernels::MicroKernels;
 use super::matrix::{Batch, Matrix, blocks, even_size, share};
 use super::pack::{self, LINE};
-use super::product::{BLOCK_COLUMNS, FEW_COLUMNS, FEW_ROWS, Method, Product};
+use super::product::{BLOCK_COLUMNS, Done, FEW_COLUMNS, FEW_ROWS, Method, Product};
 use super::split::Sizes;
 use super::tile::Base;
 use super::vector::Stored;
@@ -19,13 +19,25 @@ use std::ops::Range;
 const STAGED: usize = 128 << 10;
 
 /// `c = a b + bias`, or with `accumulate`, `c += a b + bias`. Sums have at least one step.
+#[derive(Clone, Copy)]
 pub struct Floats<'a, T> {
     pub a: Batch<'a, T>,
     pub b: Batch<'a, T>,
     pub c: Batch<'a, T>,
     pub bias: Option<&'a [f32]>,
     pub accumulate: bool,
+    pub epilogue: Option<Epilogue<'a>>,
 }
+
+/// Some adjacent elements of a contiguous array, and more such runs at even steps after them.
+pub struct Runs {
+    pub first: Range<usize>,
+    pub count: usize,
+    pub step: usize,
+}
+
+/// More work for elements of the output that are final, on the thread that has them in its cache.
+pub type Epilogue<'a> = &'a (dyn Fn(Runs) + Sync);
 
 /// Whether `cᵀ = bᵀ aᵀ` is quicker than `c = a b`. Tiles read their left operand as it lies, and fill their lanes with
 /// columns of the right one.
@@ -66,13 +78,21 @@ impl<T: Stored> Floats<'_, T> {
             Some(bias) => (!self.accumulate).then_some(Base::Bias(Pointer(bias.as_ptr().cast_mut()))),
         };
         sizes.for_parts(&|index, rows, columns| {
-            let (a, b, c) = (a.matrix(index), b.matrix(index), self.c.matrix(index));
-            let part = |rows: &Range<usize>, columns: &Range<usize>, c, base| {
+            let (a, b) = (a.matrix(index), b.matrix(index));
+            let part = |rows: &Range<usize>, columns: &Range<usize>, c, base, done: Done| {
+                let product = Product { a: a.with_rows(rows), b: b.with_columns(columns), c, base };
                 // SAFETY: the part lies inside the operands, and `c` is this task's own.
-                unsafe { Product { a: a.with_rows(rows), b: b.with_columns(columns), c, base }.compute_by(method) }
+                unsafe { product.compute_by(method, done) }
             };
-            if let (Some(c), Some(base)) = (c.of_type(), base) {
-                return part(&rows, &columns, c.part(&rows, &columns), base.skip_columns(columns.start));
+            if let (Some(c), Some(base)) = (self.c.matrix(index).of_type(), base) {
+                let (c, base) = (c.part(&rows, &columns), base.skip_columns(columns.start));
+                return part(&rows, &columns, c, base, &|down, across| {
+                    self.run_epilogue(
+                        index,
+                        [rows.start + down.start, columns.start + across.start],
+                        [down.len(), across.len()],
+                    )
+                });
             }
             let widest = (STAGED / rows.len()).max(BLOCK_COLUMNS) / width * width;
             let block_width = even_size(columns.len(), widest).next_multiple_of(width.max(LINE)).min(columns.len());
@@ -81,9 +101,11 @@ impl<T: Stored> Floats<'_, T> {
                 for columns in blocks(columns.clone(), block_width) {
                     for rows in blocks(rows.clone(), even_size(rows.len(), STAGED / row_step)) {
                         let sums = Matrix::row_major(room, rows.len(), columns.len(), row_step);
-                        part(&rows, &columns, sums, Base::Zero);
-                        // SAFETY: this part of the output is this task's own.
-                        unsafe { self.finish(c, sums, [rows.start, columns.start], transposed) };
+                        part(&rows, &columns, sums, Base::Zero, &|down, across| {
+                            let corner = [rows.start + down.start, columns.start + across.start];
+                            // SAFETY: this part of the output is this task's own.
+                            unsafe { self.finish(index, sums.part(&down, &across), corner, transposed) }
+                        });
                     }
                 }
             });
@@ -101,8 +123,9 @@ impl<T: Stored> Floats<'_, T> {
         Sizes { count: pieces * count, depth: depth / pieces, ..sizes }.for_parts(&|index, rows, columns| {
             let steps = share(depth, 2 * LINE, index / count, pieces);
             let (a, b) = (a.matrix(index % count).part(&rows, &steps), b.matrix(index % count).part(&steps, &columns));
+            let product = Product { a, b, c: sums(index).part(&rows, &columns), base: Base::Zero };
             // SAFETY: the part lies inside the operands, and has its own part of its piece's sums.
-            unsafe { Product { a, b, c: sums(index).part(&rows, &columns), base: Base::Zero }.compute_by(method) };
+            unsafe { product.compute_by(method, &|_, _| {}) };
         });
         // SAFETY: the tasks have written every sum, the pieces lie apart, and the caller lends the output.
         unsafe {
@@ -114,14 +137,14 @@ impl<T: Stored> Floats<'_, T> {
                     }
                 },
             );
-            (0..count).for_each(|index| self.finish(self.c.matrix(index), sums(index), [0, 0], transposed));
+            (0..count).for_each(|index| self.finish(index, sums(index), [0, 0], transposed));
         }
     }
 
-    /// The last step for `sums`, which begin at `[row, column]` of `c`, or of its transpose.
-    unsafe fn finish(&self, c: Matrix<T>, sums: Matrix, [row, column]: [usize; 2], transposed: bool) {
+    /// The last step for `sums`, which begin at `[row, column]` of output number `index`, or of its transpose.
+    unsafe fn finish(&self, index: usize, sums: Matrix, [row, column]: [usize; 2], transposed: bool) {
         let (sums, row, column) = if transposed { (sums.transposed(), column, row) } else { (sums, row, column) };
-        let Floats { bias, accumulate, .. } = *self;
+        let (c, Floats { bias, accumulate, .. }) = (self.c.matrix(index), *self);
         // SAFETY: the caller lends the sums and this part of `c`, which has adjacent columns.
         unsafe {
             pack::for_rows(
@@ -142,6 +165,15 @@ impl<T: Stored> Floats<'_, T> {
                 },
             );
         }
+        self.run_epilogue(index, [row, column], [sums.rows, sums.columns]);
+    }
+
+    fn run_epilogue(&self, index: usize, [row, column]: [usize; 2], [height, width]: [usize; 2]) {
+        let Some(epilogue) = self.epilogue else { return };
+        let Matrix { rows, columns, .. } = self.c.first;
+        let start = (index * rows + row) * columns + column;
+        let (length, count) = if width == columns { (height * width, 1) } else { (width, height) };
+        epilogue(Runs { first: start..start + length, count, step: columns });
     }
 }
 

@@ -23,6 +23,7 @@ mod tiny;
 pub(super) mod vector;
 pub(super) mod words;
 
+pub(super) use floats::Runs;
 pub(super) use matrix::Batch;
 pub(super) use split::for_tasks;
 
@@ -31,15 +32,32 @@ use super::simd::FlushDenormals;
 use crate::backend::{Array, Input, Output};
 use crate::error::Result;
 use crate::tensor::{DType, Element};
-use floats::Floats;
+use floats::{Epilogue, Floats};
 use half::{bf16, f16};
 use matrix::Matrix;
+use split::TASK_WORK;
 use std::borrow::Cow;
 use vector::Stored;
 
 pub fn run(accumulate: bool, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    let (a, b, bias) = (inputs[0].array(), inputs[1].array(), inputs.get(2).and_then(Input::as_array));
-    let operands = Operands { a, b, bias, c: outputs[0].expect("matmul has an output"), accumulate };
+    compute(&Operands::new(accumulate, inputs, outputs))
+}
+
+/// Whether [`run_with_epilogue`] takes these operands, and has enough work to share among the threads.
+pub fn takes_epilogue(inputs: &[Input], outputs: &[Output]) -> bool {
+    let operands = Operands::new(false, inputs, outputs);
+    let (dtype, depth) = (operands.c.dtype(), operands.depth());
+    dtype.compute() == DType::F32 && depth > 0 && !operands.are_tiny() && operands.c.size() * depth >= 2 * TASK_WORK
+}
+
+/// Calls `epilogue` once for each element of the output, a block at a time.
+pub fn run_with_epilogue(accumulate: bool, inputs: &[Input], outputs: &[Output], epilogue: Epilogue) -> Result<()> {
+    assert!(takes_epilogue(inputs, outputs));
+    compute(&Operands { epilogue: Some(epilogue), ..Operands::new(accumulate, inputs, outputs) })
+}
+
+fn compute(operands: &Operands) -> Result<()> {
+    let Operands { a, accumulate, .. } = *operands;
     match a.dtype() {
         DType::F32 => operands.sum_in_float32::<f32>(),
         DType::BF16 => operands.sum_in_float32::<bf16>(),
@@ -64,9 +82,15 @@ struct Operands<'a> {
     bias: Option<&'a Array>,
     c: &'a Array,
     accumulate: bool,
+    epilogue: Option<Epilogue<'a>>,
 }
 
-impl Operands<'_> {
+impl<'a> Operands<'a> {
+    fn new(accumulate: bool, inputs: &[Input<'a>], outputs: &[Output<'a>]) -> Self {
+        let (a, b, bias) = (inputs[0].array(), inputs[1].array(), inputs.get(2).and_then(Input::as_array));
+        Operands { a, b, bias, c: outputs[0].expect("matmul has an output"), accumulate, epilogue: None }
+    }
+
     fn batches<T: Element>(&self) -> [Batch<'_, T>; 3] {
         [self.a, self.b, self.c].map(Batch::of)
     }
@@ -101,7 +125,10 @@ impl Operands<'_> {
         unsafe {
             match self.are_tiny() {
                 true => tiny::run([a, b, c], bias.as_deref(), self.accumulate),
-                false => Floats { a, b, c, bias: bias.as_deref(), accumulate: self.accumulate }.run(),
+                false => {
+                    Floats { a, b, c, bias: bias.as_deref(), accumulate: self.accumulate, epilogue: self.epilogue }
+                        .run()
+                }
             }
         }
     }

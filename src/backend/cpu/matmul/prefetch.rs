@@ -17,11 +17,41 @@ pub fn prefetch<T>(_address: *const T) {
     }
 }
 
-/// The next block of an operand, which tiles fetch a few lines at a time while they work on this one.
-/// Fetched all at once, it would leave the arithmetic waiting for memory.
+/// The same, but only as far as the L2 cache.
+#[inline(always)]
+fn prefetch_far(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address as *const i8);
+    }
+}
+
+/// The next blocks of the two operands, which tiles fetch a few lines at a time while they work on these ones.
+/// Fetched all at once, they would leave the arithmetic waiting for memory.
 #[derive(Default)]
 pub struct Lookahead {
-    /// The address of the row that is being fetched, and how many of its bytes have been.
+    pub a: Fetch,
+    pub b: Fetch,
+}
+
+impl Lookahead {
+    /// Fetches some lines, and says how many of a tile's remaining `steps` to take before the next visit.
+    #[inline(always)]
+    pub fn advance(&mut self, steps: usize) -> usize {
+        if self.a.rows_left == 0 && self.b.rows_left == 0 {
+            return steps;
+        }
+        self.a.advance();
+        self.b.advance();
+        steps.min(STEPS)
+    }
+}
+
+/// A block that is being fetched, in the order that it lies in.
+#[derive(Clone, Copy, Default)]
+pub struct Fetch {
+    /// The address of the current row, and how many of its bytes are done.
     row: usize,
     done: usize,
     rows_left: usize,
@@ -30,34 +60,34 @@ pub struct Lookahead {
     lines_per_visit: usize,
 }
 
-impl Lookahead {
+impl Fetch {
     /// Spreads `block` over so many steps of tiles.
     #[inline]
-    pub fn new<T: Element>(block: Matrix<T>, steps: usize) -> Lookahead {
+    pub fn new<T: Element>(block: Matrix<T>, steps: usize) -> Fetch {
         let block = if block.column_step == 1 { block } else { block.transposed() };
         if block.column_step != 1 || block.columns == 0 || steps == 0 {
-            return Lookahead::default();
+            return Fetch::default();
         }
         let (row, row_step) = (block.start.0.addr(), block.row_step * size_of::<T>() as isize);
         let row_bytes = block.columns * size_of::<T>() + row % LINE_BYTES;
         let lines_per_visit = (block.rows * row_bytes.div_ceil(LINE_BYTES) * STEPS).div_ceil(steps);
-        Lookahead { row: row - row % LINE_BYTES, done: 0, rows_left: block.rows, row_bytes, row_step, lines_per_visit }
+        Fetch { row: row - row % LINE_BYTES, done: 0, rows_left: block.rows, row_bytes, row_step, lines_per_visit }
     }
 
-    /// Fetches some lines, and says how many of a tile's remaining `steps` to take before the next visit.
     #[inline(always)]
-    pub fn advance(&mut self, steps: usize) -> usize {
-        if self.rows_left == 0 {
-            return steps;
-        }
+    fn advance(&mut self) {
+        let mut next = *self;
         for _ in 0..self.lines_per_visit {
-            prefetch(self.row.wrapping_add(self.done) as *const u8);
-            self.done += LINE_BYTES;
-            if self.done >= self.row_bytes {
-                (self.row, self.done) = (self.row.wrapping_add_signed(self.row_step), 0);
-                self.rows_left = self.rows_left.saturating_sub(1);
+            if next.rows_left == 0 {
+                break;
+            }
+            prefetch_far(next.row.wrapping_add(next.done));
+            next.done += LINE_BYTES;
+            if next.done >= next.row_bytes {
+                (next.row, next.done, next.rows_left) =
+                    (next.row.wrapping_add_signed(next.row_step), 0, next.rows_left - 1);
             }
         }
-        steps.min(STEPS)
+        (self.row, self.done, self.rows_left) = (next.row, next.done, next.rows_left);
     }
 }

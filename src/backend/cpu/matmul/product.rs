@@ -5,11 +5,12 @@ use super::kernels::MicroKernels;
 use super::matrix::{Matrix, blocks, even_size};
 use super::pack::{self, PACKED_A, PACKED_B};
 use super::panels::{Panels, STREAMS};
-use super::prefetch::Lookahead;
+use super::prefetch::{Fetch, Lookahead};
 use super::tile::{Base, TILE_ROWS};
 use super::vector::Stored;
 use super::words;
 use crate::tensor::DType;
+use std::ops::Range;
 
 /// Rows of `a` that are packed, or fetched, at a time: whole tiles, and whole cache lines.
 const BLOCK_ROWS: usize = 48;
@@ -34,6 +35,8 @@ pub struct Product<A = f32, B = f32> {
     pub c: Matrix,
     pub base: Base,
 }
+
+pub type Done<'a> = &'a dyn Fn(Range<usize>, Range<usize>);
 
 /// How a product is computed. That fixes the order of its sums, so every part of it must use the whole's method.
 #[derive(Clone, Copy)]
@@ -93,17 +96,22 @@ impl<A: Stored, B: Stored> Product<A, B> {
     #[inline]
     pub unsafe fn compute(&self) {
         // SAFETY: the caller's promise.
-        unsafe { self.compute_by(Method::of(self.a, self.b)) }
+        unsafe { self.compute_by(Method::of(self.a, self.b), &|_, _| {}) }
     }
 
+    /// Calls `done` with the rows and columns of each block of `c` once it is whole, while it is still in the cache.
+    ///
     /// # Safety
     /// As for [`Product::compute`]. The method must be that of this product, or of one that it is a part of.
-    pub unsafe fn compute_by(&self, method: Method) {
+    pub unsafe fn compute_by(&self, method: Method, done: Done) {
         // SAFETY: the caller's promise.
         pack::with_packing_room(|a_room, b_room| unsafe {
             match method.reading {
-                Reading::Dots => self.by_dots(method, b_room),
-                _ => self.by_tiles(method, a_room, b_room),
+                Reading::Dots => {
+                    self.by_dots(method, b_room);
+                    done(0..self.c.rows, 0..self.c.columns);
+                }
+                _ => self.by_tiles(method, [a_room, b_room], done),
             }
         });
     }
@@ -126,8 +134,8 @@ impl<A: Stored, B: Stored> Product<A, B> {
     }
 
     /// A block of `b` stays in the L2 cache while all the rows of `a` pass over it.
-    unsafe fn by_tiles(&self, Method { kernels, depth, reading }: Method, a_room: *mut f32, b_room: *mut f32) {
-        let Product { a, b, c, base } = *self;
+    unsafe fn by_tiles(&self, method: Method, [a_room, b_room]: [*mut f32; 2], done: Done) {
+        let (Product { a, b, c, base }, Method { kernels, depth, reading }) = (*self, method);
         let (per_word, width, words) = (kernels.per_word, kernels.width(), kernels.words(depth));
         let block_width = match words * kernels.padded(c.columns) <= block_size(kernels) {
             true => c.columns,
@@ -142,22 +150,37 @@ impl<A: Stored, B: Stored> Product<A, B> {
             _ if words * BLOCK_ROWS <= PACKED_A => BLOCK_ROWS,
             _ => FEW_ROWS,
         };
-        for columns in blocks(0..c.columns, block_width) {
-            for steps in blocks(0..a.columns, depth) {
-                let base = base.skip_columns(columns.start).for_steps(&steps, a.columns);
-                // SAFETY: the blocks lie inside the operands, and their sizes were chosen to fit the room.
-                unsafe {
-                    let panels = Panels::new(kernels, b.part(&steps, &columns), reading != Reading::Packed, b_room);
-                    for rows in blocks(0..c.rows, block_height) {
-                        let block = as_words(a.part(&rows, &steps), per_word, a_may_stay, by_rows, a_room);
-                        let mut lookahead = Lookahead::default();
-                        if rows.end < c.rows && words > SHORT_SUM {
-                            let next = a.part(&(rows.end..c.rows.min(rows.end + block_height)), &steps);
-                            lookahead =
-                                Lookahead::new(next, rows.len() / TILE_ROWS * columns.len().div_ceil(width) * words);
-                        }
-                        panels.multiply(block, c.part(&rows, &columns), base, &mut lookahead);
+        let by_steps = |columns: Range<usize>| blocks(0..a.columns, depth).map(move |steps| (steps, columns.clone()));
+        let mut b_blocks = blocks(0..c.columns, block_width).flat_map(by_steps).peekable();
+        while let Some((steps, columns)) = b_blocks.next() {
+            let base = base.skip_columns(columns.start).for_steps(&steps, a.columns);
+            // SAFETY: the blocks lie inside the operands, and their sizes were chosen to fit the room.
+            let panels = unsafe { Panels::new(kernels, b.part(&steps, &columns), reading != Reading::Packed, b_room) };
+            let tile_steps = |rows: usize| rows / TILE_ROWS * columns.len().div_ceil(width) * words;
+            let (mut lookahead, mut next_b) = (Lookahead::default(), b_blocks.peek().cloned());
+            for rows in blocks(0..c.rows, block_height) {
+                if words > SHORT_SUM {
+                    let next_a = if rows.end < c.rows {
+                        Some((rows.end, &steps))
+                    } else {
+                        b_blocks.peek().map(|(steps, _)| (0, steps))
+                    };
+                    if let Some((first, steps)) = next_a {
+                        let block = a.part(&(first..c.rows.min(first + block_height)), steps);
+                        lookahead.a = Fetch::new(block, tile_steps(rows.len()));
                     }
+                    // Any sooner, the next block of `b` would crowd this one out of the cache.
+                    if let Some((steps, columns)) = next_b.take_if(|_| c.rows - rows.start <= 4 * BLOCK_ROWS) {
+                        lookahead.b = Fetch::new(b.part(&steps, &columns), tile_steps(c.rows - rows.start));
+                    }
+                }
+                // SAFETY: as above.
+                unsafe {
+                    let block = as_words(a.part(&rows, &steps), per_word, a_may_stay, by_rows, a_room);
+                    panels.multiply(block, c.part(&rows, &columns), base, &mut lookahead);
+                }
+                if steps.end == a.columns {
+                    done(rows, columns.clone());
                 }
             }
         }

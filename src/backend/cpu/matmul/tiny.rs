@@ -33,14 +33,10 @@ where
         let sums = &mut sums[..m * n];
         for group in blocks(range, LANES) {
             for (lane, index) in (0..LANES).zip(group.clone()) {
-                for (values, places, matrix) in
-                    [(&mut *left, &a_places, a.matrix(index)), (right, &b_places, b.matrix(index))]
-                {
-                    // SAFETY: these are the places of the matrix's own elements.
-                    values
-                        .iter_mut()
-                        .zip(places)
-                        .for_each(|(value, &at)| value[lane] = unsafe { *matrix.start.at(at) }.cast());
+                // SAFETY: these are the places of each matrix's own elements.
+                unsafe {
+                    load_lane(left, lane, a.matrix(index), &a_places);
+                    load_lane(right, lane, b.matrix(index), &b_places);
                 }
             }
             multiply(left, right, sums, [m, k, n], bias);
@@ -52,6 +48,14 @@ where
             }
         }
     });
+}
+
+#[inline(always)]
+unsafe fn load_lane<T: Element, S: Element>(values: &mut [[S; LANES]], lane: usize, from: Matrix<T>, places: &[isize]) {
+    for (value, &at) in values.iter_mut().zip(places) {
+        // SAFETY: the caller gives places inside the matrix.
+        value[lane] = unsafe { *from.start.at(at) }.cast();
+    }
 }
 
 /// The offset of each element, in row-major order.
