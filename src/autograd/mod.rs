@@ -11,11 +11,13 @@ pub mod inspect;
 pub mod mode;
 mod node;
 pub mod reach;
+mod recompute;
 mod record;
 mod tensor;
 
 pub use arithmetic::{add_into, apart_from, has_nan};
 pub use engine::{BackwardOptions, backward, gradients, mark_recording_start};
 pub use node::{Backward, Gradients};
+pub use recompute::recomputable;
 pub use record::Record;
 pub use tensor::{GradSlot, Tensor};

@@ -3,6 +3,7 @@
 use super::Tensor;
 use super::checkpoint::{self, Deferred};
 use super::hooks::Hooks;
+use super::recompute::Recipe;
 use super::tensor::GradSlot;
 use crate::backend::{Array, Device};
 use crate::error::Result;
@@ -70,11 +71,15 @@ enum SavedValue {
     /// An array rather than a tensor: a saved output would otherwise keep its own node alive.
     Held(Array),
     Deferred(Deferred),
+    Recipe(Box<Recipe>),
 }
 
 impl Saved {
-    pub fn new(role: SavedAs, array: &Array) -> Saved {
-        let value = checkpoint::defer(array).map_or_else(|| SavedValue::Held(array.clone()), SavedValue::Deferred);
+    /// A recipe is taken only for an input that `is_on_tape`: backward then needs what it was made from in any case.
+    pub fn new(role: SavedAs, array: &Array, is_on_tape: bool) -> Saved {
+        let recipe = || is_on_tape.then(|| Recipe::for_view(array))?.map(SavedValue::Recipe);
+        let value = checkpoint::defer(array).map(SavedValue::Deferred).or_else(recipe);
+        let value = value.unwrap_or_else(|| SavedValue::Held(array.clone()));
         Saved { role, version: array.storage().version(), value }
     }
 }
@@ -263,6 +268,7 @@ impl Backward<'_> {
         let array = match &saved.value {
             SavedValue::Held(array) => array.clone(),
             SavedValue::Deferred(ticket) => ticket.recompute()?,
+            SavedValue::Recipe(recipe) => return recipe.follow(),
         };
         ensure!(
             array.storage().version() == saved.version,

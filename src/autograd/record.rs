@@ -43,7 +43,9 @@ impl<'a> Record<'a> {
 
     fn save(mut self, role: SavedAs, array: &Array) -> Self {
         if self.active {
-            self.saved.push(Saved::new(role, array));
+            let is_on_tape =
+                matches!(role, SavedAs::Input(index) if self.inputs[index].is_some_and(Tensor::requires_grad));
+            self.saved.push(Saved::new(role, array, is_on_tape));
         }
         self
     }

@@ -94,6 +94,11 @@ impl Marks {
     fn slack(&self) -> usize {
         self.budget.garbage_bytes.max(self.high_water / self.budget.garbage_share)
     }
+
+    /// How far it may grow before a minor collection. Those cost so little that they need not wait for all the slack.
+    fn headroom(&self) -> usize {
+        self.budget.garbage_bytes.max(self.slack() / 4)
+    }
 }
 
 impl State {
@@ -192,7 +197,7 @@ fn collect(device: &Device, incoming: usize, occasion: Occasion) -> Result<()> {
         (marks.high_water, marks.high_water_at_major) = (live(), live());
     }
     MARKS.with_borrow_mut(|all| all.insert(device.number(), marks));
-    device.reclaim_above(marks.high_water + marks.slack());
+    device.reclaim_above(marks.high_water + marks.headroom());
     Ok(())
 }
 

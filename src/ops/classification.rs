@@ -139,7 +139,7 @@ fn nll_loss(
     })
 }
 
-fn cross_entropy_loss(
+pub fn cross_entropy_loss(
     logits: &Tensor,
     target: &Tensor,
     weight: Option<&Tensor>,

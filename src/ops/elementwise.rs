@@ -5,6 +5,7 @@
 use super::argument::choice;
 use super::formula::{Formula, promote};
 use super::prelude::*;
+use crate::autograd::recomputable;
 use crate::tensor::Element;
 use crate::with_element;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
@@ -74,25 +75,49 @@ elementwise! {
 
 choice!(Approximation { None = "none", Tanh = "tanh" });
 
+const SLOPE: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+const CUBIC: f64 = SLOPE * 0.044715;
+
+/// What the tanh form of GELU multiplies `x` by.
+/// (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer steps and keeps its accuracy in the left tail.
+fn gelu_gate(x: &Expr) -> Expr {
+    (x * (SLOPE + CUBIC * x.square())).sigmoid()
+}
+
+fn gelu_slope(x: &Expr) -> Expr {
+    gelu_gate(x) * (1.0 + x * (1.0 - gelu_gate(x)) * (SLOPE + 3.0 * CUBIC * x.square()))
+}
+
 fn gelu(x: &Tensor, approximate: Approximation) -> Result<Tensor> {
-    // (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer steps and keeps its accuracy in the left tail.
-    const SLOPE: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-    const CUBIC: f64 = SLOPE * 0.044715;
     const DENSITY_AT_ZERO: f64 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
     fn normal_cdf(x: &Expr) -> Expr {
         0.5 + 0.5 * (x * FRAC_1_SQRT_2).erf()
-    }
-    fn gate(x: &Expr) -> Expr {
-        (x * (SLOPE + CUBIC * x.square())).sigmoid()
     }
     match approximate {
         Approximation::None => compute!(Typing::FloatOnly, [x], |x| x * normal_cdf(x), gradient: |_, g| {
             [g * (normal_cdf(x) + x * (DENSITY_AT_ZERO * (-0.5 * x.square()).exp()))]
         }),
-        Approximation::Tanh => compute!(Typing::FloatOnly, [x], |x| x * gate(x), gradient: |_, g| {
-            [g * (gate(x) * (1.0 + x * (1.0 - gate(x)) * (SLOPE + 3.0 * CUBIC * x.square())))]
-        }),
+        Approximation::Tanh => {
+            compute!(Typing::FloatOnly, [x], |x| x * gelu_gate(x), gradient: |_, g| [g * gelu_slope(x)])
+        }
     }
+}
+
+/// `silu(gate) * value`. As one op it keeps only its inputs for backward.
+fn swiglu(gate: &Tensor, value: &Tensor) -> Result<Tensor> {
+    gated(gate, value, formula!(|gate, value| gate * gate.sigmoid() * value))
+}
+
+/// The same with the tanh form of GELU.
+fn geglu(gate: &Tensor, value: &Tensor) -> Result<Tensor> {
+    let formula = formula!(|gate, value| gate * gelu_gate(gate) * value, gradient: |_, g| {
+        [g * value * gelu_slope(gate), g * (gate * gelu_gate(gate))]
+    });
+    gated(gate, value, formula)
+}
+
+fn gated(gate: &Tensor, value: &Tensor, formula: &'static Formula) -> Result<Tensor> {
+    recomputable(&[gate, value], |inputs| formula.apply(Typing::FloatOnly, &[(&inputs[0]).into(), (&inputs[1]).into()]))
 }
 
 pub fn square(x: &Tensor) -> Result<Tensor> {
@@ -206,6 +231,8 @@ fn nan_to_num(x: &Tensor, nan: f64, posinf: Option<f64>, neginf: Option<f64>) ->
 
 pub const OPS: &[Op] = ops![
     gelu(input, approximate),
+    swiglu(gate, value),
+    geglu(gate, value),
     square(input),
     #[autocast(Float32)]
     pow(input, exponent),

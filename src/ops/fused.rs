@@ -103,7 +103,7 @@ pub fn run_with_statistics<F: Fused>(op: F, inputs: &[Option<&Tensor>]) -> Resul
     let record = if F::SAVES_OUTPUT { record.save_output(&output) } else { record };
     let result = record.joint_rule(output, move |pass| {
         if mode::get().grad_enabled {
-            return differentiate_decomposition(&op, pass);
+            return differentiate(pass, |inputs| decompose_widened(&op, inputs));
         }
         let gradients = op.backward(pass, &pass.inputs()?, op.arrange(pass.grad())?.array())?;
         Ok(gradients.into_iter().map(|gradient| gradient.map(Tensor::from)).collect())
@@ -129,13 +129,14 @@ fn decompose_widened(op: &impl Fused, inputs: &Inputs) -> Result<Tensor> {
     op.decompose(&cast_floats(inputs.iter().map(Option::as_ref), |_| DType::F32)?)
 }
 
-fn differentiate_decomposition(op: &impl Fused, pass: &Backward) -> Result<Gradients> {
+/// The gradients of `decomposition`, run again on the saved inputs. They can be differentiated in turn.
+pub fn differentiate(pass: &Backward, decomposition: impl FnOnce(&Inputs) -> Result<Tensor>) -> Result<Gradients> {
     // Each input gets a node of its own to stop at. Otherwise one that was made from another would be counted twice.
     let own_node = |x: Option<Tensor>| x.map(|x| passing_gradient(&x, x.array().clone()));
     let inputs: Vec<_> = pass.inputs()?.into_iter().map(own_node).collect();
     let wanted = (0..inputs.len()).filter(|&index| pass.needed()[index]);
     let targets: Vec<_> = wanted.map(|index| given(&inputs, index)).collect();
-    let roots = vec![(cast(&decompose_widened(op, &inputs)?, pass.grad().dtype())?, pass.grad().clone())];
+    let roots = vec![(cast(&decomposition(&inputs)?, pass.grad().dtype())?, pass.grad().clone())];
     let mut found =
         autograd::gradients(roots, &targets, BackwardOptions { create_graph: true, retain_graph: true })?.into_iter();
     Ok(pass.needed().iter().map(|&needed| if needed { found.next().flatten() } else { None }).collect())

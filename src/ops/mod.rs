@@ -37,6 +37,7 @@ mod softmax;
 mod statistics;
 mod transfer;
 mod view;
+mod vocabulary;
 mod window;
 
 pub use elementwise::{div, eq, ne};
@@ -72,6 +73,7 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     statistics::OPS,
     transfer::OPS,
     view::OPS,
+    vocabulary::OPS,
 ];
 
 /// What nearly every family uses.

@@ -6,7 +6,7 @@ use super::in_place::copy_;
 use super::prelude::*;
 use super::reduce::ReducedDims;
 use super::view::{permuted, regrouped};
-use crate::autograd::{Backward, mode};
+use crate::autograd::{Backward, mode, recomputable};
 use crate::backend::Norm;
 
 struct Normalization {
@@ -106,7 +106,9 @@ fn layer_norm(x: &Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f
 
 fn rms_norm(x: &Tensor, weight: Option<&Tensor>, eps: Option<f64>) -> Result<Tensor> {
     let eps = eps.unwrap_or(if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() });
-    over_trailing_dims(Normalization { norm: Norm::Rms, eps }, x, weight, None)
+    recomputable(&[x].into_iter().chain(weight).collect::<Vec<_>>(), move |inputs| {
+        over_trailing_dims(Normalization { norm: Norm::Rms, eps }, &inputs[0], inputs.get(1), None)
+    })
 }
 
 /// Runs `work` on `[n, c, ...]` seen as `[n, positions, c]`. After a convolution that is how it lies in memory.

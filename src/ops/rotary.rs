@@ -3,7 +3,7 @@
 //! Feature `i` pairs with `i + pairs`, or if they are interleaved, with its neighbour.
 
 use super::create::positions;
-use super::elementwise::{cos, mul, sin};
+use super::elementwise::{cos, mul, neg, sin};
 use super::prelude::*;
 use super::view::{regrouped, reversed, unsqueeze};
 
@@ -24,12 +24,19 @@ fn rotary_table(angles: &Tensor, interleaved: bool) -> Result<Vec<Tensor>> {
 /// Turns `x`, `[..., features]`, in the table's precision.
 fn rotate(x: &Tensor, cos: &Tensor, sin: &Tensor, interleaved: bool) -> Result<Tensor> {
     let (sizes, member_dim) = split(pairs_of(x)?, interleaved);
+    ensure!(!cos.requires_grad() && !sin.requires_grad(), "needs angles that require no gradient");
     let last = x.dims() - 1;
     let members = reshaped(x, &regrouped(x.shape(), last..last + 1, &sizes))?;
-    let partners = reversed(&members, last + member_dim);
-    let turned =
-        compute!(Typing::Exactly(x.dtype()), [&members, cos, &partners, sin], |x, c, partner, s| x * c + partner * s)?;
+    let turned = turn(&members, cos.clone(), sin.clone(), last + member_dim)?;
     reshaped(&turned, &regrouped(turned.shape(), turned.dims() - 2..turned.dims(), &x.shape()[last..]))
+}
+
+/// Turns the pairs along `dim`. The gradient is the opposite turn, which takes one pass where the formula's takes three.
+fn turn(members: &Tensor, cos: Tensor, sin: Tensor, dim: usize) -> Result<Tensor> {
+    let (x, typing) = (&members.detach(), Typing::Exactly(members.dtype()));
+    let turned = compute!(typing, [x, &cos, &reversed(x, dim), &sin], |x, cos, partner, sin| x * cos + partner * sin)?;
+    Ok(Record::new(&[Some(members)])
+        .rule(turned.array().clone(), move |pass, _| turn(pass.grad(), cos.clone(), neg(&sin)?, dim)))
 }
 
 fn pairs_of(x: &Tensor) -> Result<usize> {
