@@ -162,7 +162,7 @@ describe('fromPretrained', () => {
     ['gpt2', { vocab_size: 4e9 }, /wte\.weight needs \[4000000000, 16\], got \[40, 16\]/],
     ['gpt2', { n_layer: 1e9 }, /nLayer must be a whole number from 1 to 4096/],
     ['gpt2-untied', { tie_word_embeddings: true }, /one tied tensor in the module, but have different values/],
-    ['llama', { rope_scaling: { rope_type: 'yarn', factor: 2 } }, /ropeType must be 'linear' or 'llama3', got 'yarn'/],
+    ['llama', { rope_scaling: { rope_type: 'mrope' } }, /ropeType must be 'linear' or .*, got 'mrope'/],
     ['llama', { rope_parameters: { rope_type: 'llama3', factor: 2 } }, /lowFreqFactor must be a number/],
     ['llama', { partial_rotary_factor: 0.5 }, /sets partial_rotary_factor to 0.5/],
     ['llama', { quantization_config: { bits: 4 } }, /sets quantization_config/],

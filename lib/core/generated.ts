@@ -154,6 +154,8 @@ export interface NativeOps<Tensor> {
   /** Under autocast, in 16 bits. */
   einsum(equation: string, operands: Many<Tensor>): Tensor;
   gelu(input: Tensor, approximate: 'none' | 'tanh'): Tensor;
+  swiglu(gate: Tensor, value: Tensor): Tensor;
+  geglu(gate: Tensor, value: Tensor): Tensor;
   square(input: Tensor): Tensor;
   /** Under autocast, in float32. */
   pow(input: Tensor, exponent: Tensor | Scalar): Tensor;
@@ -515,6 +517,14 @@ export interface NativeOps<Tensor> {
   diagonal(input: Tensor, offset: Whole<Tensor>, dim1: Whole<Tensor>, dim2: Whole<Tensor>): Tensor;
   slice(input: Tensor, index: Many<unknown>): Tensor;
   get(input: Tensor, index: Many<Whole<Tensor>>): number;
+  /** Under autocast, in 16 bits. */
+  linearCrossEntropy(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | Absent,
+    target: Tensor,
+    softcap?: number | bigint | Absent,
+  ): Tensor;
   liveScalar(value: number | bigint, device?: string | Absent): Tensor;
   writeOnlyIf(condition?: Tensor | Absent): void;
   reducedOverRanks(tensor: Tensor, op: 'sum' | 'mean' | 'product' | 'max' | 'min'): Tensor;

@@ -2,11 +2,12 @@
 
 import { errorIn, type FilePath } from '../io/checks.js';
 import { FAMILIES } from './families/index.js';
+import type { TextToTextModel } from './families/t5.js';
+import type { SpeechToTextModel } from './families/whisper.js';
 import type { AnyConfig, Settings, Task } from './format.js';
 import type { BaseModel, Classifier, QuestionAnswerer, TokenClassifier } from './heads.js';
 import type { LanguageModel } from './language-model.js';
 import { loadModel, type ModelOptions } from './loader.js';
-import type { PretrainedModel } from './model.js';
 import { builderOf, familyOf, registerModel } from './registry.js';
 
 for (const family of FAMILIES) registerModel(family);
@@ -36,9 +37,9 @@ export const AutoModel = auto<BaseModel>('AutoModel', 'base');
 /** A model that continues a text. */
 export const AutoModelForCausalLM = auto<LanguageModel>('AutoModelForCausalLM', 'causalLM');
 /** An encoder-decoder from text to text. */
-export const AutoModelForSeq2SeqLM = auto<PretrainedModel>('AutoModelForSeq2SeqLM', 'seq2SeqLM');
+export const AutoModelForSeq2SeqLM = auto<TextToTextModel>('AutoModelForSeq2SeqLM', 'seq2SeqLM');
 /** An encoder-decoder from sound to text. */
-export const AutoModelForSpeechSeq2Seq = auto<PretrainedModel>('AutoModelForSpeechSeq2Seq', 'speechSeq2Seq');
+export const AutoModelForSpeechSeq2Seq = auto<SpeechToTextModel>('AutoModelForSpeechSeq2Seq', 'speechSeq2Seq');
 /** A model that fills in masked tokens. */
 export const AutoModelForMaskedLM = auto<TokenClassifier>('AutoModelForMaskedLM', 'maskedLM');
 /** A model that classifies or scores a text, or a pair of texts. */

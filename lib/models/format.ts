@@ -54,6 +54,8 @@ export interface ModelFormat<Config = AnyConfig> {
   readKey?(key: string): string | undefined;
   /** A module's key inside Python's `transformers`, where that differs from its files'. `readKey` undoes it. */
   keyInMemory?(key: string): string;
+  /** Settings that config.json does not tell reliably, and the checkpoint's keys do. */
+  settingsOfWeights?(keys: string[], saved: Partial<Config>): Partial<Config>;
   /** Keys, without the prefix, that only some of the family's models have, such as a pooler's. */
   optionalKeys?: RegExp;
 }

@@ -6,9 +6,10 @@ import { tracing } from '../core/tracing.js';
 import type { Json } from './config.js';
 import { prefixOf, type AnyConfig, type Configured, type ModelFormat, type Settings, type Task } from './format.js';
 import { writeLabels, type ProblemType } from './labels.js';
-import { runChain, type Layers } from './layers.js';
-import { answerLoss, classificationLoss, guessProblem, IGNORED, labelLoss, readLabelIds } from './losses.js';
+import { runChain, stepsOf, type Layers } from './layers.js';
+import { answerLoss, classificationLoss, guessProblem, IGNORED, readLabelIds } from './losses.js';
 import { placesOf, PretrainedModel, type Backbone, type ModelInputs } from './model.js';
+import { vocabularyLoss } from './vocabulary-loss.js';
 
 export type HeadTask = Exclude<Task, 'base' | 'causalLM' | 'seq2SeqLM' | 'speechSeq2Seq'>;
 
@@ -102,14 +103,20 @@ export class TokenClassifier<Config = AnyConfig> extends ModelWithHead<Config> {
     const ids = input instanceof Tensor ? input : asIndex(op, input, this.parameters()[0]);
     // `compile` cannot follow shapes that depend on values. An input that is no ids fails in `forward`.
     if (tracing.current || !(ids instanceof Tensor)) {
-      const logits = this.forward(input, inputs);
-      return labelLoss(op, logits, readLabelIds(op, labels, logits.shape.slice(0, -1), logits));
+      const features = this.baseModel.forward(input, inputs);
+      return this.#lossOf(op, features, readLabelIds(op, labels, features.shape.slice(0, -1), features));
     }
     // A masked language model has a label for one token in seven, and its head is its widest layer by far.
     const targets = readLabelIds(op, labels, ids.shape, ids);
     const counts = targets.ne(IGNORED);
-    const logits = runChain(this.head, this.baseModel.tokens(ids, counts, inputs));
-    return labelLoss(op, logits, targets.flatten().indexSelect(0, placesOf(counts)));
+    const features = this.baseModel.tokens(ids, counts, inputs);
+    return this.#lossOf(op, features, targets.flatten().indexSelect(0, placesOf(counts)));
+  }
+
+  #lossOf(op: string, features: Tensor, labels: Tensor): Tensor {
+    const layers = stepsOf(this.head);
+    const hidden = layers.slice(0, -1).reduce((x, layer) => layer.forward(x), features);
+    return vocabularyLoss(op, layers[layers.length - 1], hidden, labels);
   }
 }
 

@@ -1,79 +1,85 @@
-// What GPT-2 and Llama have in common: token ids go in, and a score for every possible next token comes out.
+// A decoder under an output layer: token ids go in, and a score for every possible next token comes out.
 
-import { arange, type Index, type Tensor } from '../core/index.js';
-import { asIndex } from '../core/ops/indexing.js';
-import { KvCache, type Linear } from '../nn/index.js';
-import { aTensor, check, flag, formatShape, listOf, optional, readOptions, sameShape, size } from '../nn/rules.js';
-import { causalVisibility, type Context } from './attention.js';
-import { toJson, type Json } from './config.js';
-import { generate, type GenerateOptions } from './generate.js';
-import { SnakeCaseModule } from './layers.js';
+import { cat, full, type Index, type Tensor } from '../core/index.js';
+import type { KvCache, Linear } from '../nn/index.js';
+import { optional, readOptions, size } from '../core/rules.js';
+import { DECODER_INPUTS, type Decoder, type DecoderInputs } from './decoder.js';
+import type { Settings } from './format.js';
+import { generate, inInference } from './generation/generate.js';
+import { GENERATE_SCHEMA, OP, type GenerateOptions, type TokenConfig } from './generation/options.js';
+import { Prompts, type Generated } from './generation/prompts.js';
+import type { Predictor } from './generation/reader.js';
+import type { ModelParts } from './heads.js';
+import { outputLayer } from './layers.js';
+import { IGNORED, readLabelIds } from './losses.js';
+import { PretrainedModel } from './model.js';
+import { softCapped, vocabularyLoss } from './vocabulary-loss.js';
 
-export interface LanguageModelInputs {
-  /** `[batch, cached + time]`: 1 for text and 0 for padding, which no token then attends to. */
-  attentionMask?: Tensor;
-  /** `[batch, time]`. By default they count on from the cached tokens, padding included. */
-  positionIds?: Tensor;
-  /** From `createCache`. The ids continue the text that it holds, and are added to it. */
-  cache?: readonly KvCache[];
+export interface LanguageModelInputs extends DecoderInputs {
   /** Computes the logits of only this many positions, at the end. */
   logitsToKeep?: number;
 }
 
 /** The settings that every language model has. */
-export interface LanguageModelConfig {
-  vocabSize: number;
+export interface LanguageModelConfig extends TokenConfig {
   /** The standard deviation of a new model's weights. */
   initializerRange: number;
   /** Whether the output layer shares the token embeddings' weight. */
   tieWordEmbeddings: boolean;
   bosTokenId: number | null;
-  /** The token, or tokens, at which `generate` stops. */
-  eosTokenId: number | readonly number[] | null;
-  padTokenId: number | null;
 }
 
-const someIds = { needs: 'token ids, as an integer tensor or an array', accepts: aTensor.accepts };
-const caches = listOf({ needs: 'a KvCache', accepts: (value) => value instanceof KvCache });
+export class LanguageModel<
+  Config extends LanguageModelConfig = LanguageModelConfig,
+  Base extends Decoder = Decoder,
+> extends PretrainedModel<Config> {
+  /** The backbone. */
+  baseModel: Base;
+  lmHead: Linear;
+  readonly #name: string;
+  readonly #prefix: string;
 
-export abstract class LanguageModel extends SnakeCaseModule {
-  abstract readonly config: Readonly<LanguageModelConfig>;
-  abstract lmHead: Linear;
+  constructor(parts: ModelParts<Config, Base>, config?: Settings<Config>) {
+    super(parts, 'causalLM', config);
+    [this.#name, this.#prefix] = [parts.name, parts.prefix];
+    this.baseModel = parts.backbone(this.config, 'causalLM');
+    this.lmHead = outputLayer(this.baseModel.tokenEmbeddings, this.config);
+  }
+
   /** The most tokens that the model reads at once. */
-  abstract readonly contextLength: number;
-  protected abstract readonly cacheShape: { layers: number; heads: number; headDim: number };
+  get contextLength(): number {
+    return this.baseModel.contextLength;
+  }
 
-  /** From `[batch, time]` ids to the last layer's `[batch, time, width]` features. */
-  protected abstract features(ids: Tensor, context: Context): Tensor;
+  /** A bound that the logits are squeezed into, if the family has one. */
+  protected get logitCap(): number | null {
+    return null;
+  }
 
   /** From `[batch, time]` token ids to `[batch, time, vocabSize]` logits, or from `[time]` to `[time, vocabSize]`. */
   forward(input: Index, inputs?: LanguageModelInputs): Tensor {
-    const op = this.constructor.name;
-    const { logitsToKeep, ...rest } = readOptions<LanguageModelInputs>(op, inputs, {
-      attentionMask: [optional(aTensor)],
-      positionIds: [optional(aTensor)],
-      cache: [optional(caches)],
-      logitsToKeep: [optional(size)],
-    });
-    const given = check(op, 'the input', asIndex(op, input, this.lmHead.weight) as Tensor, someIds);
-    if (given.dims < 1 || given.dims > 2 || given.size === 0) {
-      throw new Error(`${op}: needs token ids of shape [batch, time] or [time], got ${formatShape(given.shape)}`);
-    }
-    const ids = given.dims === 1 ? given.unsqueeze(0) : given;
-    let features = this.features(ids, this.#context(op, ids, rest));
-    if (logitsToKeep && logitsToKeep < ids.shape[1]) features = features.narrow(1, -logitsToKeep, logitsToKeep);
-    return this.lmHead.forward(given.dims === 1 ? features.squeeze(0) : features);
+    const schema = { ...DECODER_INPUTS, logitsToKeep: [optional(size)] } as const;
+    const { logitsToKeep = Infinity, ...rest } = readOptions<LanguageModelInputs>(this.#name, inputs, schema);
+    let features = this.baseModel.forward(input, rest);
+    if (logitsToKeep < features.shape[features.dims - 2]) features = features.narrow(-2, -logitsToKeep, logitsToKeep);
+    return softCapped(this.lmHead.forward(features), this.logitCap);
+  }
+
+  /**
+   * The mean loss of predicting each label from the ids before it, without holding all the logits at once.
+   * `labels` is usually the input itself, with -100 for the tokens that do not count.
+   */
+  loss(input: Index, labels: Index, inputs?: DecoderInputs): Tensor {
+    const [op, ids] = [`${this.architecture}.loss`, this.baseModel.readIds(input)];
+    const given = readLabelIds(op, labels, ids.shape, ids);
+    const afterLast = full([...ids.shape.slice(0, -1), 1], IGNORED, { dtype: 'int64', device: given.device });
+    const next = cat([given.narrow(-1, 1, ids.shape[ids.dims - 1] - 1), afterLast], -1);
+    return vocabularyLoss(op, this.lmHead, this.baseModel.forward(ids, inputs), next, this.logitCap);
   }
 
   /** Room for the keys and values of `batch` texts of up to `maxLength` tokens, for `forward` inside `noGrad`. */
   createCache(batch: number, maxLength: number, options?: { quantized?: boolean }): KvCache[] {
-    const { quantized } = readOptions('createCache', options, { quantized: [flag, false] });
-    const { layers, heads, headDim } = this.cacheShape;
-    const { device, dtype } = this.lmHead.weight;
-    return Array.from(
-      { length: layers },
-      () => new KvCache(batch, heads, headDim, maxLength, { quantized, device, dtype }),
-    );
+    return this.baseModel.createCache(batch, maxLength, options);
   }
 
   /** Continues a prompt, and returns it with the new tokens after it. Dropout is off meanwhile. */
@@ -82,41 +88,21 @@ export abstract class LanguageModel extends SnakeCaseModule {
   generate(prompts: readonly (readonly number[])[], options?: GenerateOptions): number[][];
   /** Continues `[batch, time]` or `[time]` ids. A row that ends early is padded. */
   generate(prompts: Tensor, options?: GenerateOptions): Tensor;
-  generate(prompts: unknown, options?: GenerateOptions): number[] | number[][] | Tensor {
-    return generate(this, prompts, options);
+  generate(input: unknown, given?: GenerateOptions): Generated {
+    const options = readOptions(OP, given, GENERATE_SCHEMA);
+    const prompts = new Prompts(input, this.config, options);
+    const predictor: Predictor = {
+      contextLength: this.contextLength,
+      device: this.baseModel.tokenEmbeddings.weight.device,
+      createCache: (...sizes) => this.createCache(...sizes),
+      predict: (ids, inputs) => this.forward(ids, { ...inputs, logitsToKeep: 1 }),
+    };
+    const texts = inInference(this, () => generate(predictor, this.config, prompts.texts, options));
+    // The prompts keep their padding, so that the new tokens of a tensor all start in one column.
+    return prompts.inSameForm(texts.map((text, i) => prompts.rows[i].concat(text.slice(prompts.texts[i].length))));
   }
 
-  /** The entries of config.json that describe this model as it is now. */
-  protected configJson(modelType: string, architecture: string): Json {
-    // `transformers` converts the weights to this dtype. Older versions know it by the second name.
-    const { dtype } = this.lmHead.weight;
-    return { ...toJson(this.config), model_type: modelType, architectures: [architecture], dtype, torch_dtype: dtype };
-  }
-
-  #context(op: string, ids: Tensor, { attentionMask, positionIds, cache }: LanguageModelInputs): Context {
-    const [batch, time] = ids.shape;
-    const past = cache?.[0]?.length ?? 0;
-    if (cache && (cache.length !== this.cacheShape.layers || cache.some((layer) => layer.length !== past))) {
-      const got = `the lengths ${formatShape(cache.map((layer) => layer.length))}`;
-      throw new Error(
-        `${op}: cache must hold equally many tokens for each of ${this.cacheShape.layers} layers, got ${got}`,
-      );
-    }
-    if (past + time > this.contextLength) {
-      throw new Error(`${op}: reads ${this.contextLength} tokens at most, got ${time}${past ? ` after ${past}` : ''}`);
-    }
-    const asRows = (name: string, tensor: Tensor, columns: number): Tensor => {
-      const rows = tensor.dims === 1 ? tensor.unsqueeze(0) : tensor;
-      if (sameShape(rows.shape, [batch, columns]) || sameShape(rows.shape, [1, columns]))
-        return rows.expand(batch, columns);
-      throw new Error(`${op}: ${name} must have shape [${batch}, ${columns}], got ${formatShape(tensor.shape)}`);
-    };
-    return {
-      positions: positionIds
-        ? asRows('positionIds', positionIds, time)
-        : arange(past, past + time, { device: ids.device }).unsqueeze(0),
-      visibility: causalVisibility(ids, past, attentionMask && asRows('attentionMask', attentionMask, past + time)),
-      cache,
-    };
+  protected override stateKey(field: string): string {
+    return field === 'baseModel' ? this.#prefix : super.stateKey(field);
   }
 }

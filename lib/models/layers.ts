@@ -1,6 +1,8 @@
 // The small parts that the families share.
 
 import { gelu, linear, relu, silu, tanh, type Tensor } from '../core/index.js';
+import { ops } from '../core/tensor.js';
+import { tracing } from '../core/tracing.js';
 import { Embedding, init, Linear, Module, type Layer, type Parameter } from '../nn/index.js';
 import { emptyParameter } from '../nn/parameter.js';
 import { withPlaceholders } from '../nn/placeholders.js';
@@ -22,6 +24,13 @@ export const ACTIVATIONS = {
 };
 export type Activation = keyof typeof ACTIVATIONS;
 export const anActivation = oneOf(...Object.keys(ACTIVATIONS));
+
+/** `activation(gate) * values`. The usual two are single ops, which keep less for backward. */
+export function gated(activation: Activation, gate: Tensor, values: Tensor): Tensor {
+  const activate = ACTIVATIONS[activation];
+  if (activate === silu) return ops.swiglu(gate, values);
+  return activate === tanhGelu ? ops.geglu(gate, values) : activate(gate).mul(values);
+}
 
 /** A module whose keys are those of the Python original: the field `qProj` is saved as `q_proj`. */
 export abstract class SnakeCaseModule extends Module {
@@ -98,6 +107,18 @@ export type Layers = Record<string, Layer | Parameter>;
 
 export function runChain(layers: Layers, input: Tensor): Tensor {
   return Object.values(layers).reduce((x: Tensor, layer) => (layer instanceof Module ? layer.forward(x) : x), input);
+}
+
+/** Whether calling the module runs only what its class does. A hook, such as LoRA's, wraps an instance's `forward`. */
+export function isPlain<M extends Module>(module: Module, Class: abstract new (...args: never[]) => M): module is M {
+  tracing.current?.guardObject(module);
+  return module.forward === (Class.prototype as M).forward;
+}
+
+/** The layers that `runChain` runs, in order, with those of inner chains. */
+export function stepsOf(layers: Layers): Layer[] {
+  const modules = Object.values(layers).filter((layer) => layer instanceof Module);
+  return modules.flatMap((layer) => (isPlain(layer, Chain) ? stepsOf(layer.layers) : layer));
 }
 
 /** A `Sequential` whose layers have names. */

@@ -71,10 +71,13 @@ export async function readModel<Model extends PretrainedModel<object>>(
     saved.eosTokenId = generation.eos_token_id;
   }
 
+  const checkpoint = load(weights, { device, dtype });
+  Object.assign(saved, family.settingsOfWeights?.(Object.keys(checkpoint), saved));
+
   // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
   const model = withPlaceholders(() => build({ ...saved, ...outputs, ...overrides }));
   const sameTask = Array.isArray(json.architectures) && json.architectures.includes(model.architecture);
-  const info = fill(model, family, load(weights, { device, dtype }), { sameTask, relabelled });
+  const info = fill(model, family, checkpoint, { sameTask, relabelled });
   setOrigin(model, { name: source.name, config: json, generation, info });
   report(`${op}: ${source.name}`, info);
   return model.to({ device, dtype }).eval() as Model;

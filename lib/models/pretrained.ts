@@ -32,8 +32,6 @@ export interface Format<Model, Config> {
   readConfig(json: Json): Partial<Config>;
   /** The model's key for a tensor of the file, or undefined for one that is not a weight. */
   readKey(key: string): string | undefined;
-  /** Whether the model generates text, and so may come with a generation_config.json. */
-  generates: boolean;
 }
 
 export const PRETRAINED_SCHEMA: Schema<PretrainedOptions<object>> = {
@@ -84,14 +82,11 @@ export async function loadPretrained<Model extends Module, Config>(
     const json = await source.json('config.json');
     const config = format.readConfig(json);
     const weights = await source.weights();
-    const generation = format.generates ? await source.optionalJson('generation_config.json') : undefined;
-    // Chat models often list the token that ends a turn only there.
-    if (generation?.eos_token_id !== undefined) Object.assign(config, { eosTokenId: generation.eos_token_id });
 
     // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
     const model = withPlaceholders(() => format.build({ ...config, ...Object.fromEntries(overrides) }));
     fillPlaceholders(model, renameKeys(load(weights, target), format.readKey));
-    origins.set(model, { name, config: json, generation });
+    origins.set(model, { name, config: json });
     return model.to(target).eval();
   } catch (cause) {
     throw errorIn(`${op}: ${name}`, cause);

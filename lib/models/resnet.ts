@@ -197,7 +197,6 @@ export class ResNet extends Module {
 
 const FORMAT: Format<ResNet, ResNetConfig> = {
   name: 'ResNet',
-  generates: false,
   build: (config) => new ResNet(config),
   readConfig: readConfigJson,
   readKey: (key) => key,

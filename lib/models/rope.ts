@@ -1,72 +1,100 @@
 // Rotary positions (Su et al., 2021). Each pair of a query's or key's features is turned by an angle that grows with
 // its position, so that the product of a query and a key depends only on how far apart they are.
 
-import { tensor, type DType, type Tensor } from '../core/index.js';
-import { check, oneOf, positive, readOptions, text, type Schema } from '../nn/rules.js';
-
-/** Slows the turning, so that a model reads longer texts than it was first trained on. */
-export type RopeScaling =
-  | { ropeType: 'linear'; factor: number }
-  | {
-      ropeType: 'llama3';
-      factor: number;
-      lowFreqFactor: number;
-      highFreqFactor: number;
-      originalMaxPositionEmbeddings: number;
-    };
+import { tensor, type Tensor } from '../core/index.js';
+import { ops } from '../core/tensor.js';
+import type { RopeScaling } from './rope-config.js';
 
 /** Turns `[batch, heads, time, headDim]` queries or keys. */
 export type Rotation = (x: Tensor) => Tensor;
 
-/** The numbers that each type of scaling has. */
-const FACTORS = new Map([
-  ['linear', ['factor']],
-  ['llama3', ['factor', 'lowFreqFactor', 'highFreqFactor', 'originalMaxPositionEmbeddings']],
-]);
+type Scaling<Type> = Extract<RopeScaling, { ropeType: Type }>;
 
-export function scalingSchema(ropeType: unknown): Schema<Record<string, unknown>> {
-  const factors = FACTORS.get(ropeType as string) ?? [];
-  return { ropeType: [text], ...Object.fromEntries(factors.map((name) => [name, [positive]])) };
-}
+export class Rope {
+  /** The angle that each pair turns by from one position to the next. Feature `i` pairs with `i + headDim / 2`. */
+  readonly #rates: number[];
+  /** What the turned features are multiplied by. It sharpens attention, which a longer text would blur. */
+  readonly #gain: number;
 
-export function readRopeScaling(given: RopeScaling): RopeScaling {
-  const op = 'Llama: ropeScaling';
-  check(op, 'ropeType', given.ropeType, oneOf(...FACTORS.keys()));
-  const scaling = readOptions(op, given, scalingSchema(given.ropeType)) as RopeScaling;
-  if (scaling.ropeType === 'llama3' && scaling.highFreqFactor <= scaling.lowFreqFactor) {
-    const got = `${scaling.highFreqFactor} and ${scaling.lowFreqFactor}`;
-    throw new Error(`${op}: highFreqFactor must be above lowFreqFactor, got ${got}`);
+  constructor(
+    readonly headDim: number,
+    readonly theta: number,
+    readonly scaling: RopeScaling | null,
+    readonly maxPositions: number,
+  ) {
+    this.#rates = Array.from({ length: headDim / 2 }, (_, pair) =>
+      this.#slowed(theta ** ((-2 * pair) / headDim), pair),
+    );
+    this.#gain = gainOf(scaling, maxPositions);
   }
-  return scaling;
+
+  /** The longest text. Some scalings stretch it without the config's `maxPositionEmbeddings` saying so. */
+  get reach(): number {
+    const { scaling, maxPositions } = this;
+    const base = scaling?.ropeType === 'yarn' ? scaling.originalMaxPositionEmbeddings : maxPositions;
+    const stretches = scaling?.ropeType === 'yarn' || scaling?.ropeType === 'dynamic';
+    return stretches ? Math.max(Math.floor(base * scaling.factor), maxPositions) : maxPositions;
+  }
+
+  /** The rotation for `[batch, time]` positions. Its sines and cosines serve every layer. */
+  at(positions: Tensor): Rotation {
+    // The angles are float32 in any model: 16 bits cannot tell late positions apart.
+    const angles = positions.unsqueeze(1).unsqueeze(3).mul(this.#ratesFor(positions));
+    const [cos, sin] = ops
+      .rotaryTable(angles, false)
+      .map((values) => (this.#gain === 1 ? values : values.mul(this.#gain)));
+    return (x) => ops.rotate(x, cos, sin, false);
+  }
+
+  #slowed(rate: number, pair: number): number {
+    const { scaling } = this;
+    if (scaling?.ropeType === 'linear') return rate / scaling.factor;
+    if (scaling?.ropeType !== 'llama3' && scaling?.ropeType !== 'yarn') return rate;
+    // These two keep the pairs that turn often within the original context, slow the rest, and blend between.
+    const blend = scaling.ropeType === 'yarn' ? this.#yarnBlend(pair, scaling) : llama3Blend(rate, scaling);
+    const kept = Math.min(Math.max(blend, 0), 1);
+    return kept * rate + ((1 - kept) * rate) / scaling.factor;
+  }
+
+  /** YaRN (Peng et al., 2023) blends by a pair's number. */
+  #yarnBlend(pair: number, scaling: Scaling<'yarn'>): number {
+    const { betaFast = 32, betaSlow = 1, truncate = true, originalMaxPositionEmbeddings: length } = scaling;
+    const pairWithTurns = (turns: number): number =>
+      (this.headDim * Math.log(length / (2 * Math.PI * turns))) / (2 * Math.log(this.theta));
+    const [fast, slow] = [pairWithTurns(betaFast), pairWithTurns(betaSlow)];
+    const first = Math.max(truncate ? Math.floor(fast) : fast, 0);
+    const last = Math.min(truncate ? Math.ceil(slow) : slow, this.headDim - 1);
+    return 1 - (pair - first) / (last - first || 0.001);
+  }
+
+  /** Two scalings slow the rates by how long the text is. */
+  #ratesFor(positions: Tensor): Tensor {
+    const { scaling, headDim } = this;
+    const perPair = (values: readonly number[]): Tensor => tensor([...values], { device: positions.device });
+    const rates = perPair(this.#rates);
+    if (scaling?.ropeType === 'longrope') {
+      const isLong = positions.max().ge(scaling.originalMaxPositionEmbeddings);
+      return rates.div(perPair(scaling.longFactor).where(isLong, perPair(scaling.shortFactor)));
+    }
+    if (scaling?.ropeType !== 'dynamic') return rates;
+    const excess = positions.max().add(1).div(this.maxPositions).sub(1).clamp(0);
+    const stretch = excess.mul(scaling.factor).add(1);
+    return rates.div(stretch.pow(perPair(this.#rates.map((_, pair) => (2 * pair) / (headDim - 2)))));
+  }
 }
 
-/** The angle that each feature turns by from one position to the next. Feature `i` pairs with `i + headDim / 2`. */
-export function ropeRates(headDim: number, theta: number, scaling: RopeScaling | null): Float32Array {
-  const rates = Array.from({ length: headDim / 2 }, (_, pair) => slowed(theta ** ((-2 * pair) / headDim), scaling));
-  // A turn takes (a, b) to (a cos - b sin, b cos + a sin). Negative angles give the first half that minus sign.
-  return Float32Array.from([...rates.map((rate) => -rate), ...rates]);
-}
-
-function slowed(rate: number, scaling: RopeScaling | null): number {
-  if (!scaling) return rate;
-  if (scaling.ropeType === 'linear') return rate / scaling.factor;
-  // Llama 3 keeps the pairs that turn often within the original context, slows the rest, and blends between.
+/** Llama 3 blends by how often a pair turns. */
+function llama3Blend(rate: number, scaling: Scaling<'llama3'>): number {
   const turns = (rate * scaling.originalMaxPositionEmbeddings) / (2 * Math.PI);
-  const blend = (turns - scaling.lowFreqFactor) / (scaling.highFreqFactor - scaling.lowFreqFactor);
-  const kept = Math.min(Math.max(blend, 0), 1);
-  return kept * rate + ((1 - kept) * rate) / scaling.factor;
+  return (turns - scaling.lowFreqFactor) / (scaling.highFreqFactor - scaling.lowFreqFactor);
 }
 
-/** The rotation for `[batch, time]` positions. Its sines and cosines serve every layer. */
-export function rotationAt(positions: Tensor, rates: Float32Array, dtype: DType): Rotation {
-  // The angles are float32 in any model: 16 bits cannot tell late positions apart.
-  const angles = positions
-    .unsqueeze(1)
-    .unsqueeze(3)
-    .mul(tensor(rates, { device: positions.device }));
-  const [cos, sin] = [angles.cos(), angles.sin()].map((values) => values.to(dtype));
-  return (x) => {
-    const partners = x.roll(rates.length / 2, -1);
-    return x.mul(cos).add(partners.mul(sin)).to(x.dtype);
-  };
+function gainOf(scaling: RopeScaling | null, maxPositions: number): number {
+  if (scaling?.ropeType !== 'yarn' && scaling?.ropeType !== 'longrope') return 1;
+  const { attentionFactor, originalMaxPositionEmbeddings: length, factor = maxPositions / length } = scaling;
+  if (attentionFactor !== undefined) return attentionFactor;
+  const growth = Math.log(Math.max(factor, 1));
+  if (scaling.ropeType === 'longrope') return Math.sqrt(1 + growth / Math.log(length));
+  const { mscale, mscaleAllDim } = scaling;
+  return mscale && mscaleAllDim ? (1 + 0.1 * mscale * growth) / (1 + 0.1 * mscaleAllDim * growth) : 1 + 0.1 * growth;
 }

@@ -1,6 +1,7 @@
 // The keys and values of the tokens seen so far, so that generating a token does not recompute them.
 import { keep, ones, zeros } from '../core/index.js';
-import type { DType, Tensor } from '../core/index.js';
+import type { DType, Index, Tensor } from '../core/index.js';
+import { asIndex } from '../core/ops/indexing.js';
 import { aTensor, check, count, flag, formatShape, isFloat, readOptions, sameShape, size } from '../core/rules.js';
 import { tracing } from '../core/tracing.js';
 import { LAYER_SCHEMA } from './parameter.js';
@@ -19,6 +20,7 @@ const FIXED_CACHE =
 interface Store {
   write(start: number, values: Tensor): void;
   read(length: number, dtype: DType): Tensor;
+  reorder(length: number, rows: Index): void;
 }
 
 function plainStore(shape: number[], { device, dtype }: LayerOptions): Store {
@@ -26,6 +28,10 @@ function plainStore(shape: number[], { device, dtype }: LayerOptions): Store {
   return {
     write: (start, values) => data.narrow(TIME, start, values.shape[TIME]).copy_(values),
     read: (length, as) => data.narrow(TIME, 0, length).to(as),
+    reorder(length, rows) {
+      const held = data.narrow(TIME, 0, length);
+      held.copy_(held.indexSelect(0, rows));
+    },
   };
 }
 
@@ -42,6 +48,7 @@ function quantizedStore(shape: number[], { device }: LayerOptions): Store {
       scales.write(start, scale);
     },
     read: (length, as) => levels.read(length, 'uint8').sub(128).mul(scales.read(length, 'float32')).to(as),
+    reorder: (length, rows) => [levels, scales].forEach((store) => store.reorder(length, rows)),
   };
 }
 
@@ -107,6 +114,15 @@ export class KvCache {
       throw new Error(`KvCache.causalMask: holds ${this.#length} tokens, got ${queries} queries. Append them first`);
     }
     return ones([queries, this.#length], { dtype: 'bool', device: this.#device }).tril(this.#length - queries);
+  }
+
+  /** Replaces each row of the batch with the one that `rows` names for it, as a beam search needs. */
+  reorder(rows: Index): void {
+    const given = check('KvCache.reorder', 'rows', asIndex('KvCache.reorder', rows), aTensor);
+    if (!sameShape(given.shape, [this.batch])) {
+      throw new Error(`KvCache.reorder: rows must have shape [${this.batch}], got ${formatShape(given.shape)}`);
+    }
+    for (const store of [this.#keys, this.#values]) store.reorder(this.#length, given.to({ device: this.#device }));
   }
 
   /** Empties the cache and keeps its memory. */

@@ -1,7 +1,7 @@
 // ModernBERT (Warner et al., 2024). It has what decoders have gained since BERT: rotary positions, a gated network and
 // norms before each part. Most layers see only the tokens nearby, and every third sees the whole text.
 
-import { arange, rotaryEmbedding, type Index, type Tensor } from '../../core/index.js';
+import { arange, type Index, type Tensor } from '../../core/index.js';
 import { Dropout, Embedding, init, LayerNorm, Linear } from '../../nn/index.js';
 import { vocabularyLayer } from '../bert-encoder.js';
 import type { Configured } from '../format.js';
@@ -10,7 +10,7 @@ import { Block, type ModelInputs } from '../model.js';
 import { runBlocks, type Pass, type Selection, type Sight } from '../packing.js';
 import { POOLINGS } from '../pooling.js';
 import type { Family } from '../registry.js';
-import { ropeRates, rotationAt } from '../rope.js';
+import { Rope } from '../rope.js';
 import { paddingMask, TextEncoder, type TextBatch } from '../text-encoder.js';
 import { MODERNBERT_FORMAT, type ModernBertConfig as Config } from './modernbert-config.js';
 
@@ -108,9 +108,12 @@ class ModernBertEncoder extends TextEncoder {
     return paddingMask(batch)?.logicalAnd(near) ?? near;
   }
 
-  #rotation({ positionIds }: TextBatch, base: number): Sight['rotate'] {
-    if (!positionIds) return (x) => rotaryEmbedding(x, { base });
-    return (x) => rotationAt(positionIds.narrow(1, 0, x.shape[2]), ropeRates(x.shape[3], base, null), x.dtype)(x);
+  #rotation({ ids, positionIds }: TextBatch, theta: number): Sight['rotate'] {
+    const positions = positionIds ?? arange(ids.shape[1], { device: ids.device }).unsqueeze(0);
+    const rope = new Rope(this.#config.hiddenSize / this.#config.numAttentionHeads, theta, null, this.contextLength);
+    const rotate = rope.at(positions);
+    // The last layer may have queries for the first token alone.
+    return (x) => (x.shape[2] === ids.shape[1] ? rotate : rope.at(positions.narrow(1, 0, x.shape[2])))(x);
   }
 }
 

@@ -1,11 +1,12 @@
 // MPNet (Song et al., 2020). It is RoBERTa without token types, and with a learned bias on each attention score that
 // depends on how far apart the two tokens are.
 
-import { arange, tensor, where, type Tensor } from '../../core/index.js';
+import { where, type Tensor } from '../../core/index.js';
 import { Embedding } from '../../nn/index.js';
 import { count, numberRule, size } from '../../nn/rules.js';
 import { BERT_BLOCK, BERT_FILES, BertEncoder, TEXT_ENCODER_SCHEMA, type TextEncoderConfig } from '../bert-encoder.js';
 import { orNull } from '../config.js';
+import { distanceBias } from '../distance-bias.js';
 import { checkHeads } from '../encoder-block.js';
 import { withNormalWeights } from '../layers.js';
 import type { Family } from '../registry.js';
@@ -18,13 +19,6 @@ export interface MPNetConfig extends TextEncoderConfig {
 
 // `transformers` uses these three whatever the config says.
 const [PAD_TOKEN, BUCKETS, FARTHEST] = [1, 32, 128];
-
-/** Each direction has 16 buckets: one for each distance below 8, and then two each time that the distance doubles. */
-const BUCKET_BY_OFFSET = Array.from({ length: 2 * FARTHEST + 1 }, (_, index) => {
-  const distance = Math.abs(index - FARTHEST);
-  const bucket = distance < 8 ? distance : Math.min(8 + Math.floor(2 * Math.log2(distance / 8)), 15);
-  return index > FARTHEST ? BUCKETS / 2 + bucket : bucket;
-});
 
 const keys = {
   ...BERT_BLOCK.keys,
@@ -45,11 +39,8 @@ class MPNetEncoder extends BertEncoder {
   }
 
   protected override attentionMask(batch: TextBatch): Tensor {
-    const { device, shape } = batch.ids;
-    const places = arange(shape[1], { device });
-    const offsets = places.sub(places.unsqueeze(1)).clamp(-FARTHEST, FARTHEST).add(FARTHEST);
-    const byOffset = this.relativeBias.forward(tensor(BUCKET_BY_OFFSET, { dtype: 'int64', device })).transpose();
-    const bias = byOffset.indexSelect(1, offsets.flatten()).unflatten(1, offsets.shape);
+    const time = batch.ids.shape[1];
+    const bias = distanceBias(this.relativeBias, { count: BUCKETS, farthest: FARTHEST, bothWays: true }, time, time);
     const visible = paddingMask(batch);
     return visible ? where(visible, bias, -Infinity) : bias;
   }

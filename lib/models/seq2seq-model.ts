@@ -1,0 +1,89 @@
+// An encoder-decoder under an output layer, which scores every token that the decoder may write next.
+
+import type { Index, Tensor } from '../core/index.js';
+import type { Linear } from '../nn/index.js';
+import { formatShape, readOptions, sameShape, type Schema } from '../core/rules.js';
+import type { Encoded } from './attention.js';
+import { SEQ2SEQ_INPUTS, type DecoderTokens, type EncoderDecoder, type Seq2SeqInputs } from './encoder-decoder.js';
+import { prefixOf, type Settings, type Task } from './format.js';
+import { GENERATE_SCHEMA, type GenerateOptions, type TokenConfig } from './generation/options.js';
+import type { Predictor } from './generation/reader.js';
+import type { ModelParts } from './heads.js';
+import { PretrainedModel } from './model.js';
+import { readIds } from './text-inputs.js';
+import { vocabularyLoss } from './vocabulary-loss.js';
+
+export interface Seq2SeqConfig extends TokenConfig, DecoderTokens {
+  /** Whether the output layer shares the token embeddings' weight. */
+  tieWordEmbeddings: boolean;
+}
+
+/** A decoder that began again from the middle of its text would lose its start token, so there is no `slidingWindow`. */
+export type Seq2SeqGenerateOptions = Omit<GenerateOptions, 'slidingWindow'>;
+
+export const SEQ2SEQ_GENERATE_SCHEMA = Object.fromEntries(
+  Object.entries(GENERATE_SCHEMA).filter(([name]) => name !== 'slidingWindow'),
+) as Schema<Seq2SeqGenerateOptions>;
+
+export abstract class Seq2SeqModel<Config extends Seq2SeqConfig> extends PretrainedModel<Config> {
+  /** The backbone. */
+  baseModel: EncoderDecoder;
+  abstract lmHead: Linear;
+  readonly #prefix: string;
+
+  constructor(parts: ModelParts<Config>, task: Task, config?: Settings<Config>) {
+    super(parts, task, config);
+    this.#prefix = prefixOf(parts, task);
+    this.baseModel = parts.backbone(this.config, task) as EncoderDecoder;
+  }
+
+  /** The most tokens that the decoder reads. */
+  get contextLength(): number {
+    return this.baseModel.contextLength;
+  }
+
+  /** The `[batch, time, vocabSize]` logits of what follows each of `decoderInputIds`. */
+  forward(input: Index, inputs?: Seq2SeqInputs): Tensor {
+    return this.lmHead.forward(this.beforeHead(this.baseModel.forward(input, inputs)));
+  }
+
+  /**
+   * The mean loss of writing `labels`, `[batch, time]` with -100 for padding, without holding all the logits at once.
+   * By default the decoder reads the start token and then the labels.
+   */
+  loss(input: Index, labels: Index, inputs?: Seq2SeqInputs): Tensor {
+    const op = `${this.architecture}.loss`;
+    const targets = readIds(op, 'labels', labels, this.baseModel.tokenEmbeddings.weight);
+    const { decoderInputIds = this.baseModel.shiftRight(targets), ...rest } = readOptions(op, inputs, SEQ2SEQ_INPUTS);
+    const features = this.baseModel.forward(input, { ...rest, decoderInputIds });
+    const shape = features.shape.slice(0, -1);
+    if (!sameShape(targets.shape, shape)) {
+      throw new Error(`${op}: labels must have shape ${formatShape(shape)}, got ${formatShape(targets.shape)}`);
+    }
+    return vocabularyLoss(op, this.lmHead, this.beforeHead(features), targets);
+  }
+
+  /** What the output layer gets of the decoder's features. */
+  protected beforeHead(features: Tensor): Tensor {
+    return features;
+  }
+
+  /** Runs the encoder once, and gives the decoder as generation sees it. */
+  protected predictorFor(input: Index, attentionMask?: Tensor): Predictor & { batch: number } {
+    const encoded: Encoded = { ...this.baseModel.encode(input, attentionMask), cache: new Map() };
+    return {
+      batch: encoded.states.shape[0],
+      contextLength: this.contextLength,
+      device: encoded.states.device,
+      createCache: (...sizes) => this.baseModel.createCache(...sizes),
+      predict: (ids, { cache }) => {
+        const features = this.baseModel.decode({ ids, past: cache[0].length, cache }, encoded);
+        return this.lmHead.forward(this.beforeHead(features.narrow(1, -1, 1)));
+      },
+    };
+  }
+
+  protected override stateKey(field: string): string {
+    return field === 'baseModel' ? this.#prefix : super.stateKey(field);
+  }
+}
