@@ -1,6 +1,7 @@
 // Times one workload in a process of its own, and prints one line of JSON. peer.py measures in the same way.
 
-import { defaultDevice, initProcessGroup, manualSeed, memoryStats, type Tensor, tensor } from '@weft-ml/framework';
+import { defaultDevice, initProcessGroup, manualSeed, memoryStats, tensor } from '@weft-ml/framework';
+import { meanTime, medianTime } from './timing.js';
 import { type Mode, WORKLOADS } from './workloads.js';
 
 export interface Measurement {
@@ -9,6 +10,8 @@ export interface Measurement {
   warmUpSeconds: number;
   /** Resident memory on the CPU, and the tensors' on a GPU. */
   peakMiB: number;
+  /** Only Weft counts its tensors' memory on the CPU. */
+  tensorMiB?: number;
 }
 
 /** A compiled step is replayed from its fourth call. */
@@ -23,23 +26,11 @@ const agreed = (value: number): number => (group.size > 1 ? group.broadcast(tens
 async function main(name: string, mode: Mode, seconds: number): Promise<Measurement> {
   manualSeed(0);
   const step = await WORKLOADS[name](mode);
-  const time = (steps: number): number => {
-    const began = performance.now();
-    let result: Tensor | undefined;
-    for (let n = 0; n < steps; n++) result = step();
-    if (!Number.isFinite(result?.flatten().get(0))) throw new Error(`${name} gave a result that is not finite`);
-    return (performance.now() - began) / steps;
-  };
-  const warmUpSeconds = (time(WARM_UP_STEPS) * WARM_UP_STEPS) / 1000;
-  const [steps, rounds, end] = [
-    agreed(Math.ceil(ROUND_MS / time(1))),
-    [] as number[],
-    performance.now() + seconds * 1000,
-  ];
-  while (rounds.length < 3 || agreed(end - performance.now()) > 0) rounds.push(time(steps));
-  const ms = rounds.sort((a, b) => a - b)[rounds.length >> 1];
-  const peakKiB = defaultDevice().type === 'cpu' ? process.resourceUsage().maxRSS : memoryStats().peakBytes / 1024;
-  return { ms, warmUpSeconds, peakMiB: peakKiB / 1024 };
+  const warmUpSeconds = (meanTime(step, WARM_UP_STEPS) * WARM_UP_STEPS) / 1000;
+  const ms = medianTime(step, ROUND_MS, seconds, agreed);
+  const tensorMiB = memoryStats().peakBytes / 2 ** 20;
+  const peakMiB = defaultDevice().type === 'cpu' ? process.resourceUsage().maxRSS / 1024 : tensorMiB;
+  return { ms, warmUpSeconds, peakMiB, tensorMiB };
 }
 
 const [name, mode, seconds] = process.argv.slice(2);

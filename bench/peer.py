@@ -6,22 +6,21 @@ usage: peer.py WORKLOAD eager|compiled SECONDS
 import contextlib
 import itertools
 import json
-import math
 import os
 import resource
 import sys
-import time
 from collections.abc import Callable
 
+import architectures
+import fine_tuning
 import torch
+from timing import ON_GPU, Step, mean_time, median_time
 from torch import Tensor, distributed, nn
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
-Step = Callable[[], Tensor]
 NAME, MODE, SECONDS = sys.argv[1:]
 WARM_UP_STEPS = 4
 ROUND_MS = 200
-ON_GPU = os.environ.get("WEFT_DEVICE", "cpu") != "cpu"
 RANKS = int(os.environ.get("WORLD_SIZE", "1"))
 
 
@@ -38,7 +37,7 @@ def training(
 
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         output = model(inputs)
-        return cross_entropy(getattr(output, "logits", output).view(-1, classes), labels.view(-1))
+        return cross_entropy(getattr(output, "logits", output).reshape(-1, classes), labels.view(-1))
 
     if MODE == "compiled":
         loss_of = torch.compile(loss_of)
@@ -80,6 +79,10 @@ class CapturedStep:
         return self.loss
 
 
+def classifier(model: nn.Module, shape: list[int], classes: int) -> Step:
+    return training(model, lambda: torch.randn(shape), classes, shape[:1])
+
+
 def language_model(model: nn.Module, vocabulary: int, shape: list[int], is_mixed: bool = False) -> Step:
     return training(model, lambda: torch.randint(vocabulary, shape), vocabulary, shape, is_mixed)
 
@@ -103,7 +106,7 @@ def matmul(size: int) -> Step:
 
 def mlp(batch: int, *widths: int) -> Step:
     layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.ReLU(), nn.Linear(*pair))]
-    return training(nn.Sequential(*layers[1:]), lambda: torch.randn(batch, widths[0]), widths[-1], [batch])
+    return classifier(nn.Sequential(*layers[1:]), [batch, widths[0]], widths[-1])
 
 
 def cnn(batch: int, side: int, first: int, second: int) -> Step:
@@ -113,7 +116,7 @@ def cnn(batch: int, side: int, first: int, second: int) -> Step:
     model = nn.Sequential(
         *stage(1, first), *stage(first, second), nn.Flatten(), nn.Linear(second * (side // 4) ** 2, 10)
     )
-    return training(model, lambda: torch.randn(batch, 1, side, side), 10, [batch])
+    return classifier(model, [batch, 1, side, side], 10)
 
 
 class CausalBlock(nn.Module):
@@ -164,7 +167,7 @@ def resnet18() -> Step:
     import timm
 
     model = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    return training(model, lambda: torch.randn(16, 3, 224, 224), 1000, [16])
+    return classifier(model, [16, 3, 224, 224], 1000)
 
 
 def resnet18_256() -> Step:
@@ -186,6 +189,17 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "gpt-tiny": lambda: gpt(16, 128, 128, 4, 256),
     "gpt-tiny-rank": lambda: gpt(16, 128, 128, 4, 256),
     "gpt-odd": lambda: gpt(11, 101, 150, 5, 333),
+    "resnet": lambda: classifier(architectures.resnet([48, 96, 192], 100), [24, 3, 40, 40], 100),
+    "mobile": lambda: classifier(architectures.mobile_net([24, 40, 80, 112], 100), [12, 3, 112, 112], 100),
+    "unet": lambda: training(architectures.UNet(24, 2, 5), lambda: torch.randn(6, 3, 64, 64), 5, [6, 64, 64]),
+    "lstm": lambda: language_model(architectures.RecurrentModel(nn.LSTM, 120, 160, 2), 120, [24, 80]),
+    "gru": lambda: language_model(architectures.RecurrentModel(nn.GRU, 70, 96, 1), 70, [12, 150]),
+    "table": lambda: training(
+        architectures.table_model(150_000, 48, 16), lambda: torch.randint(150_000, [384, 16]), 2, [384]
+    ),
+    "gpt-bf16": lambda: gpt(8, 160, 320, 5, 2000, 3, is_mixed=True),
+    "distilbert": fine_tuning.distilbert,
+    "llama-lora": fine_tuning.llama_lora,
     "distilgpt2": lambda: language_model(distilgpt2(use_cache=False), 50257, [4, 128]),
     "generation": generation,
     "resnet18": resnet18,
@@ -212,24 +226,13 @@ def main(name: str, seconds: float) -> dict[str, float]:
     # A default device that stayed set would slow every call.
     with torch.device("cuda" if ON_GPU else "cpu"):
         step = WORKLOADS[name]()
-
-    def milliseconds(steps: int) -> float:
-        began = time.perf_counter()
-        for _ in range(steps):
-            result = step()
-        result.flatten()[0].item()
-        return (time.perf_counter() - began) * 1000 / steps
-
-    warm_up = milliseconds(WARM_UP_STEPS) * WARM_UP_STEPS / 1000
-    steps = math.ceil(agreed(ROUND_MS / milliseconds(1)))
-    rounds, end = [], time.perf_counter() + seconds
-    while len(rounds) < 3 or agreed(end - time.perf_counter()) > 0:
-        rounds.append(milliseconds(steps))
+    warm_up = mean_time(step, WARM_UP_STEPS) * WARM_UP_STEPS / 1000
+    ms = median_time(step, ROUND_MS, seconds, agreed)
     # Linux counts in KiB, and macOS in bytes.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     if ON_GPU:
         peak = torch.cuda.max_memory_allocated() / 2**20
-    return {"ms": sorted(rounds)[len(rounds) // 2], "warmUpSeconds": warm_up, "peakMiB": peak}
+    return {"ms": ms, "warmUpSeconds": warm_up, "peakMiB": peak}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 // Measures Weft beside PyTorch, each in a fresh process, taking turns, and prints Markdown tables.
 //
-//   npm run bench -- [--device cpu] [--mode eager|compiled] [--seconds 2] [--repeats 2] [WORKLOAD... | scaling | ranks]
+//   npm run bench -- [--device cpu] [--mode eager|compiled] [--seconds 2] [--repeats 2] [--only REGEX] [PART...]
 //
+// A part is a workload, `families`, `fine-tuning`, `ops`, `scaling` or `ranks`. `--only` picks ops, by kind or by call.
 // Eager is held against eager PyTorch, and compiled against the faster of eager PyTorch and torch.compile.
 // For any GPU, PyTorch runs on CUDA, and its compiled step is captured whole as a CUDA graph.
 
@@ -9,11 +10,12 @@ import { execFileSync } from 'node:child_process';
 import { cpus } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
+import { table, threeDigits, times } from './markdown.js';
 import type { Measurement } from './measure.js';
-import { type Mode, PROBLEMS, USUAL, WORKLOADS } from './workloads.js';
+import { GROUPS, type Mode, PROBLEMS, USUAL, WORKLOADS } from './workloads.js';
 
 const ROOT = join(__dirname, '..', '..');
-const NAMES = [...Object.keys(WORKLOADS), 'scaling', 'ranks'];
+const NAMES = [...Object.keys(WORKLOADS), ...Object.keys(GROUPS), 'ops', 'scaling', 'ranks'];
 const MODES: Mode[] = ['eager', 'compiled'];
 
 const { values: flags, positionals } = parseArgs({
@@ -23,6 +25,7 @@ const { values: flags, positionals } = parseArgs({
     mode: { type: 'string' },
     seconds: { type: 'string', default: '2' },
     repeats: { type: 'string', default: '2' },
+    only: { type: 'string', default: '' },
   },
 });
 const unknown = positionals.find((name) => !NAMES.includes(name));
@@ -37,6 +40,7 @@ function output(program: string, ...args: string[]): string {
   const env = {
     ...process.env,
     WEFT_DEVICE: flags.device,
+    WEFT_CHECK_KERNELS: '0',
     TRANSFORMERS_VERBOSITY: 'error',
     HF_HUB_DISABLE_PROGRESS_BARS: '1',
   };
@@ -70,11 +74,12 @@ function race(name: string, modes: Mode[]): Results {
   return best as Results;
 }
 
-const milliseconds = ({ ms }: Measurement): number => Number(ms.toPrecision(3));
+const milliseconds = ({ ms }: Measurement): number => threeDigits(ms);
 const memory = ({ peakMiB }: Measurement): string => peakMiB.toFixed(0);
+const tensorMemory = ({ tensorMiB }: Measurement): string => tensorMiB?.toFixed(0) ?? '';
 const warmUp = ({ warmUpSeconds }: Measurement): string => warmUpSeconds.toFixed(2);
 const speed = (ours: Measurement, ...theirs: Measurement[]): string =>
-  `${(Math.min(...theirs.map(({ ms }) => ms)) / ours.ms).toFixed(2)}×`;
+  times(Math.min(...theirs.map(({ ms }) => ms)) / ours.ms);
 
 /** The columns of each mode's table. */
 const COLUMNS: Record<Mode, Record<string, (results: Results) => string | number>> = {
@@ -84,12 +89,14 @@ const COLUMNS: Record<Mode, Record<string, (results: Results) => string | number
     'PyTorch, ms': (r) => milliseconds(r['pytorch eager']),
     'Weft, MiB': (r) => memory(r['weft eager']),
     'PyTorch, MiB': (r) => memory(r['pytorch eager']),
+    "Weft's tensors, MiB": (r) => tensorMemory(r['weft eager']),
   },
   compiled: {
     'Speed over the faster PyTorch': (r) => speed(r['weft compiled'], r['pytorch eager'], r['pytorch compiled']),
     'Weft, ms': (r) => milliseconds(r['weft compiled']),
     'torch.compile, ms': (r) => milliseconds(r['pytorch compiled']),
     'Weft, MiB': (r) => memory(r['weft compiled']),
+    "Weft's tensors, MiB": (r) => tensorMemory(r['weft compiled']),
     'Weft, first 4 steps, s': (r) => warmUp(r['weft compiled']),
     'torch.compile, first 4 steps, s': (r) => warmUp(r['pytorch compiled']),
   },
@@ -124,17 +131,14 @@ function raceRanks(): string {
     side,
     one.toFixed(1),
     two.toFixed(1),
-    `${((2 * one) / two).toFixed(2)}×`,
+    times((2 * one) / two),
   ]);
   return table(['gpt-tiny', 'One rank, ms', 'Two ranks, ms', 'Examples a second, two over one'], rows);
 }
 
-function table(header: string[], rows: (string | number)[][]): string {
-  return [header, header.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
-}
-
 const isCpu = flags.device === 'cpu';
-const chosen = positionals.length > 0 ? positionals : [...USUAL[flags.device], ...(isCpu ? ['scaling'] : [])];
+const named = positionals.length > 0 ? positionals : [...USUAL[flags.device], ...(isCpu ? ['ops', 'scaling'] : [])];
+const chosen = [...new Set(named.flatMap((name) => GROUPS[name] ?? name))];
 const peer = output(
   python,
   '-c',
@@ -150,5 +154,7 @@ for (const mode of modes) {
     .map(([name, result]) => [name, ...Object.values(COLUMNS[mode]).map((cell) => cell(result))]);
   if (rows.length > 0) console.log(`\n${table(header, rows)}`);
 }
+if (chosen.includes('ops'))
+  console.log(`\n${output(process.execPath, join(__dirname, 'ops.js'), python, flags.repeats, flags.only)}`);
 if (chosen.includes('scaling')) console.log(`\n${output(process.execPath, join(__dirname, 'scaling.js'))}`);
 if (chosen.includes('ranks')) console.log(`\n${raceRanks()}`);

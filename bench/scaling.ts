@@ -1,6 +1,7 @@
 // Shows how costs grow with size, and what denormal numbers cost.
 
 import * as ml from '@weft-ml/framework';
+import { table, times } from './markdown.js';
 
 function fastest(prepare: () => () => unknown): number {
   const times = Array.from({ length: 5 }, () => {
@@ -35,7 +36,7 @@ function withDenormals(work: (x: ml.Tensor, weight: ml.Tensor) => unknown): stri
     const [x, weight] = [ml.full([512, 512], size), ml.full([512, 512], 0.5)];
     return fastest(() => () => ml.scope(() => Array.from({ length: 10 }, () => void work(x, weight))));
   });
-  return `${(denormal / normal).toFixed(2)}× the time`;
+  return `${times(denormal / normal)} the time`;
 }
 
 const rows = [
@@ -47,4 +48,4 @@ const rows = [
   ['matmul on denormals', withDenormals((x, weight) => x.matmul(weight))],
   ['mul on denormals', withDenormals((x, weight) => x.mul(weight))],
 ];
-console.log(['| Measure | Result |', '| --- | --- |', ...rows.map((row) => `| ${row.join(' | ')} |`)].join('\n'));
+console.log(table(['Measure', 'Result'], rows));

@@ -2,15 +2,15 @@
 
 import * as ml from '@weft-ml/framework';
 import { GPT2, ResNet } from '@weft-ml/framework/models';
+import { mobileNet, type Network, RecurrentModel, resnet, tableModel, UNet } from './architectures.js';
+import { distilbert, llamaLora } from './fine-tuning.js';
+import type { Step } from './timing.js';
 
 export type Mode = 'eager' | 'compiled';
-/** One unit of work. The benchmark reads the tensor that it returns. */
-export type Step = () => ml.Tensor;
-type Classifier = ml.Module & { forward(input: ml.Tensor): ml.Tensor };
 
 /** A model to train, and the random batches that it gets. */
 interface Problem {
-  model: Classifier;
+  model: Network;
   makeInput: () => ml.Tensor;
   classes: number;
   labelShape: number[];
@@ -34,11 +34,11 @@ function training({ model, makeInput, classes, labelShape, isMixed }: Problem, m
   return () => step(...batches[taken++ % batches.length]);
 }
 
-function classifier(model: Classifier, shape: number[], classes: number): Problem {
+function classifier(model: Network, shape: number[], classes: number): Problem {
   return { model, makeInput: () => ml.randn(shape), classes, labelShape: [shape[0]] };
 }
 
-function languageModel(model: Classifier, shape: number[], vocabulary: number): Problem {
+function languageModel(model: Network, shape: number[], vocabulary: number): Problem {
   return { model, makeInput: () => ml.randint(0, vocabulary, shape), classes: vocabulary, labelShape: shape };
 }
 
@@ -71,6 +71,18 @@ function matmul(size: number): Step {
   return () => a.matmul(b);
 }
 
+const FAMILIES: Record<string, () => Problem> = {
+  resnet: () => classifier(resnet([48, 96, 192], 100), [24, 3, 40, 40], 100),
+  mobile: () => classifier(mobileNet([24, 40, 80, 112], 100), [12, 3, 112, 112], 100),
+  unet: () => ({ ...classifier(new UNet(24, 2, 5), [6, 3, 64, 64], 5), labelShape: [6, 64, 64] }),
+  lstm: () => languageModel(new RecurrentModel('LSTM', 120, 160, 2), [24, 80], 120),
+  gru: () => languageModel(new RecurrentModel('GRU', 70, 96, 1), [12, 150], 70),
+  table: () => ({ ...languageModel(tableModel(150_000, 48, 16), [384, 16], 150_000), classes: 2, labelShape: [384] }),
+  'gpt-bf16': () => inBfloat16(gpt(8, 160, 320, 5, 2000, 3)),
+};
+
+const FINE_TUNING = { distilbert, 'llama-lora': llamaLora };
+
 /** These are timed compiled as well as eager. */
 export const PROBLEMS: Record<string, () => Problem | Promise<Problem>> = {
   'mlp-tiny': () => mlp(32, 16, 32, 32, 4),
@@ -80,6 +92,7 @@ export const PROBLEMS: Record<string, () => Problem | Promise<Problem>> = {
   'cnn-odd': () => cnn(37, 33, 21, 53),
   'gpt-tiny': () => gpt(16, 128, 128, 4, 256),
   'gpt-odd': () => gpt(11, 101, 150, 5, 333),
+  ...FAMILIES,
   distilgpt2: async () => languageModel(await GPT2.fromPretrained('distilbert/distilgpt2'), [4, 128], 50257),
   resnet18: async () => classifier(await ResNet.fromPretrained('timm/resnet18.a1_in1k'), [16, 3, 224, 224], 1000),
   'gpt-small': () => inBfloat16(gpt(16, 256, 384, 6, 4096, 6)),
@@ -107,10 +120,17 @@ export const WORKLOADS: Record<string, (mode: Mode) => Step | Promise<Step>> = {
     ml.setNumThreads(1);
     return training({ ...problem, model: new ml.DistributedDataParallel(problem.model, group) }, mode);
   },
+  ...FINE_TUNING,
   async generation() {
     const [model, prompt] = [await GPT2.fromPretrained('distilbert/distilgpt2'), ml.arange(1000, 1008).unsqueeze(0)];
     return () => model.generate(prompt, { maxNewTokens: 64, eosTokenId: null });
   },
+};
+
+/** Names that stand for several workloads. */
+export const GROUPS: Record<string, string[]> = {
+  families: Object.keys(FAMILIES),
+  'fine-tuning': Object.keys(FINE_TUNING),
 };
 
 /** What each device times when no workload is named. */
