@@ -1,6 +1,6 @@
 // Every op against PyTorch. The cases are rows of scripts/fixtures/op_table.py and op_table_nn.py.
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import * as weft from '@weft-ml/framework';
 import { checkCase, describeCase, readCases, variantsOf } from '../helpers/op-case.mjs';
@@ -33,6 +33,19 @@ const WITHOUT_ROW =
   `backward grad setRequiresGrad retainGrad setGradEnabled checkpoint customOp registerHook clipGradNorm
   manualSeed getRngState setRngState uniform uniform_ normal_ randint randperm bernoulli multinomial
   item get hotSwapDevice`.split(/\s+/);
+
+test('every native op is called from TypeScript', () => {
+  const source = readdirSync(LIB, { recursive: true })
+    .filter((file) => file.endsWith('.ts'))
+    .map(read)
+    .join('\n');
+  const called = new Set(Array.from(source.matchAll(/(?:\bops\s*\.|\bconstruct\(\w+, ')(\w+)/g), (match) => match[1]));
+  assert.ok(nativeOps.includes('relu'));
+  assert.deepEqual(
+    nativeOps.filter((op) => !called.has(op)),
+    [],
+  );
+});
 
 test('every public op has a row in the op tables', () => {
   const tested = new Set(cases.flatMap(({ forms }) => forms).map((form) => form.split('.').at(-1)));

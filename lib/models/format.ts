@@ -1,6 +1,6 @@
 // How a family of models is spelt in the files of `transformers`: its config.json, and the keys of its weights.
 
-import { readOptions, type Schema } from '../nn/rules.js';
+import { readOptions, type Schema } from '../core/rules.js';
 import { checkModelType, fromJson, refuseUnsupported, snakeCase, toJson, type Json } from './config.js';
 import { LABEL_SCHEMA, readLabels, settleLabels, type LabelConfig, type LabelSettings } from './labels.js';
 

@@ -1,12 +1,12 @@
 // The small parts that the families share.
 
 import { gelu, linear, relu, silu, tanh, type Tensor } from '../core/index.js';
+import { oneOf } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
 import { tracing } from '../core/tracing.js';
 import { Embedding, init, Linear, Module, type Layer, type Parameter } from '../nn/index.js';
 import { emptyParameter } from '../nn/parameter.js';
 import { withPlaceholders } from '../nn/placeholders.js';
-import { oneOf } from '../nn/rules.js';
 import { snakeCase } from './config.js';
 
 const tanhGelu = (x: Tensor): Tensor => gelu(x, { approximate: 'tanh' });

@@ -1,10 +1,10 @@
 // From a checkpoint to a model for a task. The checkpoint may have been trained for another, with another head.
 
+import { optional, readOptions } from '../core/rules.js';
 import { checkPath, errorIn, warn, type FilePath } from '../io/checks.js';
 import { load } from '../io/index.js';
 import { Linear, type StateDict } from '../nn/index.js';
 import { fillPlaceholders, initialisePlaceholder, withPlaceholders } from '../nn/placeholders.js';
-import { optional, readOptions } from '../nn/rules.js';
 import { KeyMatcher, renameKeys } from './checkpoint-keys.js';
 import type { Json } from './config.js';
 import { readConfig, type AnyConfig, type Settings, type Task } from './format.js';

@@ -3,11 +3,11 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { DeviceLike, DType, Tensor } from '../core/index.js';
+import { floatType, optional, readOptions, record, text, unchecked, type Schema } from '../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../io/checks.js';
 import { load, save } from '../io/index.js';
 import type { Module } from '../nn/index.js';
 import { fillPlaceholders, withPlaceholders } from '../nn/placeholders.js';
-import { floatType, optional, readOptions, record, text, unchecked, type Schema } from '../nn/rules.js';
 import { renameKeys } from './checkpoint-keys.js';
 import type { Json } from './config.js';
 import { LoRAAdapter } from './lora/adapter.js';

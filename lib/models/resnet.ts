@@ -2,10 +2,10 @@
 // a very deep network. Four stages of blocks halve the image and double its channels as they go.
 
 import { maxPool2d, type Tensor } from '../core/index.js';
+import { aTensor, check, either, formatShape, listOf, size, text } from '../core/rules.js';
 import { transforms, type Transform } from '../data/index.js';
 import type { FilePath } from '../io/index.js';
 import { BatchNorm2d, Conv2d, init, Linear, Module, Sequential } from '../nn/index.js';
-import { aTensor, check, either, formatShape, listOf, size, text } from '../nn/rules.js';
 import { loadPretrained, savePretrained, type Format, type PretrainedOptions } from './pretrained.js';
 import { ARCHITECTURES, completeConfig, readConfigJson, withoutLabels, writeConfigJson } from './resnet-config.js';
 import type { Architecture, ResNetConfig } from './resnet-config.js';

@@ -2,8 +2,8 @@
 // depends on how far apart the two tokens are.
 
 import { where, type Tensor } from '../../core/index.js';
+import { count, numberRule, size } from '../../core/rules.js';
 import { Embedding } from '../../nn/index.js';
-import { count, numberRule, size } from '../../nn/rules.js';
 import { BERT_BLOCK, BERT_FILES, BertEncoder, TEXT_ENCODER_SCHEMA, type TextEncoderConfig } from '../bert-encoder.js';
 import { orNull } from '../config.js';
 import { distanceBias } from '../distance-bias.js';

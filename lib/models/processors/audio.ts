@@ -2,8 +2,8 @@
 
 import { Tensor } from '../../core/index.js';
 import { describeValue } from '../../core/options.js';
+import { finite, formatShape, isFloat, isPlainObject, numberRule, oneOf, size } from '../../core/rules.js';
 import { resample, resampledLength } from '../../data/audio/resample.js';
-import { finite, formatShape, isFloat, isPlainObject, numberRule, oneOf, size } from '../../nn/rules.js';
 import type { Features } from './image.js';
 import { logMel } from './log-mel.js';
 import type { Settings } from './settings.js';

@@ -13,8 +13,8 @@ import {
   oneOf,
   oneOrEach,
   positive,
-} from '../../nn/rules.js';
-import type { Rule } from '../../nn/rules.js';
+} from '../../core/rules.js';
+import type { Rule } from '../../core/rules.js';
 import { resizeAndCrop, type Bitmap, type Side } from './resize.js';
 import type { Settings } from './settings.js';
 

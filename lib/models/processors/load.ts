@@ -2,9 +2,6 @@
 
 import { isUint8Array } from 'node:util/types';
 import { tensor, type DeviceLike, type Tensor } from '../../core/index.js';
-import { loadWav } from '../../data/audio/index.js';
-import { loadImage } from '../../data/image.js';
-import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import {
   formatShape,
   oneOf,
@@ -15,7 +12,10 @@ import {
   text,
   unchecked,
   type Schema,
-} from '../../nn/rules.js';
+} from '../../core/rules.js';
+import { loadWav } from '../../data/audio/index.js';
+import { loadImage } from '../../data/image.js';
+import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import type { Json } from '../config.js';
 import { Source, writeFiles } from '../source.js';
 import { audioProcessor, type AudioOptions } from './audio.js';

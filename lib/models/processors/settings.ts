@@ -1,7 +1,7 @@
 // Reading preprocessor_config.json.
 
 import { describeValue } from '../../core/options.js';
-import type { Rule } from '../../nn/rules.js';
+import type { Rule } from '../../core/rules.js';
 import type { Json } from '../config.js';
 
 /** Entries that say where the file is from, or how Python arranges its results. */
