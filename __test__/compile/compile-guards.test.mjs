@@ -20,7 +20,12 @@ class Config {
 }
 
 class Scaling extends ml.Module {
+  static shared = { scale: 1 };
   config = new Config();
+  weight = new ml.Parameter([1]);
+  registry = new (class extends Map {
+    scale = 1;
+  })();
   table = Float32Array.of(1);
   removed = 1;
 
@@ -40,6 +45,10 @@ const CHANGES = {
   "a class instance's new field": [(m) => m.config.later ?? 1, (m) => (m.config.later = 5)],
   'a getter': [(m) => m.config.hidden, (m) => (m.config.hidden = 5)],
   'a Map deep inside': [(m) => m.config.inner.list[0].get('scale'), (m) => m.config.inner.list[0].set('scale', 5)],
+  'a static field': [() => Scaling.shared.scale, () => (Scaling.shared.scale = 5)],
+  'a new static field': [() => Scaling.later ?? 1, () => (Scaling.later = 5)],
+  "a parameter's own field": [(m) => m.weight.scale ?? 1, (m) => (m.weight.scale = 5)],
+  "a Map subclass's field": [(m) => m.registry.scale, (m) => (m.registry.scale = 5)],
   'a typed array': [(m) => m.table[0], (m) => (m.table[0] = 5)],
 };
 

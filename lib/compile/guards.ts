@@ -4,6 +4,7 @@ import { Stream } from 'node:stream';
 import { Tensor } from '../core/index.js';
 import { isPlainObject } from '../core/rules.js';
 import { Module } from '../nn/module.js';
+import { Parameter } from '../nn/parameter.js';
 import { Optimizer } from '../optim/optimizer.js';
 import { Scheduler } from '../optim/scheduler.js';
 import { areSame } from './structure.js';
@@ -12,6 +13,13 @@ import { areSame } from './structure.js';
 const MAX_ENTRIES_ENTERED = 1024;
 const MAX_ENTRIES_COMPARED = 8192;
 const MAX_BYTES_COMPARED = 1 << 18;
+
+/** Their getters are not wrapped: they read no field of the user's, or report their own reads. */
+const BASES: unknown[] = [
+  null,
+  Module,
+  ...[Object, Map, Set, Parameter, Module, Optimizer].map((type) => type.prototype),
+];
 
 type Fields = Record<PropertyKey, unknown>;
 type IsExcused = (object: object, key: PropertyKey) => boolean;
@@ -44,7 +52,8 @@ function isAlike(a: unknown, b: unknown): boolean {
 }
 
 function describeField(object: object, key: PropertyKey | undefined): string {
-  return `the field '${String(key)}' of ${(!isPlainObject(object) && object.constructor.name) || 'an object'}`;
+  const type = typeof object === 'function' ? object : isPlainObject(object) ? undefined : object.constructor;
+  return `the field '${String(key)}' of ${type?.name || 'an object'}`;
 }
 
 export class Guards {
@@ -73,8 +82,11 @@ export class Guards {
     for (const value of pending) {
       if (typeof value !== 'object' || value === null || this.#visited.has(value)) continue;
       // A scheduler reports its own reads. A stream's fields change with every line that is logged.
-      if (value instanceof Tensor || value instanceof Scheduler || value instanceof Stream) continue;
+      if (value instanceof Scheduler || value instanceof Stream) continue;
+      // Users tag parameters with fields of their own, such as a scale for the rate.
+      if (value instanceof Tensor && !(value instanceof Parameter)) continue;
       this.#visited.add(value);
+      if (value instanceof Module) pending.push(...this.#addStaticFields(value.constructor));
       const children = this.#addContents(value);
       if (children.length <= 2 * MAX_ENTRIES_ENTERED) pending.push(...children);
     }
@@ -141,17 +153,21 @@ export class Guards {
       );
       return isSame;
     });
-    return entries;
+    return Object.keys(object).length > 0 ? [...entries, ...this.#addFields(object)] : entries;
+  }
+
+  #addStaticFields(type: object): unknown[] {
+    if (this.#visited.has(type)) return [];
+    this.#visited.add(type);
+    return this.#addFields(type);
   }
 
   #addFields(object: object): unknown[] {
     const keys: string[] = [];
     for (const key in object) keys.push(key);
     if (keys.length > MAX_ENTRIES_COMPARED) return [];
-    // The getters of Weft's base classes report their own reads.
-    const bases: unknown[] = [null, Object.prototype, Module.prototype, Optimizer.prototype];
     const getters = new Set<PropertyKey>();
-    for (let owner = object; !bases.includes(owner); owner = Object.getPrototypeOf(owner)) {
+    for (let owner = object; !BASES.includes(owner); owner = Object.getPrototypeOf(owner)) {
       for (const [key] of this.#wrapGetters(owner)) getters.add(key);
     }
     const values = keys.map((key) => (getters.has(key) ? GETTER : Reflect.get(object, key)));
