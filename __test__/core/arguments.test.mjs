@@ -71,8 +71,12 @@ test('so do the functions that take any number', () => {
     () => new ml.Flatten(0, 1, 2),
     () => new ml.Adam(params, 0.1, 0.9, 0.9, 1e-8, 0, true, 1),
     () => new ml.Linear(1, 1).namedParameters('', true, true, 1),
+    () => new ml.Adam([{ params, decoupledWeightDecay: true }]),
   ];
   for (const attempt of attempts) assertRefuses(undefined, attempt);
+  const optimizer = new ml.SGD(params, 1);
+  assertRefuses('LRScheduler.step', () => new ml.StepLR(optimizer, { stepSize: 1 }).step(1, 2));
+  assertRefuses('ReduceLROnPlateau.step', () => new ml.ReduceLROnPlateau(optimizer).step(1, 2, 3));
 });
 
 test('a parameter can be named in the trailing object', () => {

@@ -195,7 +195,7 @@ test('SequentialLR refuses an epoch, and loads alone', () => {
     const schedulers = [new ml.LinearLR(optimizer), new ml.ExponentialLR(optimizer, { gamma: 0.5 })];
     return new ml.SequentialLR(optimizer, { schedulers, milestones: [2] });
   });
-  assert.throws(() => first.step(3), /takes no epoch/);
+  assert.throws(() => first.step(3), /takes no arguments, got 3/);
   repeat(4, () => first.step());
   second.loadStateDict(first.stateDict());
   assert.equal(second.optimizer.lr, 0.25);

@@ -33,7 +33,7 @@ export type GroupSchema = Record<string, readonly [rule: Rule, fallback?: unknow
 
 /** Whoever writes one of these expects the optimizer to act on it, so none is taken for a key of the user's own. */
 const COMMON_SETTINGS =
-  /^(learning_?rate|betas|beta[12]|eps|epsilon|momentum|dampening|nesterov|amsgrad|maximize|centered|weight_?decay)$/i;
+  /^(learning_?rate|betas|beta[12]|eps|epsilon|momentum|dampening|nesterov|amsgrad|maximize|centered|(decoupled_?)?weight_?decay)$/i;
 
 export function toArray(owner: string, items: unknown): unknown[] {
   if (items instanceof Tensor) return [items];

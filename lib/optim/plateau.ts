@@ -54,6 +54,10 @@ export class ReduceLROnPlateau extends Scheduler<Settings, [metric: number | Ten
   }
 
   /** Records the latest value of the metric. NaN counts as no improvement. */
+  override step(metric: number | Tensor, epoch?: number): void {
+    super.step(metric, epoch);
+  }
+
   protected update(metric: number | Tensor, epoch?: number): void {
     check(`${NAME}.step`, 'the metric', metric, aMetric);
     const value = typeof metric === 'number' ? metric : Number(metric.item());

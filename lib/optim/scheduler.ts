@@ -173,6 +173,11 @@ export abstract class LRScheduler<Options extends object = object> extends Sched
     return this.rate(context);
   }
 
+  /** Moves on by one epoch or batch, or jumps to `epoch`. Call it after the optimizer's. */
+  override step(epoch?: number): void {
+    super.step(epoch);
+  }
+
   /** Starts again from each group's initial rate. */
   restart(): void {
     for (const group of this.optimizer.paramGroups) group.lr = group.initialLr ?? group.lr;

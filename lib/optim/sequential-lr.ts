@@ -1,5 +1,4 @@
 // One schedule after another, such as a warm-up and then a decay.
-import { describeValue } from '../core/options.js';
 import { check, count, listOf, record } from '../core/rules.js';
 import type { Rule } from '../core/rules.js';
 import type { Optimizer } from './optimizer.js';
@@ -48,8 +47,12 @@ export class SequentialLR extends Scheduler<SequentialLROptions> {
     this.update();
   }
 
-  protected update(epoch?: never): void {
-    if (epoch !== undefined) throw new Error(`${NAME}.step: takes no epoch, got ${describeValue(epoch)}`);
+  /** Moves on by one epoch or batch. It cannot jump to an epoch. */
+  override step(): void {
+    super.step();
+  }
+
+  protected update(): void {
     if (this.lastEpoch === 0 || this.options.milestones.includes(this.lastEpoch)) this.#current().restart();
     else this.#current().step();
   }
