@@ -245,3 +245,9 @@ test('a cache decodes as attention does, and refuses what it cannot take', () =>
     assertRefuses('KvCache.length', () => cache.length(), /freed/);
   }
 });
+
+test('parameters, and so modules, are deeply equal only if their values are', () => {
+  assert.deepEqual(new Parameter(from([1, 2])), new Parameter(from([1, 2])));
+  assert.notDeepEqual(new Parameter(from([1, 2])), new Parameter(from([1, 3])));
+  assert.notDeepEqual(new old.Linear(2, 2), new old.Linear(2, 2));
+});

@@ -98,3 +98,11 @@ test('to takes a device and a dtype, a tensor, and copy', () => {
   assert.throws(() => x.to('cpu', 'double64'), /^Error: to: /);
   assert.throws(() => x.to('cpu', { memoryFormat: 1 }), /^Error: to: unknown option/);
 });
+
+test("assertClose compares the names in an optimizer's state exactly", () => {
+  const stateOf = (name) => new ml.Adam([{ params: [new ml.Parameter([1])], name }]).stateDict();
+  ml.assertClose(stateOf('body'), stateOf('body'));
+  assert.throws(() => ml.assertClose(stateOf('body'), stateOf('head')), /\['name'\], expected 'head', got 'body'/);
+  assert.throws(() => ml.assertClose({ grad: null }, { grad: t(1) }), /expected a Tensor, got null/);
+  assert.throws(() => ml.assertClose(null, null), /needs numbers or booleans/);
+});

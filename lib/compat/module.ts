@@ -30,6 +30,11 @@ export class Parameter<T = Tensor> {
     return this.#value instanceof weft.Tensor ? adopt(this.#value.grad) : null;
   }
 
+  /** Makes test runners compare the values, as they do a tensor's. */
+  get [Symbol.toStringTag](): string {
+    return this.#value instanceof weft.Tensor ? this.#value[Symbol.toStringTag] : 'Parameter';
+  }
+
   /** Replaces the tensor. Optimizers follow. */
   update(value: T): void {
     this.value = value;

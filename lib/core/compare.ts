@@ -2,7 +2,7 @@
 
 import type { DType } from './dtype.js';
 import type { HostData } from './host-data.js';
-import { describeValue, onBehalfOf } from './options.js';
+import { describeValue, isPlainObject, onBehalfOf } from './options.js';
 import { Tensor } from './tensor.js';
 
 export interface CloseOptions {
@@ -22,9 +22,8 @@ export interface AssertCloseOptions extends CloseOptions {
   msg?: string | ((message: string) => string);
 }
 
-/** What `assertClose` compares. */
-export type Comparable =
-  Tensor | HostData | readonly Comparable[] | ReadonlyMap<unknown, Comparable> | { readonly [key: string]: Comparable };
+/** What `assertClose` compares: a tensor, data for one, or an array, Map or plain object that holds those. */
+export type Comparable = Tensor | HostData | object;
 
 /** `torch.testing.assert_close`'s `rtol` and `atol`. Integers and bools must be equal. */
 const TOLERANCES: Partial<Record<DType, [number, number]>> = {
@@ -119,15 +118,16 @@ function tensorMismatch(actual: unknown, expected: unknown, options: AssertClose
 
 function entriesOf(value: unknown): Map<unknown, unknown> | undefined {
   if (value instanceof Map) return value;
-  if (typeof value !== 'object' || value === null || value instanceof Tensor || ArrayBuffer.isView(value)) return;
-  const prototype = Object.getPrototypeOf(value) as object | null;
   if (Array.isArray(value)) return new Map(value.entries());
-  const isPlain = prototype === null || Object.getPrototypeOf(prototype) === null;
-  return isPlain ? new Map(Object.entries(value)) : undefined;
+  return isPlainObject(value) ? new Map(Object.entries(value)) : undefined;
 }
 
 function firstMismatch(actual: unknown, expected: unknown, options: AssertCloseOptions, path: string): string | void {
   const here = (problem: string | undefined) => problem && (path ? `in ${path}, ${problem}` : problem);
+  // Beside its numbers, a state dict may hold names and unset settings.
+  if (path && [actual, expected].some((value) => typeof value === 'string' || value === null || value === undefined)) {
+    return actual === expected ? undefined : here(`expected ${describeValue(expected)}, got ${describeValue(actual)}`);
+  }
   const [found, wanted] = [entriesOf(actual), entriesOf(expected)];
   if (!found || !wanted) return here(tensorMismatch(actual, expected, options));
   const isList = Array.isArray(expected);
