@@ -69,7 +69,7 @@ test('the cache serves when offline, and at once when the Hub fails or cannot be
   }
   assert.deepEqual(hub.requests, []);
   process.env.HF_HUB_OFFLINE = '0';
-  for (const status of [401, 429, 503]) {
+  for (const status of [401, 404, 429, 503]) {
     hub.fail(status);
     assert.equal(await read('config.json'), '{}');
   }

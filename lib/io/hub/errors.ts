@@ -16,6 +16,9 @@ export class NotFound extends Error {
   }
 }
 
+/** A 404 that does not say what is missing. A mirror may mean the file, and a gateway that the Hub is down. */
+export class BareNotFound extends NotFound {}
+
 export interface Asked {
   revision: string;
   /** Where the user's token came from, if there is one. */
@@ -47,13 +50,9 @@ export function refusal(response: Response, { revision, tokenSource, otherHost }
     return new NotFound('repository', `the Hub has no such repository. ${access}`);
   }
   if (status === 404) {
-    // A mirror may not say what is missing.
     const commit = headers.get('x-repo-commit') ?? undefined;
-    const message =
-      code === 'EntryNotFound' || commit
-        ? 'the repository has no such file'
-        : `the Hub has no such file, repository or revision ('${revision}')`;
-    return new NotFound('file', message, commit);
+    if (code === 'EntryNotFound' || commit) return new NotFound('file', 'the repository has no such file', commit);
+    return new BareNotFound('file', `the Hub has no such file, repository or revision ('${revision}')`);
   }
   if (status === 401 || status === 403) {
     return new Error(`the Hub refused (${status}). Check the repository's name. ${access}${detail}`);

@@ -4,7 +4,7 @@ import { check, errorIn } from '../checks.js';
 import { retrying } from '../retry.js';
 import { RepoCache } from './cache.js';
 import { COMMIT, describeFile, downloadFile, listFiles, type Listing, type Repo } from './client.js';
-import { NotFound } from './errors.js';
+import { BareNotFound, NotFound } from './errors.js';
 import { offlineVariable } from './settings.js';
 
 const REPO = /^(?:(dataset|space)s\/)?(\w[\w.-]*(?:\/\w[\w.-]*)?)$/;
@@ -59,7 +59,8 @@ export class Snapshot {
         await this.#cache.noteMissing(error.commit, name);
         await this.#hold(revision, error.commit);
       }
-      if (error instanceof NotFound && (error.missing !== 'repository' || cached === undefined)) throw error;
+      const isCertain = error instanceof NotFound && error.missing !== 'repository' && !(error instanceof BareNotFound);
+      if (isCertain || (error instanceof NotFound && cached === undefined)) throw error;
       if (cached === undefined) throw errorIn('it is not in the cache', error);
       this.#failure = error as Error;
       return useCache();
