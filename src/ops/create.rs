@@ -72,8 +72,9 @@ fn linspace(start: f64, end: f64, steps: usize, dtype: DType, device: Device) ->
 }
 
 fn eye(rows: usize, columns: usize, dtype: DType, device: Device) -> Result<Tensor> {
-    let program = program!(|columns| [Expr::position().floor_div(columns).eq(Expr::position().remainder(columns))]);
-    generate(Map::new(program, DType::I64), &[Scalar::Int(columns as i64)], &[rows, columns], dtype, &device)
+    let output = full(&[rows, columns], Scalar::Int(0), dtype, device)?;
+    store(Input::Scalar(Scalar::Int(1)), super::view::diagonal(&output, 0, 0, 1)?.array())?;
+    Ok(output)
 }
 
 pub const OPS: &[Op] = ops![

@@ -20,8 +20,6 @@ elementwise! {
     atan2(input, other) -> Float = input.atan2(other);
     maximum(input, other) -> Promoted = input.max(other);
     minimum(input, other) -> Promoted = input.min(other);
-    lerp(input, end, weight) -> FloatOnly =
-        select(weight.abs().lt(0.5), input + weight * (end - input), end - (end - input) * (1.0 - weight));
 
     abs(x) -> Numeric = x.abs();
     neg(x) -> Numeric = -x;
@@ -118,6 +116,18 @@ fn geglu(gate: &Tensor, value: &Tensor) -> Result<Tensor> {
 
 fn gated(gate: &Tensor, value: &Tensor, formula: &'static Formula) -> Result<Tensor> {
     recomputable(&[gate, value], |inputs| formula.apply(Typing::FloatOnly, &[(&inputs[0]).into(), (&inputs[1]).into()]))
+}
+
+/// Counts from the nearer end, so that both ends are exact.
+pub fn lerp<'a>(start: Operand<'a>, end: Operand<'a>, weight: Operand<'a>) -> Result<Tensor> {
+    let formula = match weight.scalar().map(|weight| weight.to::<f64>().abs() < 0.5) {
+        Some(true) => formula!(|start, end, weight| start + weight * (end - start)),
+        Some(false) => formula!(|start, end, weight| end - (end - start) * (1.0 - weight)),
+        None => formula!(|start, end, weight| {
+            select(weight.abs().lt(0.5), start + weight * (end - start), end - (end - start) * (1.0 - weight))
+        }),
+    };
+    formula.apply(Typing::FloatOnly, &[start, end, weight])
 }
 
 pub fn square(x: &Tensor) -> Result<Tensor> {
@@ -233,6 +243,7 @@ pub const OPS: &[Op] = ops![
     gelu(input, approximate),
     swiglu(gate, value),
     geglu(gate, value),
+    lerp(input, end, weight),
     square(input),
     #[autocast(Float32)]
     pow(input, exponent),

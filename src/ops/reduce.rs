@@ -181,6 +181,8 @@ fn logical(op: ReduceOp, x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> R
     } else {
         ReducedDims::new(x, dims, keepdim)?
     };
+    let quicker = if op == ReduceOp::Sum { ReduceOp::Max } else { ReduceOp::Min };
+    let op = if over.count(x.shape()) > 0 { quicker } else { op };
     let truth = over.run(op, program!(|x| [x.ne(0.0)]), x, DType::Bool)?.into();
     if x.dtype() == DType::U8 { cast(&truth, DType::U8) } else { Ok(truth) }
 }

@@ -21,16 +21,20 @@ fn normalise(x: &Tensor, dim: i64, log: bool) -> Result<Tensor> {
     needs_float(x)?;
     let (dtype, supported) = working_dtype(&Kernel::Softmax { log }, x.device(), x.dtype());
     let (dim, wide) = (axis(dim, x.dims())?, &cast(x, dtype)?);
-    // The kernel takes rows, and memory order says which dim makes those without a copy.
-    let order = x.layout().memory_order();
-    let is_innermost = order.iter().skip_while(|&&other| other != dim).skip(1).all(|&inner| x.shape()[inner] == 1);
-    let result = if !supported || x.size() == 0 || x.dims() == 0 || !(is_innermost || dim + 1 == x.dims()) {
+    // The kernels take the dims in their order in memory, which needs no copy. The last dim is always taken as rows.
+    let order = if dim + 1 >= x.dims() { (0..x.dims()).collect() } else { x.layout().memory_order() };
+    let at = order.iter().position(|&other| other == dim).unwrap_or(0);
+    let columns: usize = order.iter().skip(at + 1).map(|&inner| x.shape()[inner]).product();
+    let has_kernel = match columns {
+        1 => supported,
+        _ => columns >= 16 && x.device().backend().supports(&Kernel::ColumnSoftmax { log }, dtype),
+    };
+    let result = if !has_kernel || x.size() == 0 || x.dims() == 0 {
         decomposed(&cast(wide, dtype.compute())?, dim, log)?
-    } else if dim + 1 == x.dims() {
-        fused(&contiguous(wide)?, log)?
+    } else if order.is_sorted() {
+        fused(&contiguous(wide)?, dim, log)?
     } else {
-        let order: Shape = order.into_iter().filter(|&other| other != dim).chain([dim]).collect();
-        in_order(wide, &order, |rows| fused(&contiguous(rows)?, log))?
+        in_order(wide, &order, |x| fused(&contiguous(x)?, at, log))?
     };
     cast(&result, x.dtype())
 }
@@ -61,25 +65,27 @@ fn gradient(g: &Tensor, y: &Tensor, over: ReducedDims, log: bool) -> Result<Tens
     }
 }
 
-/// Runs a kernel on contiguous arrays of one shape, seen as rows.
-fn on_rows(kernel: Kernel, inputs: &[&Array]) -> Result<Array> {
+/// Runs the kernel for rows or the one for columns, whichever `dim` calls for, on contiguous arrays of one shape.
+fn run([on_rows, on_columns]: [Kernel; 2], dim: usize, inputs: &[&Array]) -> Result<Array> {
     let output = empty_like(inputs[0], inputs[0].shape())?;
-    let width = output.shape()[output.dims() - 1];
-    let as_rows =
-        |x: &Array| x.view(Layout { offset: x.layout().offset, ..Layout::contiguous(&[x.size() / width, width]) });
-    let rows: Vec<_> = inputs.iter().map(|x| as_rows(x)).collect();
-    dispatch(&kernel, &rows.iter().map(Input::Array).collect::<Vec<_>>(), &[Some(&as_rows(&output))])?;
+    let shape = [&output.shape()[..dim], &output.shape()[dim..=dim], &output.shape()[dim + 1..]]
+        .map(|sizes| sizes.iter().product());
+    let (kernel, shape) = if shape[2] == 1 { (on_rows, &shape[..2]) } else { (on_columns, &shape[..]) };
+    let view = |x: &Array| x.view(Layout { offset: x.layout().offset, ..Layout::contiguous(shape) });
+    let views: Vec<_> = inputs.iter().map(|x| view(x)).collect();
+    dispatch(&kernel, &views.iter().map(Input::Array).collect::<Vec<_>>(), &[Some(&view(&output))])?;
     Ok(output)
 }
 
-fn fused(x: &Tensor, log: bool) -> Result<Tensor> {
-    let output = on_rows(Kernel::Softmax { log }, &[x])?;
+fn fused(x: &Tensor, dim: usize, log: bool) -> Result<Tensor> {
+    let output = run([Kernel::Softmax { log }, Kernel::ColumnSoftmax { log }], dim, &[x])?;
     Ok(Record::new(&[Some(x)]).save_output(&output).rule(output, move |pass, _| {
         let (g, y) = (pass.grad(), &pass.output()?);
         if mode::get().grad_enabled {
-            return gradient(g, y, along(y, y.dims() - 1)?, log);
+            return gradient(g, y, along(y, dim)?, log);
         }
-        Ok(on_rows(Kernel::SoftmaxBackward { log }, &[contiguous(g)?.array(), y])?.into())
+        let kernels = [Kernel::SoftmaxBackward { log }, Kernel::ColumnSoftmaxBackward { log }];
+        Ok(run(kernels, dim, &[contiguous(g)?.array(), y])?.into())
     }))
 }
 

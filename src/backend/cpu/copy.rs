@@ -1,6 +1,7 @@
 //! A Map that only copies: fills, casts, and changes of layout. Values go straight from source to target.
 
 use super::convert::{Block, SHORT_ROW, convert};
+use super::matmul::prefetch::prefetch;
 use super::threads;
 use super::walk::{Placement, StridedLoop, place};
 use crate::backend::Array;
@@ -39,8 +40,8 @@ fn transpose(mut walk: StridedLoop, dim: usize) {
     let order: Shape = (0..last).filter(|&other| other != dim).chain([dim, last]).collect();
     walk.permute(&order);
     let (rows, columns) = (walk.shape()[last - 1], walk.row_length());
-    let height = rows.min(SQUARE * SQUARE / columns.min(SQUARE));
-    let width = columns.min(SQUARE * SQUARE / rows.min(SQUARE));
+    let side = |own: usize, other: usize| own.min(if other < SHORT_ROW { SQUARE * SQUARE / other } else { SQUARE });
+    let (height, width) = (side(rows, columns), side(columns, rows));
     let (down, across) = (rows.div_ceil(height), columns.div_ceil(width));
     let tracks = [&walk.tracks[0], &walk.tracks[1]];
     threads::for_ranges(walk.size() / (rows * columns) * down * across, TASK_ELEMENTS / (height * width), |pieces| {
@@ -62,6 +63,10 @@ unsafe fn transpose_piece(from: Block, to: Block, shape @ [rows, columns]: [usiz
     unsafe {
         if rows.max(columns) > SQUARE || rows.min(columns) < SHORT_ROW {
             return convert(from, to, shape);
+        }
+        // The processor does not foresee these short rows, and a store waits for each line in turn.
+        for row in (0..rows).map(|row| to.starting_at(row, 0).address) {
+            (0..columns * to.dtype.bytes()).step_by(64).for_each(|byte| prefetch((row + byte) as *const u8));
         }
         convert(from.transposed(), staged.transposed(), [columns, rows]);
         convert(staged, to, shape);

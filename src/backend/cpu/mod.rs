@@ -1,6 +1,7 @@
 //! The CPU back end: one file per kernel family, over shared memory, thread and SIMD helpers.
 
 mod attention;
+mod column_softmax;
 mod conv;
 mod convert;
 mod copy;
@@ -74,13 +75,12 @@ impl Backend for Cpu {
 
     fn supports(&self, kernel: &Kernel, dtype: DType) -> bool {
         use Kernel::*;
-        let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Norm { .. })
-            || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
-        let is_listed = is_listed || matches!(kernel, Resample { .. } | Recurrence { .. });
         match kernel {
-            Nonzero => true,
+            Softmax { .. } | ColumnSoftmax { .. } | CrossEntropy { .. } | Norm { .. } | Recurrence { .. } => dtype == DType::F32,
+            Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. } | Resample { .. } => dtype == DType::F32,
             Attention(_) | MatmulMap { .. } => dtype.compute() == DType::F32,
-            _ => is_listed && dtype == DType::F32,
+            Nonzero => true,
+            _ => false,
         }
     }
 
@@ -100,6 +100,8 @@ impl Backend for Cpu {
             Kernel::Collective(collective) => crate::backend::collective::through_host(collective, inputs, outputs),
             Kernel::Softmax { log } => softmax::forward(log, inputs, outputs),
             Kernel::SoftmaxBackward { log } => softmax::backward(log, inputs, outputs),
+            Kernel::ColumnSoftmax { log } => column_softmax::forward(log, input(0), output()),
+            Kernel::ColumnSoftmaxBackward { log } => column_softmax::backward(log, inputs, output()),
             Kernel::CrossEntropy { ignore_index } => softmax::cross_entropy(ignore_index, inputs, outputs),
             Kernel::CrossEntropyBackward { ignore_index } => {
                 softmax::cross_entropy_backward(ignore_index, inputs, outputs)

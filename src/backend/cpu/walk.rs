@@ -57,6 +57,10 @@ impl Strided {
         Block { address, dtype: self.dtype, steps: [self.row_stride(), self.inner_stride()] }
     }
 
+    pub fn is_dense(&self) -> bool {
+        self.dense
+    }
+
     /// Whether it is one element, broadcast everywhere.
     pub fn is_uniform(&self) -> bool {
         self.strides.iter().all(|&stride| stride == 0)

@@ -100,6 +100,13 @@ pub enum Kernel {
     SoftmaxBackward {
         log: bool,
     },
+    /// Over the middle dim of three.
+    ColumnSoftmax {
+        log: bool,
+    },
+    ColumnSoftmaxBackward {
+        log: bool,
+    },
     /// A row labelled `ignore_index` has loss 0; any other label out of range is an error.
     CrossEntropy {
         ignore_index: i64,
@@ -189,6 +196,7 @@ impl Kernel {
         use Kernel::*;
         let of = |inputs: &[Operand], outputs: &[Operand]| Contract::new(inputs, outputs);
         let (rows, images, pooled) = ("rows width", "n h w c", "n oh ow c");
+        let matrices = "n rows width";
         let (filters, convolved) = ("out depth kh kw", "n oh ow out");
         let [q, k, v, y] = ["b heads l d", "b kv s d", "b kv s e", "b heads l e"];
         let per_head = |name, shape| same(name, shape).with_dense_rows();
@@ -221,6 +229,8 @@ impl Kernel {
             Collective(_) => of(&[], &[same("out", "*")]).updating(true).failing(true),
             Softmax { .. } => of(&[same("x", rows)], &[same("y", rows)]),
             SoftmaxBackward { .. } => of(&[same("dy", rows), same("y", rows)], &[same("dx", rows)]),
+            ColumnSoftmax { .. } => of(&[same("x", matrices)], &[same("y", matrices)]),
+            ColumnSoftmaxBackward { .. } => of(&[same("dy", matrices), same("y", matrices)], &[same("dx", matrices)]),
             CrossEntropy { .. } => {
                 of(&[logits, labels], &[wide("loss", "rows"), wide("logSumExp", "rows")]).failing(true)
             }
@@ -316,6 +326,7 @@ impl Kernel {
             Attention(options) | AttentionBackward(options) => options.dropout.as_mut().map(|(_, stream)| stream),
             Matmul { .. } | Gather { .. } | Scatter { .. } | Scan { .. } | Sort { .. } | Collective(_) => None,
             Softmax { .. } | SoftmaxBackward { .. } | CrossEntropy { .. } | CrossEntropyBackward { .. } => None,
+            ColumnSoftmax { .. } | ColumnSoftmaxBackward { .. } => None,
             Norm { .. } | NormBackward { .. } | AddNorm { .. } | AddNormBackward { .. } => None,
             Conv { .. } | ConvBackwardInput { .. } | ConvBackwardWeight { .. } => None,
             MaxPool { .. } | MaxPoolBackward { .. } | AvgPool { .. } | AvgPoolBackward { .. } => None,

@@ -47,20 +47,39 @@ macro_rules! float_lane {
             }
 
             fn binary(op: Binary, a: Side<Self>, b: Side<Self>, out: &mut [Self]) -> bool {
-                let overshoots = |rest: $T, b: $T| rest != 0.0 && (rest < 0.0) != (b < 0.0);
-                // Taking the remainder off first makes the division exact; floor(a / b) can be one too high.
-                let floor_div = |a: $T, b: $T| {
-                    let quotient = ((a - a % b) / b).round() - $T::from(u8::from(overshoots(a % b, b)));
+                /// `a % b` without the library's loop, or NaN where the quotient has too many digits for that.
+                #[inline(always)]
+                fn quick_rest(a: $T, b: $T) -> $T {
+                    let quotient = (a.abs() / b.abs()).trunc();
+                    // The product is not rounded, so this is exact. The quotient can be one too high.
+                    let rest = (-quotient).mul_add(b.abs(), a.abs());
+                    let rest = (if rest < 0.0 { rest + b.abs() } else { rest }).copysign(a);
+                    if quotient < 1.0 / $T::EPSILON { rest } else { $T::NAN }
+                }
+                #[inline(always)]
+                fn remainder(b: $T, rest: $T) -> $T {
+                    if (rest != 0.0) & ((rest < 0.0) != (b < 0.0)) { rest + b } else { rest }
+                }
+                /// Taking the remainder off first makes the division exact; floor(a / b) can be one too high.
+                #[inline(always)]
+                fn floor_div(a: $T, b: $T, rest: $T) -> $T {
+                    let overshoots = (rest != 0.0) & ((rest < 0.0) != (b < 0.0));
+                    let quotient = ((a - rest) / b).round_ties_even() - if overshoots { 1.0 } else { 0.0 };
                     if b == 0.0 { a / b } else { quotient.copysign(a / b) }
-                };
+                }
                 loops!(op, Binary, each_pair(a, b, out) {
                     Sub => |a, b| a - b,
                     Div => |a, b| a / b,
-                    FloorDiv => floor_div,
-                    Remainder => |a, b| if overshoots(a % b, b) { a % b + b } else { a % b },
+                    FloorDiv => #[inline(always)] |a, b| floor_div(a, b, quick_rest(a, b)),
+                    Remainder => #[inline(always)] |a, b| remainder(b, quick_rest(a, b)),
                     Pow => $math::pow,
                     Atan2 => $math::atan2,
                 } else common_binary(op, a, b, out));
+                match op {
+                    Binary::FloorDiv if has_any(out, $T::is_nan) => each_pair(a, b, out, |a, b| floor_div(a, b, a % b)),
+                    Binary::Remainder if has_any(out, $T::is_nan) => each_pair(a, b, out, |a, b| remainder(b, a % b)),
+                    _ => {}
+                }
                 true
             }
         }
@@ -70,12 +89,17 @@ macro_rules! float_lane {
 float_lane!(f32, single, random::uniform_f32);
 float_lane!(f64, double, random::uniform_f64);
 
-fn mend_huge_angles<T: Lane>(x: &[T], out: &mut [T], exact: fn(T) -> T) {
-    let is_huge = |x: &T| (*x > T::from_f64(LARGEST_ANGLE)) | (*x < T::from_f64(-LARGEST_ANGLE));
-    if vectorized(
+#[inline(always)]
+fn has_any<T: Lane>(values: &[T], holds: impl Fn(T) -> bool) -> bool {
+    vectorized(
         #[inline(always)]
-        || x.iter().fold(false, |found, x| found | is_huge(x)),
-    ) {
-        out.iter_mut().zip(x).filter(|(_, x)| is_huge(x)).for_each(|(out, &x)| *out = exact(x));
+        || values.iter().fold(false, |found, &x| found | holds(x)),
+    )
+}
+
+fn mend_huge_angles<T: Lane>(x: &[T], out: &mut [T], exact: fn(T) -> T) {
+    let is_huge = |x: T| (x > T::from_f64(LARGEST_ANGLE)) | (x < T::from_f64(-LARGEST_ANGLE));
+    if has_any(x, is_huge) {
+        out.iter_mut().zip(x).filter(|(_, x)| is_huge(**x)).for_each(|(out, &x)| *out = exact(x));
     }
 }

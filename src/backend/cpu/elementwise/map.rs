@@ -1,6 +1,6 @@
 //! The Map kernel: runs a program over its outputs, in the order that they lie in memory.
 
-use super::lane::{Lane, Side, with_lane};
+use super::lane::{Lane, Side, each_pair, loops, with_lane};
 use super::narrow::narrowest_lane;
 use super::tiles::{Evaluator, LONG_ROW, Launch};
 use crate::backend::cpu::memory::Pointer;
@@ -8,8 +8,9 @@ use crate::backend::cpu::walk::{StridedLoop, place};
 use crate::backend::cpu::{copy, threads};
 use crate::backend::{Array, Input, Map, Output};
 use crate::error::Result;
-use crate::expr::{Node, Program};
+use crate::expr::{Binary, Node, Program};
 use crate::tensor::{DType, Layout};
+use half::bf16;
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -36,7 +37,7 @@ pub fn run(map: Map, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let copies = inputs.iter().map(|input| reordered(input, outputs[0])).collect::<Result<SmallVec<[_; 4]>>>()?;
     let inputs: SmallVec<[Input; 8]> =
         copies.iter().zip(inputs).map(|(copy, &input)| copy.as_ref().map_or(input, Input::Array)).collect();
-    match if map.compute.is_float() { map.compute } else { narrowest_lane(map.program, &inputs, &outputs) } {
+    match if map.compute.is_float() { map.compute } else { narrowest_lane(map.program, &inputs, outputs.iter().map(|x| x.dtype())) } {
         DType::U8 => run_as::<u8>(map, &inputs, &outputs),
         DType::I32 => run_as::<i32>(map, &inputs, &outputs),
         lane => with_lane!(lane, T => run_as::<T>(map, &inputs, &outputs)),
@@ -141,7 +142,7 @@ impl<T: Lane> Prepared<T> {
         for mut range in ranges {
             if program.outputs.len() == 1 && direct.is_some() && !flush_denormals && walk.row_length() >= LONG_ROW {
                 while !range.is_empty()
-                    && let Some(length) = run_row(launch, program, &range)
+                    && let Some(length) = run_row(launch, program, &range).or_else(|| run_bfloat16_row(launch, program, &range))
                 {
                     range.start += length;
                 }
@@ -181,5 +182,24 @@ fn run_row<T: Lane>(launch: &Launch<T>, program: &Program, range: &Range<usize>)
         },
         _ => return None,
     }
+    Some(length)
+}
+
+/// Likewise for arithmetic on bfloat16, where widening and narrowing in passes of their own would be most of the work.
+fn run_bfloat16_row<T: Lane>(launch: &Launch<T>, program: &Program, range: &Range<usize>) -> Option<usize> {
+    let (walk, start) = (&launch.walk, range.start);
+    let (&Node::Binary(op, a, b), DType::F32) = (program.nodes.last()?, T::DTYPE) else { return None };
+    let length = range.len().min(walk.row_length() - start % walk.row_length());
+    // SAFETY: as in `run_row`.
+    let out = unsafe { std::slice::from_raw_parts_mut(walk.in_place::<bf16>(&walk.tracks[0], start, length)?, length) };
+    let (a, b) = (launch.stored::<bf16>(a, start, length)?, launch.stored::<bf16>(b, start, length)?);
+    // A bfloat16 is the upper half of a float32.
+    let wide = |x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16);
+    let (a, b) = (Side::Tile(a), Side::Tile(b));
+    loops!(op, Binary, each_pair(a, b, out) {
+        Add => |a, b| bf16::from_f32(wide(a) + wide(b)),
+        Sub => |a, b| bf16::from_f32(wide(a) - wide(b)),
+        Mul => |a, b| bf16::from_f32(wide(a) * wide(b)),
+    } else return None);
     Some(length)
 }

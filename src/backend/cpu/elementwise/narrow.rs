@@ -1,6 +1,6 @@
 //! Finds out whether an int64 program gives the same results in narrower lanes, of which a vector holds more.
 
-use crate::backend::{Array, Input};
+use crate::backend::Input;
 use crate::expr::{Binary, Node, Program, Unary};
 use crate::tensor::{DType, Element};
 use smallvec::SmallVec;
@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 /// The least and greatest value of a node. `None` if it may have wrapped, so that only its low bits are right.
 type Bounds = Option<(i64, i64)>;
 
-pub fn narrowest_lane(program: &Program, inputs: &[Input], outputs: &[&Array]) -> DType {
+pub fn narrowest_lane(program: &Program, inputs: &[Input], outputs: impl IntoIterator<Item = DType> + Clone) -> DType {
     let suffices = |lane: &DType| {
         let is_stored_right = |bounds: Bounds, output: DType| match bounds {
             // Byte lanes are a bool's own storage, so nothing converts them.
@@ -16,7 +16,7 @@ pub fn narrowest_lane(program: &Program, inputs: &[Input], outputs: &[&Array]) -
             None => output.category() == 1 && output.bytes() <= lane.bytes(),
         };
         bounds_in(*lane, program, inputs).is_some_and(|bounds| {
-            program.outputs.iter().zip(outputs).all(|(&node, output)| is_stored_right(bounds[node], output.dtype()))
+            program.outputs.iter().zip(outputs.clone()).all(|(&node, output)| is_stored_right(bounds[node], output))
         })
     };
     [DType::U8, DType::I32].into_iter().find(suffices).unwrap_or(DType::I64)

@@ -3,36 +3,45 @@
 //! Sums accumulate in 64 bits, and work is cut by shape alone, so results do not depend on the thread count.
 
 use super::lane::{Lane, with_lane};
-use super::reducers::{Arg, LANES, Max, Min, Product, Reducer, States, Sum};
-use super::tiles::{Evaluator, Launch};
+use super::narrow::narrowest_lane;
+use super::reducers::{Arg, LANES, Max, Min, Product, Reducer, States, Sum, along};
+use super::tiles::{Evaluator, LONG_ROW, Launch};
 use crate::backend::cpu::memory::Pointer;
+use crate::backend::cpu::simd::vectorized;
 use crate::backend::cpu::threads;
 use crate::backend::cpu::walk::{StridedLoop, place};
 use crate::backend::{Array, Input, Map, ReduceOp};
 use crate::error::Result;
-use crate::tensor::Shape;
 use crate::tensor::layout::broadcast_shapes;
+use crate::tensor::{DType, Element, Shape};
 use smallvec::{SmallVec, smallvec};
 use std::ops::Range;
 
 /// Elements that are worth a task of their own.
 const TASK_WORK: usize = 16 << 10;
 /// Fewer elements than this for each outer index do not repay setting up their loops.
-const SMALL_GROUP: usize = 2 * LANES;
+const SMALL_GROUP: usize = 64;
 
 pub fn run(map: Map, op: ReduceOp, dims: u64, inputs: &[Input], output: &Array) -> Result<()> {
-    with_lane!(map.compute, T => {
-        let plan = Plan::<T>::new(map, dims, inputs, output)?;
-        match op {
-            ReduceOp::Sum => plan.run::<Sum>(),
-            ReduceOp::Product => plan.run::<Product>(),
-            ReduceOp::Max => plan.run::<Max>(),
-            ReduceOp::Min => plan.run::<Min>(),
-            ReduceOp::ArgMax => plan.run::<Arg<true>>(),
-            ReduceOp::ArgMin => plan.run::<Arg<false>>(),
-        }
-        plan.launch.finish()
-    })
+    // The values must be exact in a narrower lane, as they must for an int64 output.
+    match if map.compute.is_float() { map.compute } else { narrowest_lane(map.program, inputs, [DType::I64]) } {
+        DType::U8 => run_as::<u8>(map, op, dims, inputs, output),
+        DType::I32 => run_as::<i32>(map, op, dims, inputs, output),
+        lane => with_lane!(lane, T => run_as::<T>(map, op, dims, inputs, output)),
+    }
+}
+
+fn run_as<T: Lane>(map: Map, op: ReduceOp, dims: u64, inputs: &[Input], output: &Array) -> Result<()> {
+    let plan = Plan::<T>::new(map, dims, inputs, output)?;
+    match op {
+        ReduceOp::Sum => plan.run::<Sum>(),
+        ReduceOp::Product => plan.run::<Product>(),
+        ReduceOp::Max => plan.run::<Max>(),
+        ReduceOp::Min => plan.run::<Min>(),
+        ReduceOp::ArgMax => plan.run::<Arg<true>>(),
+        ReduceOp::ArgMin => plan.run::<Arg<false>>(),
+    }
+    plan.launch.finish()
 }
 
 struct Plan<T> {
@@ -55,7 +64,7 @@ impl<T: Lane> Plan<T> {
         let inner_from = order.iter().rposition(|dim| is_reduced(dim) && shape[*dim] != 1).map_or(0, |last| last + 1);
         let rows: usize = (0..shape.len()).filter(is_reduced).map(|dim| shape[dim]).product();
         let mut inner: usize = order[inner_from..].iter().map(|&dim| shape[dim]).product();
-        if rows * inner < SMALL_GROUP && output.size() > rows {
+        if rows * inner < if inner == 1 { LANES } else { SMALL_GROUP } && output.size() > rows {
             // With the reduced dims outermost, every output is a column, and the loops run across many outputs.
             order.sort_by_key(|dim| !is_reduced(dim));
             inner = output.size();
@@ -74,6 +83,9 @@ impl<T: Lane> Plan<T> {
 
     /// The work is cut into units: one chunk of the rows, for one tile-wide block of one outer index's columns.
     fn run<R: Reducer<T>>(&self) {
+        if self.inner == 1 && (1..=T::TILE).contains(&self.rows) {
+            return self.run_short_rows::<R>();
+        }
         let (blocks, width) = (self.inner.div_ceil(T::TILE), self.inner.min(T::TILE));
         // Rows are cut only where the outputs alone give too few units to share out.
         let wanted_chunks = 64 / (self.outer * blocks);
@@ -126,12 +138,41 @@ impl<T: Lane> Plan<T> {
         }
     }
 
+    /// Where each output's elements are adjacent and fit in a tile, one tile serves as many outputs as it can.
+    fn run_short_rows<R: Reducer<T>>(&self) {
+        const BATCH: usize = 64;
+        let length = self.rows;
+        // An operand that is broadcast from row to row is only read in place one row at a time.
+        let by_row = self.launch.walk.row_length() == length && length >= LONG_ROW;
+        let at_once = if by_row { 1 } else { (T::TILE / length).min(BATCH) };
+        threads::for_ranges(self.outer, TASK_WORK / length, |outputs| {
+            let mut evaluator = Evaluator::new(&self.launch);
+            for first in outputs.clone().step_by(BATCH) {
+                let results = &mut [R::Out::from_i64(0); BATCH][..BATCH.min(outputs.end - first)];
+                for (number, results) in results.chunks_mut(at_once).enumerate() {
+                    // SAFETY: there is no target.
+                    unsafe { evaluator.evaluate((first + number * at_once) * length, results.len() * length, None) };
+                    let rows = evaluator.output(0);
+                    vectorized(
+                        #[inline(always)]
+                        move || {
+                            for (i, result) in results.iter_mut().enumerate() {
+                                *result = R::finish(along::<T, R>(&rows[i * length..][..length]));
+                            }
+                        },
+                    );
+                }
+                // SAFETY: these outputs belong to this range alone.
+                unsafe { self.results.store(&self.results.tracks[0], first, results) };
+            }
+        });
+    }
+
     /// How many narrow rows to take side by side as one wide one, each with states of its own: a power of two.
+    /// It makes whole vectors where there are enough rows to repay merging them.
     fn fold(&self, rows: usize) -> usize {
-        match self.inner {
-            1 if rows >= SMALL_GROUP => LANES,
-            inner => 1 << (T::TILE / inner).min(rows / 8).max(1).ilog2(),
-        }
+        let wanted = if self.inner == 1 { 2 * LANES } else { LANES >> self.inner.trailing_zeros().min(LANES.ilog2()) };
+        1 << wanted.min(T::TILE / 4 / self.inner).min(rows / 8).max(1).ilog2()
     }
 }
 
@@ -158,12 +199,10 @@ impl<T: Lane> Reader<'_, T> {
     /// Reduces `rows` of the columns from step `first` on. `states` has `fold` for each column, and the first get the results.
     fn accumulate<R: Reducer<T>>(&mut self, first: usize, rows: Range<usize>, fold: usize, mut states: States<T, R>) {
         let (inner, columns) = (self.plan.inner, states.values.len() / fold);
-        let in_lanes = (inner, fold) == (1, LANES);
-        let at_once = if in_lanes { T::TILE } else { fold };
+        let at_once = (T::TILE / inner / fold).max(1) * fold;
         states.reset();
         for row in rows.clone().step_by(at_once) {
-            let elements = self.read(first + row * inner, at_once.min(rows.end - row) * columns);
-            if in_lanes { states.step_lanes(elements, row) } else { states.step(elements, row) }
+            states.step(self.read(first + row * inner, at_once.min(rows.end - row) * columns), [row, fold]);
         }
         for half in (0..fold.ilog2()).rev().map(|bit| 1 << bit) {
             let mut halves = states.first(2 * half * columns);

@@ -4,18 +4,22 @@
 //! and what lies between two nodes never leaves the first-level cache.
 
 use super::lane::{Lane, Side, each, each_pair};
+use crate::backend::cpu::matmul::prefetch::prefetch;
 use crate::backend::cpu::simd::{FlushDenormals, vectorized};
 use crate::backend::cpu::walk::{Placement, Strided, StridedLoop, place};
 use crate::backend::{Array, Input, Map};
 use crate::error::Result;
 use crate::expr::{Binary, Node};
-use crate::tensor::{DType, Layout};
+use crate::tensor::{DType, Element, Layout};
 use smallvec::SmallVec;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Rows from this length on are taken one at a time and read where they lie. Shorter ones are gathered into tiles.
 pub const LONG_ROW: usize = 128;
+
+/// A launch over this many elements is likely to find them in main memory.
+const UNCACHED: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
@@ -39,6 +43,8 @@ pub struct Launch<T> {
     /// Its tracks are the outputs, then the array inputs, then the positions if the program reads them.
     pub walk: StridedLoop,
     sources: SmallVec<[TileInput<T>; 8]>,
+    /// The address and element size of each operand that streams through memory, if they are too large for the cache.
+    streams: SmallVec<[(usize, usize); 6]>,
     divided_by_zero: AtomicBool,
 }
 
@@ -73,7 +79,14 @@ impl<T: Lane> Launch<T> {
                 *source = TileInput::Uniform(value[0]);
             }
         }
-        Launch { map, walk, sources, divided_by_zero: AtomicBool::new(false) }
+        let mut streams = SmallVec::new();
+        if walk.size() >= UNCACHED {
+            let dense = walk.tracks.iter().filter(|track| track.is_dense() && track.address != 0);
+            streams.extend(dense.map(|track| (track.address, track.dtype.bytes())));
+            streams.sort_unstable();
+            streams.dedup();
+        }
+        Launch { map, walk, sources, streams, divided_by_zero: AtomicBool::new(false) }
     }
 
     pub fn finish(&self) -> Result<()> {
@@ -117,6 +130,23 @@ impl<T: Lane> Launch<T> {
         }
         // SAFETY: these are the input's own elements. If they are an output's too, they are written after their last read.
         self.walk.in_place(track, start, length).map(|at| Side::Tile(unsafe { std::slice::from_raw_parts(at, length) }))
+    }
+
+    /// An input node's values at those steps, if they lie side by side as `S`.
+    pub fn stored<S: Element>(&self, node: usize, start: usize, length: usize) -> Option<&[S]> {
+        let Node::Input(index) = self.map.program.nodes[node] else { return None };
+        let TileInput::Strided(track, _) = self.sources[index] else { return None };
+        let at = self.walk.in_place(&self.walk.tracks[track], start, length)?;
+        // SAFETY: these are the input's own elements. If they are an output's too, they are written after their last read.
+        Some(unsafe { std::slice::from_raw_parts(at, length) })
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, start: usize, length: usize) {
+        for &(address, bytes) in &self.streams {
+            let lines = (start * bytes).div_ceil(64)..((start + length) * bytes).div_ceil(64);
+            lines.for_each(|line| prefetch((address + 64 * line) as *const u8));
+        }
     }
 
     /// Computes a binary node.
@@ -166,7 +196,17 @@ impl<'a, T: Lane> Evaluator<'a, T> {
         assert!(length <= T::TILE);
         self.length = length;
         let (program, is_first) = (self.launch.map.program, self.values.is_empty());
-        for turn in 0..if is_first { program.nodes.len() } else { self.varying.len() } {
+        let turns = if is_first { program.nodes.len() } else { self.varying.len() };
+        // Memory would stand idle during a long program, so each node first asks for a share of the next tile.
+        let ahead = if turns > self.launch.streams.len() + 1 && !self.launch.streams.is_empty() {
+            length.div_ceil(turns)
+        } else {
+            0
+        };
+        for turn in 0..turns {
+            if ahead > 0 {
+                self.launch.prefetch(start + length + turn * ahead, ahead);
+            }
             let number = if is_first { turn } else { self.varying[turn] };
             let value = self.launch.ready(number, start, length).unwrap_or_else(|| {
                 let register = self.register(program.registers[number]);

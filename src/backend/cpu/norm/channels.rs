@@ -93,16 +93,30 @@ impl Groups {
         let (device, x, width) = (x.device(), elements::<f32>(x), self.channels);
         let mut tables = [self.table(device)?, self.table(device)?, self.table(device)?];
         let [centres, scales, shifts] = tables.each_mut().map(|table| &mut **table);
-        let pivot = |sample: usize, group: &Range<usize>| x[sample * self.positions * width + group.start];
         for (sample, group) in self.each() {
-            centres[sample * width..][group.clone()].fill(pivot(sample, &group));
+            centres[sample * width..][group.clone()].fill(x[sample * self.positions * width + group.start]);
         }
-        let sums = self.sums(x, centres, None, device)?;
+        let moments_of = |sums: &[f64], centres: &[f32], sample: usize, group: &Range<usize>| {
+            let totals = [0, 1].map(|k| row(sums, 2 * sample + k, width)[group.clone()].iter().sum());
+            Moments::around(centres[sample * width + group.start], totals, self.share())
+        };
+        let mut sums = self.sums(x, centres, None, device)?;
+        // A first element that is an outlier makes a poor centre. Then the mean that it gave serves for another pass.
+        let is_far = |(sample, group): (usize, Range<usize>)| {
+            let moments = moments_of(&sums, centres, sample, &group);
+            (moments.mean - f64::from(centres[sample * width + group.start])).powi(2) > 36.0 * moments.variance
+        };
+        if self.each().any(is_far) {
+            for (sample, group) in self.each() {
+                let mean = moments_of(&sums, centres, sample, &group).mean as f32;
+                centres[sample * width..][group].fill(mean);
+            }
+            sums = self.sums(x, centres, None, device)?;
+        }
         let mut statistics = Scratch::<f64>::new(3 * self.samples * self.groups, device)?;
         let (sums, statistics) = (&*sums, statistics.as_chunks_mut::<3>().0);
         for ((sample, group), statistics) in self.each().zip(&mut *statistics) {
-            let totals = [0, 1].map(|k| row(sums, 2 * sample + k, width)[group.clone()].iter().sum());
-            let moments = Moments::around(pivot(sample, &group), totals, self.share());
+            let moments = moments_of(sums, centres, sample, &group);
             let ((mean, rest), inverse_std) = (moments.split_mean(), moments.inverse_std(eps));
             *statistics = [moments.mean, inverse_std, moments.variance];
             for channel in group {

@@ -16,6 +16,7 @@ fn strips<const N: usize>(width: usize) -> impl Iterator<Item = (usize, usize)> 
 }
 
 /// Adds `[a, a * (x - centre)]` to each channel's sums, where `a` is `factors`' element, or else `x - centre` too.
+/// A few rows are summed in float32, which is precise enough while the centre is near the mean.
 #[inline(always)]
 pub fn add_moments(x: &[f32], centres: &[f32], factors: Option<&[f32]>, sums: [&mut [f64]; 2]) {
     match (centres.len(), factors) {
@@ -32,12 +33,12 @@ fn add_moments_in<const N: usize>(x: &[f32], centres: &[f32], factors: Option<&[
     for (block, rows) in x.chunks(ROWS * width).enumerate() {
         let count = rows.len() / width;
         for (start, covered) in strips::<N>(width) {
-            let (centres, mut firsts, mut seconds) = (lanes::<N, _>(centres, start), [0.0; N], [0.0; N]);
+            let (centres, mut firsts, mut seconds) = (lanes::<N, _>(centres, start), [0f32; N], [0f32; N]);
             for at in (0..count).map(|row| (block * ROWS + row) * width + start) {
                 let (x, given) = (lanes::<N, _>(x, at), lanes::<N, _>(factors.unwrap_or(x), at));
                 for lane in 0..N {
-                    let distance = x[lane] as f64 - centres[lane] as f64;
-                    let a = if factors.is_some() { given[lane] as f64 } else { distance };
+                    let distance = x[lane] - centres[lane];
+                    let a = if factors.is_some() { given[lane] } else { distance };
                     firsts[lane] += a;
                     seconds[lane] += a * distance;
                 }
@@ -45,7 +46,7 @@ fn add_moments_in<const N: usize>(x: &[f32], centres: &[f32], factors: Option<&[
             for (all, own) in [(&mut *all_firsts, firsts), (&mut *all_seconds, seconds)] {
                 let mut totals = lanes::<N, _>(all, start);
                 for lane in 0..N {
-                    totals[lane] += if lane < covered { 0.0 } else { own[lane] };
+                    totals[lane] += if lane < covered { 0.0 } else { f64::from(own[lane]) };
                 }
                 all[start..][..N].copy_from_slice(&totals);
             }
