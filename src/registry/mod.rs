@@ -1,6 +1,8 @@
 //! Every op that TypeScript can call.
 
 #[cfg(test)]
+mod balance;
+#[cfg(test)]
 mod tests;
 pub mod typescript;
 

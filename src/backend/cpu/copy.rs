@@ -1,7 +1,8 @@
 //! A Map that only copies: fills, casts, and changes of layout. Values go straight from source to target.
 
 use super::convert::{Block, SHORT_ROW, convert};
-use super::matmul::prefetch::prefetch;
+use super::matmul::{matrix::Matrix, pack, prefetch::prefetch};
+use super::memory::Pointer;
 use super::threads;
 use super::walk::{Placement, StridedLoop, place};
 use crate::backend::Array;
@@ -67,6 +68,15 @@ unsafe fn transpose_piece(from: Block, to: Block, shape @ [rows, columns]: [usiz
         // The processor does not foresee these short rows, and a store waits for each line in turn.
         for row in (0..rows).map(|row| to.starting_at(row, 0).address) {
             (0..columns * to.dtype.bytes()).step_by(64).for_each(|byte| prefetch((row + byte) as *const u8));
+        }
+        if from.dtype == to.dtype && to.dtype.bytes() == 4 && from.steps[0] == 1 {
+            // The products' packing has vector code for this, which only moves bits.
+            let staged = Matrix::row_major(room.as_mut_ptr().cast(), rows, columns, STAGED_ROW);
+            pack::copy(
+                Matrix { start: Pointer(from.address as *mut f32), row_step: 1, column_step: from.steps[1], ..staged },
+                staged,
+            );
+            return convert(Block { dtype: to.dtype, ..Block::row_major(staged.start.0, STAGED_ROW) }, to, shape);
         }
         convert(from.transposed(), staged.transposed(), [columns, rows]);
         convert(staged, to, shape);

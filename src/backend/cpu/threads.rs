@@ -22,7 +22,17 @@ static JOBS_POSTED: AtomicU64 = AtomicU64::new(0);
 static WATCHING: AtomicUsize = AtomicUsize::new(0);
 static WORKING: AtomicUsize = AtomicUsize::new(0);
 
+#[cfg(test)]
+thread_local! {
+    /// While this is set, the thread plans for 16, runs every task itself, and notes how many each job had.
+    pub static TASKS_FOR_SIXTEEN: std::cell::RefCell<Option<Vec<usize>>> = const { std::cell::RefCell::new(None) };
+}
+
 pub fn count() -> usize {
+    #[cfg(test)]
+    if TASKS_FOR_SIXTEEN.with_borrow(Option::is_some) {
+        return 16;
+    }
     if THREADS.load(SeqCst) == 0 {
         set_count(std::thread::available_parallelism().map_or(1, usize::from));
     }
@@ -91,6 +101,10 @@ fn spin(ready: impl Fn() -> bool) -> bool {
 
 /// Calls `task` once with each of `0..tasks`, on any threads, and returns when all are done.
 pub fn for_each(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+    #[cfg(test)]
+    if TASKS_FOR_SIXTEEN.with_borrow_mut(|jobs| jobs.as_mut().map(|jobs| jobs.push(tasks))).is_some() {
+        return (0..tasks).for_each(task);
+    }
     let helpers = count() - 1;
     let Some(mut pool) = (tasks > 1 && helpers > 0).then(|| POOL.try_lock().ok()).flatten() else {
         return (0..tasks).for_each(task);
@@ -125,7 +139,9 @@ pub fn for_ranges(length: usize, grain: usize, task: impl Fn(Range<usize>) + Syn
     if length / 2 < grain {
         return task(0..length);
     }
-    let step = length.div_ceil((length / grain).min(4 * count()));
+    // A whole number for each thread, so that none is left with a task more than the others.
+    let (most, threads) = (length / grain, count());
+    let step = length.div_ceil(if most < threads { most } else { (most / threads).min(4) * threads });
     for_each(length.div_ceil(step), &|i| task(i * step..length.min((i + 1) * step)));
 }
 

@@ -1,6 +1,6 @@
 //! The Map kernel: runs a program over its outputs, in the order that they lie in memory.
 
-use super::lane::{Lane, Side, each_pair, loops, with_lane};
+use super::lane::{Lane, Side, choose_by, each_pair, loops, with_lane};
 use super::narrow::narrowest_lane;
 use super::tiles::{Evaluator, LONG_ROW, Launch};
 use crate::backend::cpu::memory::Pointer;
@@ -167,7 +167,7 @@ impl<T: Lane> Prepared<T> {
     }
 }
 
-/// Where the last node is all the work, it needs no tiles, and runs to the end of the row. Gives how far that was.
+/// Where the last node, or a comparison and a choice, is all the work, it needs no tiles, and runs to the end of the row. Gives how far that was.
 fn run_row<T: Lane>(launch: &Launch<T>, program: &Program, range: &Range<usize>) -> Option<usize> {
     let (walk, start) = (&launch.walk, range.start);
     let length = range.len().min(walk.row_length() - start % walk.row_length());
@@ -179,6 +179,15 @@ fn run_row<T: Lane>(launch: &Launch<T>, program: &Program, range: &Range<usize>)
         Node::Unary(op, x) => match ready(x)? {
             Side::Tile(x) => T::unary(op, x, out),
             Side::Uniform(_) => return None,
+        },
+        Node::Select(condition, a, b) => match program.nodes[condition] {
+            Node::Binary(Binary::Lt, x, y) => {
+                choose_by([ready(x)?, ready(y)?, ready(a)?, ready(b)?], out, |x, y| x < y)
+            }
+            Node::Binary(Binary::Le, x, y) => {
+                choose_by([ready(x)?, ready(y)?, ready(a)?, ready(b)?], out, |x, y| x <= y)
+            }
+            _ => return None,
         },
         _ => return None,
     }

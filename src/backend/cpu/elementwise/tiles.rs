@@ -198,7 +198,7 @@ impl<'a, T: Lane> Evaluator<'a, T> {
         let (program, is_first) = (self.launch.map.program, self.values.is_empty());
         let turns = if is_first { program.nodes.len() } else { self.varying.len() };
         // Memory would stand idle during a long program, so each node first asks for a share of the next tile.
-        let ahead = if turns > self.launch.streams.len() + 1 && !self.launch.streams.is_empty() {
+        let ahead = if !self.launch.streams.is_empty() && turns > self.launch.walk.tracks.len() + 2 {
             length.div_ceil(turns)
         } else {
             0

@@ -1,12 +1,21 @@
 //! Loops over channels-last rows that go down a strip of channels, so that what belongs to those stays in registers.
 //! A strip is `N` channels wide, and the last overlaps the one before it.
 
+use crate::backend::cpu::matmul::prefetch::prefetch;
+
 /// Rows that a strip goes down at a time. They stay in the first-level cache for the next strip.
 const ROWS: usize = 16;
 
 #[inline(always)]
 fn lanes<const N: usize, T: Copy>(values: &[T], start: usize) -> [T; N] {
     *values[start..].first_chunk().expect("a strip lies inside its row")
+}
+
+/// Like [`lanes`], and asks for the same place `ahead`: the processor does not foresee this order of reading.
+#[inline(always)]
+fn streamed<const N: usize>(values: &[f32], start: usize, ahead: usize) -> [f32; N] {
+    prefetch(values.as_ptr().wrapping_add(start + ahead));
+    lanes(values, start)
 }
 
 /// Each strip's first channel, and how many of its channels the one before has covered.
@@ -35,7 +44,8 @@ fn add_moments_in<const N: usize>(x: &[f32], centres: &[f32], factors: Option<&[
         for (start, covered) in strips::<N>(width) {
             let (centres, mut firsts, mut seconds) = (lanes::<N, _>(centres, start), [0f32; N], [0f32; N]);
             for at in (0..count).map(|row| (block * ROWS + row) * width + start) {
-                let (x, given) = (lanes::<N, _>(x, at), lanes::<N, _>(factors.unwrap_or(x), at));
+                let (x, given) =
+                    (streamed::<N>(x, at, ROWS * width), streamed::<N>(factors.unwrap_or(x), at, ROWS * width));
                 for lane in 0..N {
                     let distance = x[lane] - centres[lane];
                     let a = if factors.is_some() { given[lane] } else { distance };
@@ -81,7 +91,8 @@ fn map_in<const N: usize, const I: usize, const C: usize>(
     for (start, _) in strips::<N>(width) {
         let coefficients: [[f32; N]; C] = std::array::from_fn(|c| lanes(coefficients[c], start));
         for at in (0..count).map(|row| row * width + start) {
-            let inputs: [[f32; N]; I] = std::array::from_fn(|i| lanes(inputs[i], at));
+            let inputs: [[f32; N]; I] = std::array::from_fn(|i| streamed(inputs[i], at, out.len()));
+            prefetch(out.as_ptr().wrapping_add(at + out.len()));
             let mut results = [0.0; N];
             for (lane, result) in results.iter_mut().enumerate() {
                 *result =
