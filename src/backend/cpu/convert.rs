@@ -162,7 +162,10 @@ mod f16c {
                 if size_of::<S>() == 2 {
                     _mm256_storeu_ps(to.cast(), _mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
                 } else {
-                    _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from.cast())));
+                    _mm_storeu_si128(
+                        to.cast(),
+                        _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from.cast())),
+                    );
                 }
             }
         }

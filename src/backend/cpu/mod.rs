@@ -76,8 +76,12 @@ impl Backend for Cpu {
     fn supports(&self, kernel: &Kernel, dtype: DType) -> bool {
         use Kernel::*;
         match kernel {
-            Softmax { .. } | ColumnSoftmax { .. } | CrossEntropy { .. } | Norm { .. } | Recurrence { .. } => dtype == DType::F32,
-            Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. } | Resample { .. } => dtype == DType::F32,
+            Softmax { .. } | ColumnSoftmax { .. } | CrossEntropy { .. } | Norm { .. } | Recurrence { .. } => {
+                dtype == DType::F32
+            }
+            Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. } | Resample { .. } => {
+                dtype == DType::F32
+            }
             Attention(_) | MatmulMap { .. } => dtype.compute() == DType::F32,
             Nonzero => true,
             _ => false,

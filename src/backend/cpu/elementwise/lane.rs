@@ -82,40 +82,6 @@ pub(super) fn each_pair<T: Copy>(a: Side<T>, b: Side<T>, out: &mut [T], function
     }
 }
 
-/// `if holds(x, y) { a } else { b }` in one pass. One loop serves every mix of tiles and uniform values.
-#[inline(always)]
-pub(super) fn choose_by<T: Lane>(sides: [Side<T>; 4], out: &mut [T], holds: impl Fn(T, T) -> bool) {
-    const RUN: usize = 32;
-    let spread = sides.map(|side| [if let Side::Uniform(value) = side { value } else { T::ZERO }; RUN]);
-    // A uniform side is a short run that a mask of 0 keeps reading from its start.
-    let sides: [(&[T], usize); 4] = std::array::from_fn(|i| match sides[i] {
-        Side::Tile(tile) => (tile, usize::MAX),
-        Side::Uniform(_) => (&spread[i][..], 0),
-    });
-    let pick = |x, y, a, b| std::hint::select_unpredictable(holds(x, y), a, b);
-    let (runs, rest) = out.as_chunks_mut::<RUN>();
-    for (out, at) in rest.iter_mut().zip(runs.len() * RUN..) {
-        let [x, y, a, b] = sides.map(|(values, mask)| values[at & mask]);
-        *out = pick(x, y, a, b);
-    }
-    vectorized(
-        #[inline(always)]
-        || {
-            for (number, out) in runs.iter_mut().enumerate() {
-                let run = |i: usize| {
-                    *sides[i].0[(number * RUN) & sides[i].1..]
-                        .first_chunk::<RUN>()
-                        .expect("a tile is as long as the output")
-                };
-                let (x, y, a, b) = (run(0), run(1), run(2), run(3));
-                for lane in 0..RUN {
-                    out[lane] = pick(x[lane], y[lane], a[lane], b[lane]);
-                }
-            }
-        },
-    );
-}
-
 /// A `match` on `$op` with one loop for each listed variant.
 macro_rules! loops {
     ($op:expr, $kind:ident, $each:ident $arguments:tt { $($name:ident => $function:expr,)+ } $(else $other:expr)?) => {

@@ -1,16 +1,16 @@
 //! The Map kernel: runs a program over its outputs, in the order that they lie in memory.
 
-use super::lane::{Lane, Side, choose_by, each_pair, loops, with_lane};
+use super::lane::{Lane, Side, with_lane};
 use super::narrow::narrowest_lane;
+use super::one_pass;
 use super::tiles::{Evaluator, LONG_ROW, Launch};
 use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::walk::{StridedLoop, place};
 use crate::backend::cpu::{copy, threads};
 use crate::backend::{Array, Input, Map, Output};
 use crate::error::Result;
-use crate::expr::{Binary, Node, Program};
+use crate::expr::{Node, Program};
 use crate::tensor::{DType, Layout};
-use half::bf16;
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -37,7 +37,11 @@ pub fn run(map: Map, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let copies = inputs.iter().map(|input| reordered(input, outputs[0])).collect::<Result<SmallVec<[_; 4]>>>()?;
     let inputs: SmallVec<[Input; 8]> =
         copies.iter().zip(inputs).map(|(copy, &input)| copy.as_ref().map_or(input, Input::Array)).collect();
-    match if map.compute.is_float() { map.compute } else { narrowest_lane(map.program, &inputs, outputs.iter().map(|x| x.dtype())) } {
+    match if map.compute.is_float() {
+        map.compute
+    } else {
+        narrowest_lane(map.program, &inputs, outputs.iter().map(|x| x.dtype()))
+    } {
         DType::U8 => run_as::<u8>(map, &inputs, &outputs),
         DType::I32 => run_as::<i32>(map, &inputs, &outputs),
         lane => with_lane!(lane, T => run_as::<T>(map, &inputs, &outputs)),
@@ -139,13 +143,14 @@ impl<T: Lane> Prepared<T> {
     pub unsafe fn run(&self, ranges: impl IntoIterator<Item = Range<usize>>) {
         let Prepared { map: Map { program, flush_denormals, .. }, ref launch, direct } = *self;
         let (walk, mut evaluator) = (&launch.walk, Evaluator::new(launch));
+        let is_direct = program.outputs.len() == 1 && direct.is_some();
+        let may_be_one_pass = is_direct && !flush_denormals && walk.row_length() >= LONG_ROW;
         for mut range in ranges {
-            if program.outputs.len() == 1 && direct.is_some() && !flush_denormals && walk.row_length() >= LONG_ROW {
-                while !range.is_empty()
-                    && let Some(length) = run_row(launch, program, &range).or_else(|| run_bfloat16_row(launch, program, &range))
-                {
-                    range.start += length;
-                }
+            while may_be_one_pass && !range.is_empty() {
+                let length = range.len().min(walk.row_length() - range.start % walk.row_length());
+                // SAFETY: the only output is not read, and the range is the caller's.
+                let Some(()) = (unsafe { one_pass::run(launch, program, range.start, length) }) else { break };
+                range.start += length;
             }
             let mut start = range.start;
             while start < range.end {
@@ -165,50 +170,4 @@ impl<T: Lane> Prepared<T> {
             }
         }
     }
-}
-
-/// Where the last node, or a comparison and a choice, is all the work, it needs no tiles, and runs to the end of the row. Gives how far that was.
-fn run_row<T: Lane>(launch: &Launch<T>, program: &Program, range: &Range<usize>) -> Option<usize> {
-    let (walk, start) = (&launch.walk, range.start);
-    let length = range.len().min(walk.row_length() - start % walk.row_length());
-    // SAFETY: these elements of the output lie side by side, belong to this range alone, and are not read.
-    let out = unsafe { std::slice::from_raw_parts_mut(walk.in_place(&walk.tracks[0], start, length)?, length) };
-    let ready = |node| launch.ready(node, start, length);
-    match *program.nodes.last()? {
-        Node::Binary(op, a, b) => launch.binary(op, ready(a)?, ready(b)?, out),
-        Node::Unary(op, x) => match ready(x)? {
-            Side::Tile(x) => T::unary(op, x, out),
-            Side::Uniform(_) => return None,
-        },
-        Node::Select(condition, a, b) => match program.nodes[condition] {
-            Node::Binary(Binary::Lt, x, y) => {
-                choose_by([ready(x)?, ready(y)?, ready(a)?, ready(b)?], out, |x, y| x < y)
-            }
-            Node::Binary(Binary::Le, x, y) => {
-                choose_by([ready(x)?, ready(y)?, ready(a)?, ready(b)?], out, |x, y| x <= y)
-            }
-            _ => return None,
-        },
-        _ => return None,
-    }
-    Some(length)
-}
-
-/// Likewise for arithmetic on bfloat16, where widening and narrowing in passes of their own would be most of the work.
-fn run_bfloat16_row<T: Lane>(launch: &Launch<T>, program: &Program, range: &Range<usize>) -> Option<usize> {
-    let (walk, start) = (&launch.walk, range.start);
-    let (&Node::Binary(op, a, b), DType::F32) = (program.nodes.last()?, T::DTYPE) else { return None };
-    let length = range.len().min(walk.row_length() - start % walk.row_length());
-    // SAFETY: as in `run_row`.
-    let out = unsafe { std::slice::from_raw_parts_mut(walk.in_place::<bf16>(&walk.tracks[0], start, length)?, length) };
-    let (a, b) = (launch.stored::<bf16>(a, start, length)?, launch.stored::<bf16>(b, start, length)?);
-    // A bfloat16 is the upper half of a float32.
-    let wide = |x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16);
-    let (a, b) = (Side::Tile(a), Side::Tile(b));
-    loops!(op, Binary, each_pair(a, b, out) {
-        Add => |a, b| bf16::from_f32(wide(a) + wide(b)),
-        Sub => |a, b| bf16::from_f32(wide(a) - wide(b)),
-        Mul => |a, b| bf16::from_f32(wide(a) * wide(b)),
-    } else return None);
-    Some(length)
 }

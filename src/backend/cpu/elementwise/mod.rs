@@ -5,6 +5,7 @@ mod integer_lanes;
 pub mod lane;
 pub mod map;
 mod narrow;
+mod one_pass;
 pub mod reduce;
 mod reducers;
 mod tiles;

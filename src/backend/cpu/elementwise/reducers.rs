@@ -190,7 +190,9 @@ impl<T: Lane, R: Reducer<T>> States<'_, T, R> {
                 }
                 for (i, row) in elements.chunks(width).enumerate() {
                     let from = if i < count { strips * LANES } else { 0 };
-                    for ((value, at), &element) in values[from..].iter_mut().zip(&mut positions[from..]).zip(&row[from..]) {
+                    for ((value, at), &element) in
+                        values[from..].iter_mut().zip(&mut positions[from..]).zip(&row[from..])
+                    {
                         (*value, *at) = R::step((*value, *at), element, first + i * spacing);
                     }
                 }
