@@ -156,6 +156,7 @@ export interface NativeOps<Tensor> {
   gelu(input: Tensor, approximate: 'none' | 'tanh'): Tensor;
   swiglu(gate: Tensor, value: Tensor): Tensor;
   geglu(gate: Tensor, value: Tensor): Tensor;
+  lerp(input: Tensor | Scalar, end: Tensor | Scalar, weight: Tensor | Scalar): Tensor;
   square(input: Tensor): Tensor;
   /** Under autocast, in float32. */
   pow(input: Tensor, exponent: Tensor | Scalar): Tensor;
@@ -184,7 +185,6 @@ export interface NativeOps<Tensor> {
   atan2(input: Tensor | Scalar, other: Tensor | Scalar): Tensor;
   maximum(input: Tensor | Scalar, other: Tensor | Scalar): Tensor;
   minimum(input: Tensor | Scalar, other: Tensor | Scalar): Tensor;
-  lerp(input: Tensor | Scalar, end: Tensor | Scalar, weight: Tensor | Scalar): Tensor;
   abs(x: Tensor | Scalar): Tensor;
   neg(x: Tensor | Scalar): Tensor;
   sign(x: Tensor | Scalar): Tensor;
