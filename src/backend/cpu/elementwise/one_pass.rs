@@ -60,30 +60,34 @@ fn in_bfloat16<T: Lane>(launch: &Launch<T>, node: Node<usize>, start: usize, out
 #[inline(always)]
 fn choose_by<T: Lane>(sides: [Side<T>; 4], out: &mut [T], holds: impl Fn(T, T) -> bool + Copy) {
     const RUN: usize = 16;
-    #[derive(Clone, Copy)]
-    #[repr(align(64))]
-    struct Spread<T>([T; RUN]);
-    let spread = sides.map(|side| Spread([if let Side::Uniform(value) = side { value } else { T::ZERO }; RUN]));
-    // A uniform side is one run, which a mask of 0 keeps reading from its start.
-    let sides: [(*const T, usize); 4] = std::array::from_fn(|i| match sides[i] {
-        Side::Tile(tile) => (tile[..out.len()].as_ptr(), usize::MAX),
-        Side::Uniform(_) => (spread[i].0.as_ptr(), 0),
-    });
-    let (runs, rest) = out.as_chunks_mut::<RUN>();
-    for (out, at) in rest.iter_mut().zip(runs.len() * RUN..) {
-        // SAFETY: a tile is as long as the output.
-        let [x, y, a, b] = sides.map(|(values, mask)| unsafe { *values.add(at & mask) });
-        *out = if holds(x, y) { a } else { b };
-    }
+    let length = out.len();
     vectorized(
         #[inline(always)]
         move || {
-            for (number, out) in runs.iter_mut().enumerate() {
-                // SAFETY: as above, and a uniform side has a whole run.
-                let run = |i: usize| unsafe { *sides[i].0.add((number * RUN) & sides[i].1).cast::<[T; RUN]>() };
-                let (x, y, a, b) = (run(0), run(1), run(2), run(3));
-                for lane in 0..RUN {
-                    out[lane] = select_unpredictable(holds(x[lane], y[lane]), a[lane], b[lane]);
+            // A uniform side is one run, which a mask of 0 keeps reading from its start.
+            let (mut spread, mut starts) = ([[T::ZERO; RUN]; 4], [(std::ptr::null(), 0); 4]);
+            for ((side, spread), start) in sides.iter().zip(&mut spread).zip(&mut starts) {
+                *start = match *side {
+                    Side::Tile(tile) => (tile[..length].as_ptr(), usize::MAX),
+                    Side::Uniform(value) => {
+                        *spread = [value; RUN];
+                        (spread.as_ptr(), 0)
+                    }
+                };
+            }
+            let at = |side: usize, index: usize| starts[side].0.wrapping_add(index & starts[side].1);
+            let (runs, rest) = out.as_chunks_mut::<RUN>();
+            // SAFETY: a tile is as long as the output, and a uniform side has a whole run.
+            unsafe {
+                for (number, out) in runs.iter_mut().enumerate() {
+                    let run = |side: usize| *at(side, number * RUN).cast::<[T; RUN]>();
+                    let (x, y, a, b) = (run(0), run(1), run(2), run(3));
+                    for lane in 0..RUN {
+                        out[lane] = select_unpredictable(holds(x[lane], y[lane]), a[lane], b[lane]);
+                    }
+                }
+                for (out, i) in rest.iter_mut().zip(runs.len() * RUN..) {
+                    *out = if holds(*at(0, i), *at(1, i)) { *at(2, i) } else { *at(3, i) };
                 }
             }
         },

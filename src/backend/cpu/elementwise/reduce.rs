@@ -171,7 +171,7 @@ impl<T: Lane> Plan<T> {
     /// How many narrow rows to take side by side as one wide one, each with states of its own: a power of two.
     /// It makes whole vectors where there are enough rows to repay merging them.
     fn fold(&self, rows: usize) -> usize {
-        let wanted = if self.inner == 1 { 2 * LANES } else { LANES >> self.inner.trailing_zeros().min(LANES.ilog2()) };
+        let wanted = if self.inner == 1 { 1 } else { LANES >> self.inner.trailing_zeros().min(LANES.ilog2()) };
         1 << wanted.min(T::TILE / 4 / self.inner).min(rows / 8).max(1).ilog2()
     }
 }
@@ -201,6 +201,17 @@ impl<T: Lane> Reader<'_, T> {
         let (inner, columns) = (self.plan.inner, states.values.len() / fold);
         let at_once = (T::TILE / inner / fold).max(1) * fold;
         states.reset();
+        if inner == 1 {
+            for row in rows.clone().step_by(T::TILE) {
+                let (elements, so_far) =
+                    (self.read(first + row, T::TILE.min(rows.end - row)), (states.values[0], states.positions[0]));
+                (states.values[0], states.positions[0]) = vectorized(
+                    #[inline(always)]
+                    move || R::merge(so_far, along::<T, R>(elements), row),
+                );
+            }
+            return;
+        }
         for row in rows.clone().step_by(at_once) {
             states.step(self.read(first + row * inner, at_once.min(rows.end - row) * columns), [row, fold]);
         }

@@ -110,8 +110,10 @@ impl<T: Lane, R: Reducer<T>> Lanes<T, R> {
         assert!(count == 0 || (count - 1) * step + LANES <= elements.len());
         // SAFETY: the last row was just checked.
         let row = |i: usize| unsafe { elements.as_ptr().add(i * step).cast::<[T; LANES]>().read() };
+        // Integers may be taken in any order, and the compiler would vectorise across the rows, with gathers.
+        let opaque = |i: usize| if T::DTYPE.is_float() { i } else { std::hint::black_box(i) };
         let in_fours = if R::pair(T::ZERO, T::ZERO).is_some() { count / 4 } else { 0 };
-        for i in (0..in_fours).map(|four| 4 * four) {
+        for i in (0..in_fours).map(|four| opaque(4 * four)) {
             let (a, b, c, d) = (row(i), row(i + 1), row(i + 2), row(i + 3));
             let pair = |a, b| R::pair(a, b).unwrap_or(a);
             for lane in 0..LANES {
@@ -119,7 +121,7 @@ impl<T: Lane, R: Reducer<T>> Lanes<T, R> {
                 (self.0[lane], self.1[lane]) = R::step((self.0[lane], self.1[lane]), four, 0);
             }
         }
-        for i in 4 * in_fours..count {
+        for i in (4 * in_fours..count).map(opaque) {
             for (lane, element) in row(i).into_iter().enumerate() {
                 (self.0[lane], self.1[lane]) = R::step((self.0[lane], self.1[lane]), element, first + i * spacing);
             }
