@@ -7,6 +7,7 @@ import { setImmediate } from 'node:timers/promises';
 import { arange, Embedding, Linear, load, manualSeed, memoryStats, ones, save, tensor } from '@weft-ml/framework';
 import {
   AutoModel,
+  AutoModelForCausalLM,
   AutoModelForImageClassification,
   AutoModelForMaskedLM,
   AutoModelForQuestionAnswering,
@@ -147,6 +148,19 @@ test('labels may be arrays, and a batch may have none that count', async () => {
   assert.equal(tagger.loss([[3, 4]], [[-100, -100]]).item(), NaN);
 });
 
+test('BERT and RoBERTa continue a text with the tokens that forward finds likeliest', async () => {
+  const prompts = [[5, 9, 4, 17], [8]];
+  const options = { maxNewTokens: 5, eosTokenId: null, suppressTokens: [1] };
+  for (const name of ['bert-causal', 'roberta-causal']) {
+    const model = await AutoModelForCausalLM.fromPretrained(encoder(name));
+    const likeliest = (ids) => model.forward(ids).select(0, -1).scatter(0, [1], -Infinity).argmax().item();
+    const texts = prompts.map((prompt) => Array.from({ length: 5 }).reduce((ids) => [...ids, likeliest(ids)], prompt));
+    assert.deepEqual(model.generate(prompts[0], options), texts[0]);
+    assert.deepEqual(model.generate(prompts, options), texts);
+  }
+  await assert.rejects(AutoModelForCausalLM.fromPretrained(encoder('bert-mask')), /isDecoder must be true/);
+});
+
 test('a registered family gets heads, saving and loading', async () => {
   class Bag extends Backbone {
     constructor(config) {
@@ -184,7 +198,7 @@ describe('fromPretrained refuses', () => {
     ["timm's format", () => fixture('resnet18'), /no model_type.*ResNet.fromPretrained/],
     ['a task that the family lacks', () => encoder('vit-class'), /ViT has no model for sequenceClassification/],
     ['a folder with no config', newFolder, /the folder has no config.json/],
-    ['a decoder', () => withConfig('bert-class', { is_decoder: true }), /sets is_decoder to true/],
+    ['cross attention', () => withConfig('bert-class', { add_cross_attention: true }), /sets add_cross_attention/],
     ['relative positions', () => withConfig('bert-class', { position_embedding_type: 'relative_key' }), /position_emb/],
     ['pruned heads', () => withConfig('distilbert-class', { pruned_heads: { 0: [1] } }), /sets pruned_heads/],
     ['scaled rotations', () => withConfig('modernbert-class', { rope_scaling: { type: 'yarn' } }), /type to "yarn"/],

@@ -1,6 +1,6 @@
 // The backbone of BERT (Devlin et al., 2018), which its relatives vary: learned positions, then a stack of blocks.
 
-import type { Index, Tensor } from '../core/index.js';
+import { arange, ones, type Index, type Tensor } from '../core/index.js';
 import { count, flag, size, type Schema } from '../core/rules.js';
 import { Dropout, Embedding, init, LayerNorm, type Linear } from '../nn/index.js';
 import { emptyParameter } from '../nn/parameter.js';
@@ -9,7 +9,7 @@ import { EncoderBlock, ENCODER_SCHEMA, type BlockStyle, type EncoderConfig } fro
 import { Activate, Chain, dense, outputLayer, withNormalWeights, type Layers } from './layers.js';
 import type { ModelInputs } from './model.js';
 import { runBlocks, type Selection } from './packing.js';
-import { countedPositions, paddingMask, TextEncoder, type TextBatch } from './text-encoder.js';
+import { paddingMask, TextEncoder, type TextBatch } from './text-encoder.js';
 
 export interface TextEncoderConfig extends EncoderConfig {
   vocabSize: number;
@@ -29,7 +29,7 @@ export const TEXT_ENCODER_SCHEMA: Schema<TextEncoderConfig> = {
 
 /** What the formats of BERT and its relatives have in common. */
 export const BERT_FILES = {
-  fixed: { is_decoder: false, add_cross_attention: false, position_embedding_type: 'absolute' } as Json,
+  fixed: { add_cross_attention: false, position_embedding_type: 'absolute' } as Json,
   // Older files hold the numbers from 0 up, and a row of zeros.
   readKey: (key: string) => (/embeddings\.(position|token_type)_ids$/.test(key) ? undefined : key),
   optionalKeys: /^(pooler|cls\.seq_relationship)\./,
@@ -58,6 +58,8 @@ export interface BertStyle {
   positionsAfterPad?: boolean;
   /** Adds the layer that `pooled` passes the first token through. */
   pooler?: boolean;
+  /** Lets a token see only those up to itself. */
+  causal?: boolean;
 }
 
 export class BertEncoder extends TextEncoder {
@@ -69,6 +71,7 @@ export class BertEncoder extends TextEncoder {
   blocks: EncoderBlock[];
   pooler: Chain | undefined;
   readonly #blocksKey: string;
+  readonly #causal: boolean;
 
   constructor(family: string, config: TextEncoderConfig, style: BertStyle) {
     const { hiddenSize: width, maxPositionEmbeddings: positions } = config;
@@ -85,10 +88,24 @@ export class BertEncoder extends TextEncoder {
     this.blocks = EncoderBlock.stack(config, style.block ?? BERT_BLOCK);
     if (style.pooler) this.pooler = new Chain({ dense: dense(width, width, config), activation: new Activate('tanh') });
     this.#blocksKey = style.blocksKey ?? 'encoder.layer';
+    this.#causal = style.causal ?? false;
   }
 
   get tokenEmbeddings(): Embedding {
     return this.wordEmbeddings;
+  }
+
+  /** The position of a text's first token. */
+  get firstPosition(): number {
+    return this.positionEmbeddings.numEmbeddings - this.contextLength;
+  }
+
+  /** The positions of `[batch, time]` ids that come after `past` tokens. */
+  positionsOf(ids: Tensor, past = 0): Tensor {
+    const pad = this.positionEmbeddings.paddingIdx;
+    if (pad === undefined) return arange(past, past + ids.shape[1], { device: ids.device }).expand(ids.shape);
+    const isToken = ids.ne(pad).to('int64');
+    return isToken.cumsum(1).add(past).mul(isToken).add(pad);
   }
 
   override pooled(input: Index, inputs?: ModelInputs): Tensor {
@@ -104,26 +121,23 @@ export class BertEncoder extends TextEncoder {
       const table = this.tokenTypeEmbeddings;
       x = x.add(types ? embed('tokenTypeIds', table, types) : table.weight.select(0, 0));
     }
-    x = x.add(embed('positionIds', this.positionEmbeddings, this.#positions(batch)));
+    x = x.add(embed('positionIds', this.positionEmbeddings, batch.positionIds ?? this.positionsOf(batch.ids)));
     const mask = this.attentionMask(batch);
-    return runBlocks(this.blocks, this.dropout.forward(this.norm.forward(x)), selection, () => ({ mask }));
+    x = this.dropout.forward(this.norm.forward(x));
+    return runBlocks(this.blocks, x, selection, (layer) => ({ mask, cache: batch.cache?.[layer] }));
   }
 
   protected attentionMask(batch: TextBatch): Tensor | undefined {
-    return paddingMask(batch);
+    if (!this.#causal) return paddingMask(batch);
+    const [time, past] = [batch.ids.shape[1], batch.cache?.[0].length ?? 0];
+    const earlier = ones([time, past + time], { dtype: 'bool', device: batch.ids.device }).tril(past);
+    return paddingMask(batch)?.logicalAnd(earlier) ?? earlier;
   }
 
   protected override stateKey(field: string): string {
     if (field === 'blocks') return this.#blocksKey;
     if (field === 'norm') return 'embeddings.LayerNorm';
     return /Embeddings$|^dropout$/.test(field) ? `embeddings.${super.stateKey(field)}` : field;
-  }
-
-  #positions(batch: TextBatch): Tensor {
-    const pad = this.positionEmbeddings.paddingIdx;
-    if (pad === undefined || batch.positionIds) return countedPositions(batch);
-    const isToken = batch.ids.ne(pad).to('int64');
-    return isToken.cumsum(1).mul(isToken).add(pad);
   }
 }
 

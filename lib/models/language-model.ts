@@ -95,11 +95,16 @@ export class LanguageModel<
       contextLength: this.contextLength,
       device: this.baseModel.tokenEmbeddings.weight.device,
       createCache: (...sizes) => this.createCache(...sizes),
-      predict: (ids, inputs) => this.forward(ids, { ...inputs, logitsToKeep: 1 }),
+      predict: (ids, inputs) => this.predict(ids, inputs),
     };
     const texts = inInference(this, () => generate(predictor, this.config, prompts.texts, options));
     // The prompts keep their padding, so that the new tokens of a tensor all start in one column.
     return prompts.inSameForm(texts.map((text, i) => prompts.rows[i].concat(text.slice(prompts.texts[i].length))));
+  }
+
+  /** One step of `generate`: the logits of what follows the ids. */
+  protected predict(ids: Tensor, inputs: LanguageModelInputs): Tensor {
+    return this.forward(ids, { ...inputs, logitsToKeep: 1 });
   }
 
   protected override stateKey(field: string): string {

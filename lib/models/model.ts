@@ -1,6 +1,7 @@
 // The base of every model in the format of `transformers`, and the two kinds of part that such a model is made of.
 
 import { checkpoint, type Index, type Tensor } from '../core/index.js';
+import { check, flag } from '../core/rules.js';
 import type { FilePath } from '../io/index.js';
 import type { Json } from './config.js';
 import { architectureOf, floatSettings, settleConfig, writeConfig } from './format.js';
@@ -59,6 +60,7 @@ export abstract class PretrainedModel<Config = AnyConfig> extends SnakeCaseModul
   }
 
   set gradientCheckpointing(on: boolean) {
+    check(this.architecture, 'gradientCheckpointing', on, flag);
     const blocks = this.#blocks();
     if (on && blocks.length === 0) throw new Error(`${this.architecture}: has no blocks that can be checkpointed`);
     for (const block of blocks) block.checkpointed = on;

@@ -2,6 +2,7 @@
 // list of the tokens that matter: no padding, and in the last block only those that the head asks for.
 
 import { scaledDotProductAttention, type Tensor } from '../core/index.js';
+import type { KvCache } from '../nn/index.js';
 import { placesOf, type Block } from './model.js';
 
 /** Some of a batch's tokens. Their features are the rows of a matrix, or a grid if the set has no gaps. */
@@ -52,6 +53,8 @@ export interface Sight {
   mask?: Tensor;
   /** Gives `[batch, heads, time, headDim]` queries or keys their positions. */
   rotate?: (x: Tensor) => Tensor;
+  /** The keys and values of earlier tokens, to which the inputs' are added. */
+  cache?: KvCache;
 }
 
 /** One block's pass: the tokens that come in, those that must go out, and how they see each other. */
@@ -70,11 +73,12 @@ export class Pass {
   /** Attention from the outputs' queries to the inputs' keys and values. */
   attend(queries: Tensor, keys: Tensor, values: Tensor, heads: number, dropoutP: number): Tensor {
     const { inputs, outputs } = this;
-    const { mask, rotate = (x: Tensor) => x } = this.sight;
+    const { mask, cache, rotate = (x: Tensor) => x } = this.sight;
     const split = (grid: Tensor): Tensor => grid.unflatten(2, [heads, -1]).transpose(1, 2);
     const [q, k, v] = [outputs.unpack(queries), inputs.unpack(keys), inputs.unpack(values)].map(split);
     const attnMask = mask && outputs.crop(mask, -2);
-    const mixed = scaledDotProductAttention(rotate(q), rotate(k), v, { attnMask, dropoutP });
+    const seen = cache?.append(rotate(k), v) ?? { keys: rotate(k), values: v };
+    const mixed = scaledDotProductAttention(rotate(q), seen.keys, seen.values, { attnMask, dropoutP });
     return outputs.pack(mixed.transpose(1, 2).flatten(2));
   }
 }

@@ -1,13 +1,13 @@
 // What the backbones that read a text in both directions share: checking a batch, and choosing the tokens to compute.
 
 import { arange, type Index, type Tensor } from '../core/index.js';
-import { asIndex } from '../core/ops/indexing.js';
 import { onBehalfOf } from '../core/options.js';
-import { aTensor, check, formatShape, optional, readOptions, sameShape } from '../core/rules.js';
+import { aTensor, formatShape, optional, readOptions } from '../core/rules.js';
 import { tracing } from '../core/tracing.js';
-import type { Embedding } from '../nn/index.js';
+import type { Embedding, KvCache } from '../nn/index.js';
 import { Backbone, type ModelInputs } from './model.js';
 import { TokenSet, type Selection } from './packing.js';
+import { perToken, readIds } from './text-inputs.js';
 
 /** A batch of texts, checked. Each tensor is `[batch, time]`. */
 export interface TextBatch {
@@ -16,9 +16,9 @@ export interface TextBatch {
   isText?: Tensor;
   tokenTypeIds?: Tensor;
   positionIds?: Tensor;
+  /** For each layer of a causal model, the tokens that came before. `isText` covers those too. */
+  cache?: readonly KvCache[];
 }
-
-const someIds = { needs: 'token ids, as an integer tensor or an array', accepts: aTensor.accepts };
 
 export abstract class TextEncoder extends Backbone {
   constructor(
@@ -37,7 +37,12 @@ export abstract class TextEncoder extends Backbone {
 
   /** Padding gets features too, as in `transformers`. */
   forward(input: Index, inputs?: ModelInputs): Tensor {
-    return this.encode(this.read(input, inputs), { inputs: TokenSet.ALL, outputs: TokenSet.ALL });
+    return this.encodeAll(this.read(input, inputs));
+  }
+
+  /** @internal */
+  encodeAll(batch: TextBatch): Tensor {
+    return this.encode(batch, { inputs: TokenSet.ALL, outputs: TokenSet.ALL });
   }
 
   override pooled(input: Index, inputs?: ModelInputs): Tensor {
@@ -74,8 +79,8 @@ export abstract class TextEncoder extends Backbone {
       tokenTypeIds: [optional(aTensor)],
       positionIds: [optional(aTensor)],
     });
-    const ids = check(op, 'the input', asIndex(op, input, this.tokenEmbeddings.weight) as Tensor, someIds);
-    if (ids.dims !== 2 || ids.size === 0) {
+    const ids = readIds(op, 'the input', input, this.tokenEmbeddings.weight);
+    if (ids.dims !== 2) {
       throw new Error(`${op}: needs token ids of shape [batch, time], got ${formatShape(ids.shape)}`);
     }
     const time = ids.shape[1];
@@ -83,11 +88,9 @@ export abstract class TextEncoder extends Backbone {
       const remedy = `Cut the texts with encodeBatch's { maxLength: ${this.contextLength} }`;
       throw new Error(`${op}: reads ${this.contextLength} tokens at most, got ${time}. ${remedy}`);
     }
-    const [mask, tokenTypeIds, positionIds] = Object.entries(given).map(([name, x]) => {
-      if (!x || sameShape(x.shape, ids.shape)) return x;
-      if (sameShape(x.shape, [1, time])) return x.expand(ids.shape);
-      throw new Error(`${op}: ${name} must have shape ${formatShape(ids.shape)}, got ${formatShape(x.shape)}`);
-    });
+    const [mask, tokenTypeIds, positionIds] = Object.entries(given).map(([name, x]) =>
+      perToken(op, name, x, ids.shape),
+    );
     return { ids, isText: mask?.ne(0), tokenTypeIds, positionIds };
   }
 
@@ -106,9 +109,4 @@ export abstract class TextEncoder extends Backbone {
 /** The attention mask that hides padding from every query. */
 export function paddingMask({ isText }: TextBatch): Tensor | undefined {
   return isText?.unsqueeze(1).unsqueeze(1);
-}
-
-/** Each token's place in its row, unless the batch gives its own. */
-export function countedPositions({ ids, positionIds }: TextBatch): Tensor {
-  return positionIds ?? arange(ids.shape[1], { device: ids.device }).expand(ids.shape);
 }

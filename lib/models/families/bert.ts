@@ -1,9 +1,10 @@
 // BERT (Devlin et al., 2018). Its backbone is in bert-encoder.ts.
 
-import { fraction, size, type Schema } from '../../core/rules.js';
+import { count, flag, fraction, size, type Schema } from '../../core/rules.js';
 import { Dropout, LayerNorm } from '../../nn/index.js';
+import { BertLanguageModel } from '../bert-decoder.js';
 import { BERT_FILES, BertEncoder, maskedLMHead, TEXT_ENCODER_SCHEMA, type TextEncoderConfig } from '../bert-encoder.js';
-import { orNull } from '../config.js';
+import { orNull, tokenIds } from '../config.js';
 import { checkHeads } from '../encoder-block.js';
 import type { Configured } from '../format.js';
 import { Activate, Chain, dense, type Layers } from '../layers.js';
@@ -13,12 +14,19 @@ export interface BertConfig extends TextEncoderConfig {
   typeVocabSize: number;
   /** The dropout rate before a classifier. null is `hiddenDropoutProb`. */
   classifierDropout: number | null;
+  /** Whether a token sees only those up to itself, which a model that continues a text needs. */
+  isDecoder: boolean;
+  bosTokenId: number | null;
+  eosTokenId: number | readonly number[] | null;
 }
 
 export const BERT_SCHEMA: Schema<BertConfig> = {
   ...TEXT_ENCODER_SCHEMA,
   typeVocabSize: [size, 2],
   classifierDropout: [orNull(fraction), null],
+  isDecoder: [flag, false],
+  bosTokenId: [orNull(count), null],
+  eosTokenId: [tokenIds, null],
 };
 
 export type HeadConfig = Configured<TextEncoderConfig & Partial<BertConfig>>;
@@ -37,6 +45,7 @@ export const BERT: Family<BertConfig, BertEncoder> = {
   name: 'Bert',
   modelType: 'bert',
   prefix: 'bert',
+  exceptions: { causalLM: { architecture: 'BertLMHeadModel' } },
   ...BERT_FILES,
   schema: BERT_SCHEMA,
   complete: checkHeads,
@@ -44,6 +53,7 @@ export const BERT: Family<BertConfig, BertEncoder> = {
   backbone: (config, task) =>
     new BertEncoder('Bert', config, {
       tokenTypes: config.typeVocabSize,
+      causal: config.isDecoder,
       pooler: task === 'base' || task === 'sequenceClassification',
     }),
 
@@ -61,4 +71,5 @@ export const BERT: Family<BertConfig, BertEncoder> = {
     tokenClassification: linearClassifier,
     questionAnswering: answerHead,
   },
+  models: { causalLM: (config) => new BertLanguageModel(BERT, config) },
 };

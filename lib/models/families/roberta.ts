@@ -3,7 +3,9 @@
 
 import { count, size } from '../../core/rules.js';
 import { LayerNorm } from '../../nn/index.js';
+import { BertLanguageModel } from '../bert-decoder.js';
 import { BERT_FILES, BertEncoder, maskedLMHead } from '../bert-encoder.js';
+import { orNull, tokenIds } from '../config.js';
 import { checkHeads } from '../encoder-block.js';
 import { Activate, Chain, dense } from '../layers.js';
 import type { Family } from '../registry.js';
@@ -31,21 +33,30 @@ export const ROBERTA_HEADS = {
 };
 
 function roberta(name: string, modelType: string, vocabSize: number): Family<BertConfig, BertEncoder> {
-  return {
+  const family: Family<BertConfig, BertEncoder> = {
     name,
     modelType,
     prefix: 'roberta',
     ...BERT_FILES,
-    schema: { ...BERT_SCHEMA, vocabSize: [size, vocabSize], padTokenId: [count, 1] },
+    schema: {
+      ...BERT_SCHEMA,
+      vocabSize: [size, vocabSize],
+      padTokenId: [count, 1],
+      bosTokenId: [orNull(count), 0],
+      eosTokenId: [tokenIds, 2],
+    },
     complete: checkHeads,
     backbone: (config, task) =>
       new BertEncoder(name, config, {
         tokenTypes: config.typeVocabSize,
         positionsAfterPad: true,
+        causal: config.isDecoder,
         pooler: task === 'base',
       }),
     heads: ROBERTA_HEADS,
+    models: { causalLM: (config) => new BertLanguageModel(family, config) },
   };
+  return family;
 }
 
 export const ROBERTA = roberta('Roberta', 'roberta', 50265);

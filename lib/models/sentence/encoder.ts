@@ -108,7 +108,7 @@ export class SentenceEncoder extends Module {
   encode(texts: string | readonly string[], options?: EmbedOptions): Tensor {
     const op = 'SentenceEncoder.encode';
     const all = [check(op, 'texts', texts, oneOrEach(text))].flat();
-    const training = this.modules().filter((module) => module.training);
+    const training = this.model.training ? this.modules().filter((module) => module.training) : [];
     try {
       for (const module of training) module.training = false;
       const vectors = noGrad(() => this.#embed(op, all, options));
