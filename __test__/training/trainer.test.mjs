@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { copyFileSync, readdirSync } from 'node:fs';
+import { copyFileSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
@@ -38,6 +38,12 @@ test('accumulating batches with unequal counts of labels equals a plain loop ove
     assertWeights(weights, weightsOf(model));
     assertWeights(reported, losses);
   }
+});
+
+test('labels that are arrays count too', async () => {
+  const asArrays = (rows) => ({ inputIds: collate(rows).inputIds, labels: rows.map(({ labels }) => labels) });
+  const { weights } = await run({ collate: asArrays, batchSize: 2, gradientAccumulationSteps: 4 });
+  assertWeights(weights, (await run()).weights);
 });
 
 test('shifted labels count from the second on', async () => {
@@ -151,7 +157,9 @@ test('a run that is killed goes on to the very same end', async () => {
   assert.notEqual(start(9).status, 0);
   assert.match(start().stderr, /Resuming after step 8 of 15/);
   assert.deepEqual(readJson(folder, 'result-0.json'), whole);
-  assert.equal(readdirSync(join(folder, 'runs')).length, 2);
+  const logs = readdirSync(join(folder, 'runs')).map((name) => readFileSync(join(folder, 'runs', name), 'latin1'));
+  const logged = (tag) => logs.join('').split(tag).length - 1;
+  assert.deepEqual([logged('train/loss'), logged('eval/loss')], [9 + 7, 3]);
 });
 
 test('a signal stops it in a step or an evaluation, and the event loop turns meanwhile', async () => {
@@ -245,4 +253,6 @@ test('mistakes are named', async () => {
   const trainer = new Trainer(model, { trainData: samples(9), collate, loss, progress: false });
   await assert.rejects(trainer.train(), /step 1 needs finite gradients, got a norm of NaN/);
   assert.deepEqual(weightsOf(model), before);
+  new models.LoRA(model);
+  await assert.rejects(trainer.train(), /lora.down.weight became trainable after/);
 });

@@ -68,13 +68,23 @@ export class Learner {
     return this.optimizer.paramGroups.flatMap((group) => group.params);
   }
 
+  /** Adapters that were put on after the Trainer was made would silently stay as they are. */
+  checkCoversModel(): void {
+    const { model, settings } = this.objective;
+    const known = new Set(this.params);
+    const [missed] = model.namedParameters().find(([, param]) => param.requiresGrad && !known.has(param)) ?? [];
+    if (settings.optimizer || missed === undefined) return;
+    throw new Error(`Trainer.train: ${missed} became trainable after the Trainer was made. Make the Trainer last`);
+  }
+
   /**
    * Adds up the gradients of this rank's `batches`, and gives its part of the step's loss. Each batch weighs by its
    * share of `total`, the count over all ranks, so the result is that of one large batch.
    */
   accumulate(batches: readonly CountedBatch[], total: number): number {
     const { objective, ranks, scaler } = this;
-    objective.model.zeroGrad();
+    // A callback may have switched the mode.
+    objective.model.train().zeroGrad();
     return enableGrad(() => {
       const losses = batches.map(({ batch, count }, index) => {
         const backward = (): Tensor => {

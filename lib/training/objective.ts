@@ -1,6 +1,6 @@
 // What the Trainer needs to know of a model and a batch: the loss, the labels, and how many of them count.
 
-import { autocast, Tensor } from '../core/index.js';
+import { autocast, tensor, Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
 import { formatShape, isFloat, isPlainObject } from '../core/rules.js';
 import { mapTensors } from '../nn/map-tensors.js';
@@ -17,6 +17,7 @@ export interface Trainable extends Module {
   gradientCheckpointing?: boolean;
 }
 
+const MAX_LABEL_DIMS = 8;
 const INPUT_KEYS = ['inputIds', 'pixelValues', 'inputFeatures', 'input'];
 
 interface BatchParts {
@@ -36,6 +37,14 @@ function partsOf(batch: unknown): BatchParts {
   return { input, labels, extras: Object.keys(extras).length > 0 ? [extras] : [] };
 }
 
+/** The losses also take labels as arrays of numbers. */
+function asTensor(labels: unknown): Tensor | undefined {
+  if (labels instanceof Tensor) return labels;
+  const values: unknown[] = Array.isArray(labels) ? labels.flat(MAX_LABEL_DIMS) : [];
+  if (values.length === 0 || values.some((value) => typeof value !== 'number')) return undefined;
+  return tensor(labels as number[], { dtype: values.every(Number.isInteger) ? 'int64' : 'float32' });
+}
+
 export class Objective {
   readonly shiftsLabels: boolean;
 
@@ -51,22 +60,19 @@ export class Objective {
 
   onDevice(batch: unknown): unknown {
     const [{ device }] = this.model.parameters();
-    return mapTensors(batch, (tensor) => tensor.to(device));
+    return mapTensors(batch, (value) => value.to(device));
   }
 
   /** The labels that the loss scores, if the batch has any. Nothing predicts the first of shifted ones. */
   labels(batch: unknown): Tensor | undefined {
-    const { labels } = partsOf(batch);
-    if (!(labels instanceof Tensor)) return undefined;
-    return this.shiftsLabels ? labels.narrow(-1, 1, (labels.shape.at(-1) as number) - 1) : labels;
+    const labels = asTensor(partsOf(batch).labels);
+    return labels && this.shiftsLabels ? labels.narrow(-1, 1, (labels.shape.at(-1) as number) - 1) : labels;
   }
 
-  /** How many terms the batch's mean loss has: its labels that are not ignored, or else its samples. */
+  /** How many terms the batch's mean loss has: its integer labels that are not ignored, or else its samples. */
   count(batch: unknown, samples: number): number {
-    const { labels: given } = partsOf(batch);
-    // A loss of the user's own may take any pair, of which the second need not be labels.
-    const labels = given instanceof Tensor && !isFloat(given) ? this.labels(batch) : undefined;
-    if (!labels || this.model.problemType === 'regression') return samples;
+    const labels = this.labels(batch);
+    if (!labels || isFloat(labels) || this.model.problemType === 'regression') return samples;
     return labels.dtype.startsWith('int') ? labels.ne(IGNORED_LABEL).sum().item() : labels.size;
   }
 

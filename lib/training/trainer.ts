@@ -3,7 +3,6 @@
 import { existsSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import { getRngState, manualSeed, noGrad, setRngState } from '../core/index.js';
-import { describeValue } from '../core/options.js';
 import { check, flag, optional, readOptions, record, type Rule } from '../core/rules.js';
 import type { Collated } from '../data/collate.js';
 import type { DatasetLike } from '../data/dataset.js';
@@ -16,7 +15,8 @@ import { loadShare, readDataset, StepOrder } from './batches.js';
 import { Learner, type CountedBatch } from './learner.js';
 import { addBatch, emptyTally, score } from './metrics.js';
 import { Objective, type Trainable } from './objective.js';
-import { readSettings, type EvaluationReport, type Metrics, type Settings, type TrainerOptions } from './options.js';
+import { readSettings } from './options.js';
+import type { EvaluationReport, Metrics, Settings, StepReport, TrainerOptions } from './options.js';
 import { Ranks } from './ranks.js';
 import { Reporter } from './reporter.js';
 import { RunCheckpoint } from './run-checkpoint.js';
@@ -38,6 +38,7 @@ export interface TrainerRunOptions {
   resume?: boolean;
 }
 
+const aModule: Rule = { needs: 'a Module', accepts: (value) => value instanceof Module };
 const aSignal: Rule = { needs: 'an AbortSignal', accepts: (v) => typeof (v as AbortSignal)?.aborted === 'boolean' };
 
 /** Trains any module that has a loss. Under `mpirun` each rank takes its share of every step. */
@@ -54,8 +55,7 @@ export class Trainer<Sample = unknown, Batch = Collated<Awaited<Sample>>> {
   #isTraining = false;
 
   constructor(model: Module, options: TrainerOptions<Sample, Batch>) {
-    if (!((model as unknown) instanceof Module))
-      throw new Error(`Trainer: needs a Module, got ${describeValue(model)}`);
+    check('Trainer', 'the model', model, aModule);
     if (!model.parameters().some((parameter) => parameter.requiresGrad)) {
       throw new Error('Trainer: needs a model with parameters that require a gradient, got one with none');
     }
@@ -89,32 +89,25 @@ export class Trainer<Sample = unknown, Batch = Collated<Awaited<Sample>>> {
     const schema = { signal: [optional(aSignal)], resume: [flag, true] } as const;
     const { signal, resume } = readOptions<TrainerRunOptions>('Trainer.train', options, schema);
     if (this.#isTraining) throw new Error('Trainer.train: it is training already. Await that call first');
-    if (!resume && this.#run.step > 0)
-      throw new Error('Trainer.train: it has trained already. To start again, make a new one');
+    if (!resume && this.#run.step > 0) throw new Error('Trainer.train: to start again, make a new Trainer');
+    this.#learner.checkCoversModel();
     const restore = this.#enterTraining();
     try {
-      const checkpoint = this.#folder
-        ? new RunCheckpoint(this.#folder, this.#learner, this.#order, this.steps)
-        : undefined;
+      const [folder, { isMain, steps }] = [this.#folder, this];
+      const checkpoint = folder ? new RunCheckpoint(folder, this.#learner, this.#order, steps) : undefined;
       if (checkpoint && resume && this.#run.step === 0) this.#resume(checkpoint);
-      const reporter = new Reporter(
-        this.isMain && this.#settings.progress !== false,
-        this.isMain ? this.#folder : undefined,
-      );
-      if (this.#run.step > 0) reporter.say(`Resuming after step ${this.#run.step} of ${this.steps}`);
-      const save = (): void => (this.isMain ? checkpoint?.save(this.#run) : undefined);
-      while (!isFinished(this.#run, this.steps, this.#settings)) {
-        const { step } = this.#run;
-        const label = `epoch ${Math.floor(step / this.#order.stepsPerEpoch) + 1}`;
-        await reporter.follow(this.#trainUntilEvaluated(reporter, save, signal), {
-          label,
-          initial: step,
-          total: this.steps,
-        });
+      const reporter = new Reporter(isMain && this.#settings.progress !== false, isMain ? folder : undefined);
+      const run = this.#run;
+      if (run.step > 0) reporter.say(`Resuming after step ${run.step} of ${steps}`);
+      const save = (): void => (isMain ? checkpoint?.save(run) : undefined);
+      while (!isFinished(run, steps, this.#settings)) {
+        const label = `epoch ${Math.floor(run.step / this.#order.stepsPerEpoch) + 1}`;
+        const bar = { label, initial: run.step, total: steps };
+        await reporter.follow(this.#trainUntilEvaluated(reporter, save, signal), bar);
       }
-      const { step: steps, history, best } = this.#run;
+      const { step, history, best } = run;
       if (best) this.#model.loadStateDict(best.weights, { strict: false });
-      return { steps, history: [...history], best: best && history[best.index], stoppedEarly: steps < this.steps };
+      return { steps: step, history: [...history], best: best && history[best.index], stoppedEarly: step < steps };
     } finally {
       restore();
     }
@@ -141,7 +134,9 @@ export class Trainer<Sample = unknown, Batch = Collated<Awaited<Sample>>> {
         await setImmediate();
       }
       if (this.#isAborted(signal)) throw reasonOf(signal);
-      return { ...this.#ranks.gather(score(objective, this.#ranks.gather(tally)))[0], ...this.#extraMetrics() };
+      // A rank that got no batch may not know which metrics suit the model.
+      const [scores] = this.#ranks.gather(score(objective, this.#ranks.gather(tally)));
+      return { ...scores, ...this.#extraMetrics() };
     } finally {
       restore();
     }
@@ -173,30 +168,27 @@ export class Trainer<Sample = unknown, Batch = Collated<Awaited<Sample>>> {
       save();
       throw error;
     });
-    const report = recordEvaluation(
-      run,
-      { epoch: run.step / this.#order.stepsPerEpoch, ...metrics },
-      this.#learner.objective,
-    );
+    const epoch = run.step / this.#order.stepsPerEpoch;
+    const report = recordEvaluation(run, { epoch, ...metrics }, this.#learner.objective);
     reporter.evaluation(report);
     save();
     await this.#settings.onEvaluate?.(report);
   }
 
-  async #step() {
+  async #step(): Promise<StepReport> {
     const [run, ranks, learner] = [this.#run, this.#ranks, this.#learner];
     const { objective, optimizer, scheduler } = learner;
     // With a stream for each step, a resumed run needs no rank's random state.
     const seed = mixSeeds(run.seed, run.step, ranks.rank);
     manualSeed(seed);
     const [indices, batches] = [this.#order.indices(run.seed, run.step), [] as CountedBatch[]];
-    for await (const { batch, samples } of loadShare(this.#order.dataset, indices, ranks, {
-      ...this.#settings,
-      seed,
-    })) {
+    const loading = { ...this.#settings, seed };
+    for await (const { batch, samples } of loadShare(this.#order.dataset, indices, ranks, loading)) {
       const count = objective.count(batch, samples);
       if (count > 0) batches.push({ batch: objective.onDevice(batch), count });
     }
+    // Other code may have drawn random numbers while the batches loaded.
+    manualSeed(mixSeeds(seed));
     const total = sum(ranks.gather(sum(batches.map(({ count }) => count))));
     const report = { loss: NaN, lr: optimizer.lr, gradNorm: 0 };
     if (total > 0) {
@@ -246,8 +238,9 @@ export class Trainer<Sample = unknown, Batch = Collated<Awaited<Sample>>> {
   #enterTraining(): () => void {
     const [owner, { gradientCheckpointing }] = [this.#checkpointable(), this.#settings];
     const before = owner?.gradientCheckpointing;
-    const setCheckpointing = (on?: boolean) =>
-      owner && gradientCheckpointing !== undefined && (owner.gradientCheckpointing = on);
+    const setCheckpointing = (on?: boolean): void => {
+      if (owner && gradientCheckpointing !== undefined) owner.gradientCheckpointing = on;
+    };
     setCheckpointing(gradientCheckpointing);
     this.#ranks.startAveraging();
     const restoreMode = this.#enterMode(true);
