@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
 import * as models from '@weft-ml/framework/models';
-import { casePath } from '../helpers/families.mjs';
+import { casePath, readCase } from '../helpers/families.mjs';
 import { fixture, scratchFolder } from '../helpers/files.mjs';
 import { readJson } from '../helpers/models.mjs';
 import { assertNear } from '../helpers/modules.mjs';
@@ -256,3 +256,30 @@ test('mistakes are named', async () => {
   new models.LoRA(model);
   await assert.rejects(trainer.train(), /lora.down.weight became trainable after/);
 });
+
+for (const name of ['qwen2-lm', 't5-lm']) {
+  test(`${name} accumulates as one batch, and its perplexity is that of all its labels`, async () => {
+    const { Auto } = readCase(casePath(`decoders/${name}`));
+    const trainData = samples(10).map(({ ids, labels }) => ({ ids, labels: [...labels.slice(0, -1), 2] }));
+    const results = [];
+    for (const batchSize of [10, 2]) {
+      const model = await Auto.fromPretrained(casePath(`decoders/${name}`));
+      model.train = () => model; // Dropout would differ between the two.
+      const options = {
+        trainData,
+        collate,
+        optimizer: new ml.SGD(model.parameters(), 0.1),
+        epochs: 1,
+        progress: false,
+      };
+      const trainer = new Trainer(model, { ...options, batchSize, gradientAccumulationSteps: 10 / batchSize });
+      const { inputIds, labels } = collate(trainData);
+      const [{ perplexity }, loss] = [await trainer.evaluate(trainData), model.loss(inputIds, labels).item()];
+      assertWeights([Math.log(perplexity)], [loss]);
+      await trainer.train();
+      assert.ok(model.loss(inputIds, labels).item() < loss);
+      results.push(weightsOf(model));
+    }
+    assertWeights(...results);
+  });
+}

@@ -1,7 +1,7 @@
 // Python's peft loads the adapters that Weft saves, for every family, and gets Weft's results.
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { existsSync, readdirSync } from 'node:fs';
+import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -13,9 +13,8 @@ import { assertNear } from '../../helpers/modules.mjs';
 import { ROOT } from '../../helpers/processes.mjs';
 
 const READER = fileURLToPath(new URL('run_peft.py', import.meta.url));
-const bases = ['encoders', 'decoders']
-  .filter((kind) => existsSync(casePath(kind)))
-  .flatMap((kind) => readdirSync(casePath(kind)).map((name) => casePath(`${kind}/${name}`)));
+const casesOf = (kind) => readdirSync(casePath(kind)).map((name) => casePath(`${kind}/${name}`));
+const bases = [...casesOf('encoders'), ...casesOf('decoders')];
 
 test("peft gets Weft's results from Weft's adapters", async () => {
   manualSeed(0);
