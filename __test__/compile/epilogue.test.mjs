@@ -5,10 +5,10 @@ import * as ml from '@weft-ml/framework';
 import { ON_GPU } from '../helpers/compare.mjs';
 import { assertLikeEager, repeat, stateOf, trainingStep } from '../helpers/compiled.mjs';
 
-/** `[rows, depth, columns]`: written in place, across blocks, transposed, in pieces, and too little to share. */
+/** `[rows, depth, columns]`: written whole rows, long parts of rows, transposed, in pieces, and too little to share. */
 const SIZES = [
   [70, 90, 100],
-  [20, 600, 330],
+  [8, 130, 2100],
   [1500, 130, 3],
   [64, 1100, 65],
   [70, 3, 70],

@@ -1,4 +1,5 @@
 //! The MatmulMap kernel: runs a Map on each block of a product as soon as that block is whole.
+//! Where the blocks would be too narrow for that to pay, the two run one after the other.
 
 use super::elementwise::map::{self, Prepared};
 use super::matmul::{self, Runs};
@@ -8,15 +9,13 @@ use crate::error::Result;
 
 pub fn run(accumulate: bool, map: Map, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let ((operands, inputs), (product, outputs)) = (inputs.split_at(Kernel::MATMUL_INPUTS), outputs.split_at(1));
-    if !matmul::takes_epilogue(operands, product) {
-        matmul::run(accumulate, operands, product)?;
-        return map::run(map, inputs, outputs);
-    }
     let prepared = Prepared::<f32>::new(map, inputs, &outputs.iter().copied().flatten().collect::<Vec<_>>());
-    matmul::run_with_epilogue(accumulate, operands, product, &|Runs { first, count, step }| {
+    let epilogue = |Runs { first, count, step }| {
         // A product takes denormals as 0, but a Map decides that for itself.
         let _exact = FlushDenormals::set(false);
         // SAFETY: the outputs lie as the product does, and each of its elements comes here once.
         unsafe { prepared.run((0..count).map(|nth| first.start + nth * step..first.end + nth * step)) };
-    })
+    };
+    let is_done = matmul::run_with_epilogue(accumulate, operands, product, Some(&epilogue))?;
+    if is_done { Ok(()) } else { map::run(map, inputs, outputs) }
 }

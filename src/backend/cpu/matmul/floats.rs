@@ -7,16 +7,20 @@ use super::kernels::MicroKernels;
 use super::matrix::{Batch, Matrix, blocks, even_size, share};
 use super::pack::{self, LINE};
 use super::product::{BLOCK_COLUMNS, Done, FEW_COLUMNS, FEW_ROWS, Method, Product};
-use super::split::Sizes;
+use super::split::{Sizes, TASK_WORK};
 use super::tile::Base;
 use super::vector::Stored;
 use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::simd::vectorized;
+use crate::backend::cpu::threads;
 use std::cell::RefCell;
 use std::ops::Range;
 
 /// The most sums that wait for their last step on one thread.
 const STAGED: usize = 128 << 10;
+/// An epilogue on parts of rows pays if they are this long, or if the output is too large to stay in any cache.
+const LONG_RUN: usize = 512;
+const UNCACHED: usize = 2 << 20;
 
 /// `c = a b + bias`, or with `accumulate`, `c += a b + bias`. Sums have at least one step.
 #[derive(Clone, Copy)]
@@ -55,9 +59,11 @@ fn gains_by_transposing<T: Stored>(a: Matrix<T>, b: Matrix<T>) -> bool {
 }
 
 impl<T: Stored> Floats<'_, T> {
+    /// Says whether it has run the epilogue, which it does only where that pays.
+    ///
     /// # Safety
     /// The operands must be valid, and nothing else may touch `c`.
-    pub unsafe fn run(&self) {
+    pub unsafe fn run(mut self) -> bool {
         let transposed = gains_by_transposing(self.a.first, self.b.first);
         let (a, b) = if transposed { (self.b.transposed(), self.a.transposed()) } else { (self.a, self.b) };
         let method = Method::of(a.first, b.first);
@@ -67,8 +73,14 @@ impl<T: Stored> Floats<'_, T> {
         let pieces = sizes.pieces();
         if pieces > 1 {
             // SAFETY: the caller's promise.
-            return unsafe { self.in_pieces(a, b, transposed, sizes, pieces) };
+            unsafe { Floats { epilogue: None, ..self }.in_pieces(a, b, transposed, sizes, pieces) };
+            return false;
         }
+        let grid = sizes.grid(threads::count());
+        // Each run of an epilogue takes a while to start, and it has only the threads that the product has.
+        let run = method.block_width(columns.div_ceil(grid.across));
+        let pays = run == columns || run >= LONG_RUN || count * rows * columns >= UNCACHED;
+        self.epilogue.take_if(|_| transposed || !pays || count * sizes.work() < 2 * TASK_WORK);
         // `compile` folds additions into products. That must change no bit, since a resumed run starts with eager
         // steps. So a sum, with its bias, must be whole before it meets what the output holds.
         let base = match self.bias {
@@ -77,7 +89,7 @@ impl<T: Stored> Floats<'_, T> {
             None => Some(Base::Zero),
             Some(bias) => (!self.accumulate).then_some(Base::Bias(Pointer(bias.as_ptr().cast_mut()))),
         };
-        sizes.for_parts(&|index, rows, columns| {
+        sizes.for_parts(grid, &|index, rows, columns| {
             let (a, b) = (a.matrix(index), b.matrix(index));
             let part = |rows: &Range<usize>, columns: &Range<usize>, c, base, done: Done| {
                 let product = Product { a: a.with_rows(rows), b: b.with_columns(columns), c, base };
@@ -110,6 +122,7 @@ impl<T: Stored> Floats<'_, T> {
                 }
             });
         });
+        self.epilogue.is_some()
     }
 
     /// Sums each piece of the steps apart, and then adds up the pieces in order.
@@ -120,7 +133,8 @@ impl<T: Stored> Floats<'_, T> {
         let start = Pointer(all_sums.as_mut_ptr());
         let sums =
             |index: usize| Matrix::row_major(start.at((index * rows * columns) as isize), rows, columns, columns);
-        Sizes { count: pieces * count, depth: depth / pieces, ..sizes }.for_parts(&|index, rows, columns| {
+        let sizes = Sizes { count: pieces * count, depth: depth / pieces, ..sizes };
+        sizes.for_parts(sizes.grid(threads::count()), &|index, rows, columns| {
             let steps = share(depth, 2 * LINE, index / count, pieces);
             let (a, b) = (a.matrix(index % count).part(&rows, &steps), b.matrix(index % count).part(&steps, &columns));
             let product = Product { a, b, c: sums(index).part(&rows, &columns), base: Base::Zero };

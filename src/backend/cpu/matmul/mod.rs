@@ -35,33 +35,26 @@ use crate::tensor::{DType, Element};
 use floats::{Epilogue, Floats};
 use half::{bf16, f16};
 use matrix::Matrix;
-use split::TASK_WORK;
 use std::borrow::Cow;
 use vector::Stored;
 
 pub fn run(accumulate: bool, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    compute(&Operands::new(accumulate, inputs, outputs))
+    run_with_epilogue(accumulate, inputs, outputs, None).map(drop)
 }
 
-/// Whether [`run_with_epilogue`] takes these operands, and has enough work to share among the threads.
-pub fn takes_epilogue(inputs: &[Input], outputs: &[Output]) -> bool {
-    let operands = Operands::new(false, inputs, outputs);
-    let (dtype, depth) = (operands.c.dtype(), operands.depth());
-    dtype.compute() == DType::F32 && depth > 0 && !operands.are_tiny() && operands.c.size() * depth >= 2 * TASK_WORK
-}
-
-/// Calls `epilogue` once for each element of the output, a block at a time.
-pub fn run_with_epilogue(accumulate: bool, inputs: &[Input], outputs: &[Output], epilogue: Epilogue) -> Result<()> {
-    assert!(takes_epilogue(inputs, outputs));
-    compute(&Operands { epilogue: Some(epilogue), ..Operands::new(accumulate, inputs, outputs) })
-}
-
-fn compute(operands: &Operands) -> Result<()> {
-    let Operands { a, accumulate, .. } = *operands;
+/// Where that pays, it calls `epilogue` once for each element of the output, a block at a time, and gives true.
+pub fn run_with_epilogue(
+    accumulate: bool,
+    inputs: &[Input],
+    outputs: &[Output],
+    epilogue: Option<Epilogue>,
+) -> Result<bool> {
+    let (a, b, bias) = (inputs[0].array(), inputs[1].array(), inputs.get(2).and_then(Input::as_array));
+    let operands = Operands { a, b, bias, c: outputs[0].expect("matmul has an output"), accumulate };
     match a.dtype() {
-        DType::F32 => operands.sum_in_float32::<f32>(),
-        DType::BF16 => operands.sum_in_float32::<bf16>(),
-        DType::F16 => operands.sum_in_float32::<f16>(),
+        DType::F32 => return Ok(operands.sum_in_float32::<f32>(epilogue)),
+        DType::BF16 => return Ok(operands.sum_in_float32::<bf16>(epilogue)),
+        DType::F16 => return Ok(operands.sum_in_float32::<f16>(epilogue)),
         DType::F64 if operands.are_tiny() => {
             // SAFETY: the kernel's contract, and the sizes suit.
             unsafe { tiny::run::<f64, f64>(operands.batches(), operands.bias::<f64, f64>().as_deref(), accumulate) }
@@ -72,7 +65,7 @@ fn compute(operands: &Operands) -> Result<()> {
         DType::U8 => operands.add_products(plain::add_integer_product::<u8>),
         DType::Bool => bail!("needs numbers, got bool"),
     }
-    Ok(())
+    Ok(false)
 }
 
 /// What the Matmul kernel's contract promises: matching shapes, and a contiguous output that overlaps no input.
@@ -82,15 +75,9 @@ struct Operands<'a> {
     bias: Option<&'a Array>,
     c: &'a Array,
     accumulate: bool,
-    epilogue: Option<Epilogue<'a>>,
 }
 
-impl<'a> Operands<'a> {
-    fn new(accumulate: bool, inputs: &[Input<'a>], outputs: &[Output<'a>]) -> Self {
-        let (a, b, bias) = (inputs[0].array(), inputs[1].array(), inputs.get(2).and_then(Input::as_array));
-        Operands { a, b, bias, c: outputs[0].expect("matmul has an output"), accumulate, epilogue: None }
-    }
-
+impl Operands<'_> {
     fn batches<T: Element>(&self) -> [Batch<'_, T>; 3] {
         [self.a, self.b, self.c].map(Batch::of)
     }
@@ -115,22 +102,19 @@ impl<'a> Operands<'a> {
         Some((0..bias.size() as isize).map(|j| unsafe { *start.at(j * step) }.cast()).collect())
     }
 
-    fn sum_in_float32<T: Stored>(&self) {
-        if self.depth() == 0 {
-            return self.start_sums::<T>();
-        }
+    fn sum_in_float32<T: Stored>(&self, epilogue: Option<Epilogue>) -> bool {
         let _flush = FlushDenormals::begin();
-        let ([a, b, c], bias) = (self.batches::<T>(), self.bias::<T, f32>());
-        // SAFETY: the kernel's contract.
-        unsafe {
-            match self.are_tiny() {
-                true => tiny::run([a, b, c], bias.as_deref(), self.accumulate),
-                false => {
-                    Floats { a, b, c, bias: bias.as_deref(), accumulate: self.accumulate, epilogue: self.epilogue }
-                        .run()
-                }
-            }
+        let ([a, b, c], bias, accumulate) = (self.batches::<T>(), self.bias::<T, f32>(), self.accumulate);
+        if self.depth() == 0 {
+            self.start_sums::<T>();
+        } else if self.are_tiny() {
+            // SAFETY: the kernel's contract, and the sizes suit.
+            unsafe { tiny::run([a, b, c], bias.as_deref(), accumulate) };
+        } else {
+            // SAFETY: the kernel's contract.
+            return unsafe { Floats { a, b, c, bias: bias.as_deref(), accumulate, epilogue }.run() };
         }
+        false
     }
 
     fn add_products<T: Element>(&self, add_product: unsafe fn(Matrix<T>, Matrix<T>, Matrix<T>)) {

@@ -26,6 +26,8 @@ pub const FEW_COLUMNS: usize = 64;
 const DOT_DEPTH: usize = 4096;
 /// A matrix that spans no more values than this is as easy on the caches as a packed one.
 const COMPACT: usize = 16 << 10;
+/// Operands with no more values than this between them are likely to be in the cache.
+const CACHED: usize = 320 << 10;
 
 /// `c = base + a b`, where `c` has adjacent columns and `a` has at least one.
 #[derive(Clone, Copy)]
@@ -45,6 +47,8 @@ pub struct Method {
     /// Steps that are summed in registers before they meet the output.
     pub depth: usize,
     pub reading: Reading,
+    /// Whether tiles fetch the next blocks as they go. For operands that are in the cache already, that only costs.
+    fetches_ahead: bool,
 }
 
 /// How `b` is read.
@@ -72,17 +76,29 @@ impl Method {
         let paired = if A::DTYPE == DType::BF16 && B::DTYPE == DType::BF16 { MicroKernels::paired() } else { None };
         if few_rows && b.row_step == 1 && a.columns >= 16 * a.rows {
             let kernels = paired.filter(|_| b.transposed().as_pairs().is_some()).unwrap_or(singles);
-            return Method { kernels, depth: DOT_DEPTH, reading: Reading::Dots };
+            return Method { kernels, depth: DOT_DEPTH, reading: Reading::Dots, fetches_ahead: false };
         }
         if few_rows && b.column_step == 1 && b.columns >= BLOCK_COLUMNS {
-            return Method { kernels: singles, depth: STREAMS * a.rows.div_ceil(2).min(4), reading: Reading::Streams };
+            let depth = STREAMS * a.rows.div_ceil(2).min(4);
+            return Method { kernels: singles, depth, reading: Reading::Streams, fetches_ahead: false };
         }
         let kernels = paired.filter(|_| !(few_rows && b.column_step == 1)).unwrap_or(singles);
         let is_narrow = b.columns <= FEW_COLUMNS && a.column_step == 1;
         let words = block_size(kernels) / if is_narrow { FEW_COLUMNS } else { BLOCK_COLUMNS };
         let depth = even_size(kernels.words(a.columns), words) * kernels.per_word;
         let in_place = b.column_step == 1 && (few_rows || B::DTYPE == DType::F32 && is_compact(b, depth));
-        Method { kernels, depth, reading: if in_place { Reading::InPlace } else { Reading::Packed } }
+        let fetches_ahead = kernels.words(depth) > SHORT_SUM && (a.rows + b.columns) * a.columns > CACHED;
+        Method { kernels, depth, reading: if in_place { Reading::InPlace } else { Reading::Packed }, fetches_ahead }
+    }
+
+    /// How many of `columns` are taken at a time.
+    #[inline(always)]
+    pub fn block_width(&self, columns: usize) -> usize {
+        let (kernels, width, words) = (self.kernels, self.kernels.width(), self.kernels.words(self.depth));
+        if self.reading == Reading::Dots || words * kernels.padded(columns) <= block_size(kernels) {
+            return columns;
+        }
+        even_size(columns, block_size(kernels) / words / width * width).next_multiple_of(width)
     }
 }
 
@@ -135,12 +151,8 @@ impl<A: Stored, B: Stored> Product<A, B> {
 
     /// A block of `b` stays in the L2 cache while all the rows of `a` pass over it.
     unsafe fn by_tiles(&self, method: Method, [a_room, b_room]: [*mut f32; 2], done: Done) {
-        let (Product { a, b, c, base }, Method { kernels, depth, reading }) = (*self, method);
+        let (Product { a, b, c, base }, Method { kernels, depth, reading, fetches_ahead }) = (*self, method);
         let (per_word, width, words) = (kernels.per_word, kernels.width(), kernels.words(depth));
-        let block_width = match words * kernels.padded(c.columns) <= block_size(kernels) {
-            true => c.columns,
-            false => even_size(c.columns, block_size(kernels) / words / width * width).next_multiple_of(width),
-        };
         let by_rows = a.column_step == 1;
         // A copy of a small `a` that meets only one panel would cost as much as reading it where it lies.
         let is_read_once = c.columns <= width && a.rows * depth <= 2 * COMPACT;
@@ -151,7 +163,7 @@ impl<A: Stored, B: Stored> Product<A, B> {
             _ => FEW_ROWS,
         };
         let by_steps = |columns: Range<usize>| blocks(0..a.columns, depth).map(move |steps| (steps, columns.clone()));
-        let mut b_blocks = blocks(0..c.columns, block_width).flat_map(by_steps).peekable();
+        let mut b_blocks = blocks(0..c.columns, method.block_width(c.columns)).flat_map(by_steps).peekable();
         while let Some((steps, columns)) = b_blocks.next() {
             let base = base.skip_columns(columns.start).for_steps(&steps, a.columns);
             // SAFETY: the blocks lie inside the operands, and their sizes were chosen to fit the room.
@@ -159,7 +171,7 @@ impl<A: Stored, B: Stored> Product<A, B> {
             let tile_steps = |rows: usize| rows / TILE_ROWS * columns.len().div_ceil(width) * words;
             let (mut lookahead, mut next_b) = (Lookahead::default(), b_blocks.peek().cloned());
             for rows in blocks(0..c.rows, block_height) {
-                if words > SHORT_SUM {
+                if fetches_ahead {
                     let next_a = if rows.end < c.rows {
                         Some((rows.end, &steps))
                     } else {

@@ -82,13 +82,13 @@ impl Sizes {
         // Fetching a value takes as long as several multiply-adds, and packing it longer.
         let fetch_a = 8 * rows * columns.div_ceil(BLOCK_COLUMNS);
         let fetch_b = match self.reading {
-            Reading::Packed => 16 * columns,
+            Reading::Packed => 24 * columns,
             // A prefetcher takes a while to notice each new row.
             Reading::Streams => 8 * (columns + 1024),
             Reading::Dots | Reading::InPlace => 8 * columns,
         };
         // Where two cores write the same rows, their prefetchers fight over each. That matters if sums are short.
-        let contention = if across > 1 { rows * 4096 / self.depth } else { 0 };
+        let contention = if across > 1 { rows * 12_000 / self.depth } else { 0 };
         // Narrow tiles load more for each multiply-add.
         let arithmetic = rows * columns.max(self.width / 2);
         arithmetic + fetch_a + fetch_b + contention
@@ -96,29 +96,30 @@ impl Sizes {
 
     /// The grid that `threads` should finish soonest.
     pub fn grid(&self, threads: usize) -> Grid {
-        let most = (self.work() / TASK_WORK).max(1);
+        let most = self.work() / TASK_WORK;
+        if most < 2 || threads == 1 || self.count >= 8 * threads {
+            return Grid { down: 1, across: 1 };
+        }
         let evenly = (1..=threads).find(|parts| (parts * self.count).is_multiple_of(threads)).unwrap_or(1);
         let totals = [1, evenly, 2 * evenly, 3 * evenly, 4 * evenly, 6 * evenly, 12 * evenly, 24 * evenly];
-        let totals = totals.into_iter().map(|parts| if threads == 1 { 1 } else { parts.min(most) });
+        let totals = totals.into_iter().map(|parts| parts.min(most));
         let grids = totals.flat_map(|parts| {
             let small_divisors = (1..=parts.isqrt()).filter(move |small| parts.is_multiple_of(*small));
             small_divisors.flat_map(move |small| [(parts / small, small), (small, parts / small)])
         });
-        // The last thread finishes about a quarter of a part late.
+        // The last thread finishes about a tenth of a part late.
         let time =
-            |grid: &Grid| (4 * (self.count * grid.down * grid.across).div_ceil(threads) + 1) * self.part_cost(*grid);
+            |grid: &Grid| (10 * (self.count * grid.down * grid.across).div_ceil(threads) + 1) * self.part_cost(*grid);
         grids.map(|(down, across)| Grid { down, across }).min_by_key(time).expect("one part is always a grid")
     }
 
     /// Calls `task`, on any thread, with each part's matrix, rows and columns.
-    pub fn for_parts(&self, task: &(dyn Fn(usize, Range<usize>, Range<usize>) + Sync)) {
-        let (work, threads) = (self.work(), threads::count());
-        if work < 2 * TASK_WORK || self.count >= 8 * threads {
-            let whole = |index| task(index, 0..self.rows, 0..self.columns);
-            return threads::for_ranges(self.count, TASK_WORK / work, |batch| batch.for_each(whole));
-        }
-        let grid = self.grid(threads);
+    pub fn for_parts(&self, grid: Grid, task: &(dyn Fn(usize, Range<usize>, Range<usize>) + Sync)) {
         let parts = grid.down * grid.across;
+        if parts == 1 {
+            let whole = |index| task(index, 0..self.rows, 0..self.columns);
+            return threads::for_ranges(self.count, TASK_WORK / self.work(), |batch| batch.for_each(whole));
+        }
         threads::for_each(self.count * parts, &|index| {
             let (rows, columns) = self.part(grid, index % parts);
             if !rows.is_empty() && !columns.is_empty() {

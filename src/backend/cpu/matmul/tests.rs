@@ -101,7 +101,7 @@ fn a_batch_of_bfloat16_weights_need_not_be_aligned_alike() {
 #[test]
 fn an_epilogue_sees_each_element_once_and_when_it_is_final() {
     let random = &mut Random(7 << 32);
-    let sizes = [[1, 100, 600, 700], [3, 70, 40, 90], [1, 2, 700, 900], [1, 20, 300, 500], [1, 9, 5000, 20]];
+    let sizes = [[1, 300, 600, 70], [3, 70, 40, 90], [1, 2, 40, 40_000], [1, 400, 20, 600]];
     for ([batch, m, k, n], dtype) in sizes.into_iter().flat_map(|sizes| [F32, BF16].map(|dtype| (sizes, dtype))) {
         let [a, b] = [[batch, m, k], [batch, n, k]].map(|shape| random.array(&shape, dtype));
         let (b, c) = (b.view(b.layout().transpose(1, 2)), random.array(&[batch, m, n], dtype));
@@ -110,11 +110,11 @@ fn an_epilogue_sees_each_element_once_and_when_it_is_final() {
             // SAFETY: an element of `c` that no thread writes any more.
             unsafe { std::slice::from_raw_parts((start + at * dtype.bytes()) as *const u8, dtype.bytes()) }.to_vec()
         };
-        super::run_with_epilogue(true, &[(&a).into(), (&b).into()], &[Some(&c)], &|runs| {
+        let epilogue = |runs: super::Runs| {
             let places = (0..runs.count).flat_map(|nth| runs.first.clone().map(move |at| at + nth * runs.step));
             seen.lock().unwrap().extend(places.map(|at| (at, bytes(at))));
-        })
-        .unwrap();
+        };
+        assert!(super::run_with_epilogue(true, &[(&a).into(), (&b).into()], &[Some(&c)], Some(&epilogue)).unwrap());
         let mut seen = seen.into_inner().unwrap();
         seen.sort();
         assert!(seen.into_iter().eq((0..c.size()).map(|at| (at, bytes(at)))), "{dtype} {batch} {m} {k} {n}");
