@@ -63,7 +63,7 @@ test('no name can drive the terminal', () => {
   const name = '\x1b]0;title\x07\x9b2J\r\u202E\u2028';
   const model = new { [name]: class extends ml.Module {} }[name]();
   model[name] = new ml.Linear(1, 1);
-  const written = [ml.summary(model)];
+  const written = [ml.summary(model), String(model)];
   const bar = ml.progress([1], { label: name, stream: { write: (text) => written.push(text) } });
   for (const item of bar) bar.show({ [name]: name, item });
   assert.throws(

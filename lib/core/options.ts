@@ -15,6 +15,14 @@ export function describeValue(value: unknown): string {
   return kind && kind !== 'Object' ? `${/^[AEIO]/.test(kind) ? 'an' : 'a'} ${kind}` : 'an object';
 }
 
+/**
+ * One line of text that is safe in XML and on a terminal. Control characters, line separators, overrides of the
+ * writing direction and halves of surrogate pairs become U+FFFD.
+ */
+export function printable(text: string): string {
+  return text.replace(/[\p{Cc}\p{Cs}\u2028-\u202E\u2066-\u2069\uFFFE\uFFFF]/gu, '\uFFFD');
+}
+
 export function isPlainObject(value: unknown): value is Record<string, unknown> {
   if (typeof value !== 'object' || value === null) return false;
   const prototype: unknown = Object.getPrototypeOf(value);

@@ -3,7 +3,7 @@
 import { fileURLToPath } from 'node:url';
 import { describeValue } from '../core/options.js';
 
-export { isPlainObject } from '../core/rules.js';
+export { isPlainObject, printable } from '../core/options.js';
 
 /** A path, or a `file:` URL such as `new URL('weights.safetensors', import.meta.url)`. */
 export type FilePath = string | URL;
@@ -34,14 +34,6 @@ export function checkFlag(op: string, name: string, value: unknown): boolean {
 export function checkChoice<T extends string>(op: string, name: string, value: T, choices: readonly T[]): T {
   check(choices.includes(value), op, `${name} must be ${choices.map((choice) => `'${choice}'`).join(' or ')}`, value);
   return value;
-}
-
-/**
- * One line of text that is safe in XML and on a terminal. Control characters, line separators, overrides of the
- * writing direction and halves of surrogate pairs become U+FFFD.
- */
-export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\p{Cs}\u2028-\u202E\u2066-\u2069\uFFFE\uFFFF]/gu, '\uFFFD');
 }
 
 /** A message may quote a file or a name, whose control characters must not reach the terminal. */

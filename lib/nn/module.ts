@@ -1,6 +1,7 @@
 // The base of every layer and model: it finds the parameters, buffers and submodules in an object's fields.
 import { Tensor, zeros } from '../core/index.js';
 import type { DeviceLike, DType, HookHandle } from '../core/index.js';
+import { printable } from '../core/options.js';
 import { callable, check, flag, isFloat, isPlainObject, onlySetting, text } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
 import { traceMethods, repeated, tracing } from '../core/tracing.js';
@@ -228,12 +229,12 @@ export abstract class Module {
   toString(): string {
     const shown = new Set<Module>();
     const show = (module: Module, indent: string): string => {
-      const name = module.constructor.name;
+      const name = printable(module.constructor.name);
       if (shown.has(module)) return `${name}(shared)`;
       shown.add(module);
       const lines = module
         .namedChildren()
-        .map(([key, child]) => `\n${indent}  (${key}): ${show(child, `${indent}  `)}`);
+        .map(([key, child]) => `\n${indent}  (${printable(key)}): ${show(child, `${indent}  `)}`);
       return `${name}(${module.extraRepr()}${lines.join('')}${lines.length > 0 ? `\n${indent}` : ''})`;
     };
     return show(this, '');
