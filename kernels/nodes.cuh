@@ -1,4 +1,4 @@
-// What each node of an expression does to f32, f64 and i64. It agrees with src/backend/cpu/lane.rs.
+// What each node of an expression does to f32, f64 and i64. It agrees with src/backend/cpu/elementwise.
 
 namespace node {
 

@@ -1,3 +1,5 @@
+// That package's free functions, with its defaults.
+
 import * as weft from '../index.js';
 import { adopt, adopting, type Shape, type Tensor, withOneDim } from './tensor.js';
 

@@ -1,3 +1,5 @@
+// That package's cache for attention.
+
 import * as weft from '../index.js';
 import { adopt, type Tensor } from './tensor.js';
 

@@ -1,3 +1,5 @@
+// That package's layers, with its weight layouts and initial values.
+
 import * as weft from '../index.js';
 import { randRange } from './functions.js';
 import { Module, Parameter } from './module.js';

@@ -1,3 +1,5 @@
+// That package's optimizers and loss scaler, which follow a parameter whose tensor is replaced.
+
 import * as weft from '../index.js';
 import type { Parameter } from './module.js';
 import { adopt, type Tensor } from './tensor.js';

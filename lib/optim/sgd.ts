@@ -1,3 +1,4 @@
+// SGD: the settings and the state. The update is one native op, in src/ops/optimizer.rs.
 import { flag, fraction, nameArguments, nonNegative } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
 import type { GroupState, ParamState } from './group-state.js';

@@ -36,7 +36,7 @@ fn Sqrt(value: f32) -> f32 {
   return select(value, select(rough, rough + step, is_finite(step)), is_finite(value) && is_true(value));
 }
 
-// The polynomial is that of src/backend/cpu/math.rs.
+// The polynomial is that of src/backend/cpu/math/single.rs.
 fn Erf(value: f32) -> f32 {
   let size = Min(Abs(value), 4.25);
   let high = -0.00021262355 + size * (-0.0012461678 + size * (0.00037881586 + size * -4.0379728e-5));

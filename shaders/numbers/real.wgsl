@@ -1,4 +1,4 @@
-// The arithmetic nodes of an expression, for either float. They agree with src/backend/cpu/lane.rs.
+// The arithmetic nodes of an expression, for either float. They agree with src/backend/cpu/elementwise.
 //
 // A shader compiler may assume that nothing is NaN or infinite, and may regroup sums. So values are classified by
 // their bits, and `opaque` hides a value's origin behind an exclusive or with a 0 that only the launch knows.
