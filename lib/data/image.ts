@@ -46,7 +46,7 @@ export async function loadImage(source: FilePath | Uint8Array, options: LoadImag
   return isGray ? image.narrow(0, 0, 1).clone() : image.mul(tensor(LUMA, { shape: [3, 1, 1], device })).sum(0, true);
 }
 
-/** Four decodes run at a time, since a few batches of full-size photos would fill the memory. This holds each queue's last. */
+/** The last decode in each of four queues. Decoding a few batches of full-size photos at once would fill the memory. */
 const queues = new Array<Promise<unknown>>(4).fill(Promise.resolve());
 
 function withLimitedConcurrency<T>(work: () => Promise<T>): Promise<T> {

@@ -54,7 +54,7 @@ export async function resumeDownload(
       if (existsSync(download.path)) return files.rm(draft, { force: true });
       const isUseless = error instanceof Damaged || error instanceof CannotResume;
       if (isUseless || saved() === 0) await files.rm(draft, { force: true });
-      // The damage may lie in the part that was kept.
+      // The damage may be in the bytes of an earlier attempt, so a fresh download is worth trying.
       throw error instanceof Damaged && offset > 0 ? new Transient(error.message) : error;
     }
   };

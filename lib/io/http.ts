@@ -7,7 +7,7 @@ import { transient, Transient } from './retry.js';
 const MAX_REDIRECTS = 10;
 
 /** A response, and the address that gave it. */
-export interface Hop {
+export interface Reply {
   response: Response;
   url: URL;
 }
@@ -16,7 +16,7 @@ export interface Hop {
  * Follows redirects, up to one that `isFinal`. It does so itself because each address may need another proxy.
  * The `authorization` header stays with the first host.
  */
-export async function follow(first: URL, init: RequestInit, isFinal?: (response: Response) => boolean): Promise<Hop> {
+export async function follow(first: URL, init: RequestInit, isFinal?: (response: Response) => boolean): Promise<Reply> {
   let url = first;
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const headers = new Headers(init.headers);

@@ -9,7 +9,7 @@ import { existsSync, promises as files, readdirSync, readFileSync, statSync } fr
 import { dirname, join, relative } from 'node:path';
 import { library } from '../../core/lazy.js';
 import { withLock } from '../lock.js';
-import { COMMIT, type Listing, type Repo } from './client.js';
+import { COMMIT, type FileMetadata, type Repo } from './client.js';
 import { cacheFolder } from './settings.js';
 
 export class RepoCache {
@@ -41,7 +41,7 @@ export class RepoCache {
   }
 
   /** Gives the file's path. `download` fills the blob, unless another commit or another caller has done so. */
-  async add(file: string, { commit, etag }: Listing, download: (blob: string) => Promise<void>): Promise<string> {
+  async add(file: string, { commit, etag }: FileMetadata, download: (blob: string) => Promise<void>): Promise<string> {
     const [blob, path] = [join(this.folder, 'blobs', etag), join(this.folder, 'snapshots', commit, file)];
     if (isFile(path)) return path;
     // Python holds <etag>.lock with flock, which Node lacks, and may leave that file behind.
@@ -49,7 +49,7 @@ export class RepoCache {
       if (isFile(path)) return;
       if (!isFile(blob)) await download(blob);
       // Windows allows symbolic links only in developer mode.
-      await place(path, (draft) =>
+      await createAtomically(path, (draft) =>
         files.symlink(relative(dirname(path), blob), draft).catch(() => files.copyFile(blob, draft)),
       );
     });
@@ -66,7 +66,7 @@ export class RepoCache {
 
   /** A cache that cannot be written still serves what it holds. */
   async #note(name: string, text: string): Promise<void> {
-    await place(join(this.folder, name), (draft) => files.writeFile(draft, text)).catch(() => undefined);
+    await createAtomically(join(this.folder, name), (draft) => files.writeFile(draft, text)).catch(() => undefined);
   }
 }
 
@@ -75,7 +75,7 @@ function isFile(path: string): boolean {
 }
 
 /** Puts what `create` makes at `path` in one step, since other processes share the cache. */
-async function place(path: string, create: (draft: string) => Promise<void>): Promise<void> {
+async function createAtomically(path: string, create: (draft: string) => Promise<void>): Promise<void> {
   const draft = `${path}.${library('node:crypto').randomUUID()}`;
   await files.mkdir(dirname(path), { recursive: true });
   try {

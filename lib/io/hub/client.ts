@@ -3,10 +3,10 @@
 
 import { library } from '../../core/lazy.js';
 import { resumeDownload, type Download } from '../download.js';
-import { bodyFrom, follow, type Hop } from '../http.js';
+import { bodyFrom, follow, type Reply } from '../http.js';
 import { transient } from '../retry.js';
-import { refusal } from './errors.js';
-import { endpoint, findToken, isOn, timeoutMs } from './settings.js';
+import { errorFor } from './errors.js';
+import { endpoint, findToken, isEnabled, timeoutMs } from './settings.js';
 
 export const COMMIT = /^[0-9a-f]{40}$/;
 
@@ -16,14 +16,14 @@ export interface Repo {
 }
 
 /** What the Hub says of a file. */
-export interface Listing {
+export interface FileMetadata {
   commit: string;
   etag: string;
   size?: number;
   usesXet: boolean;
 }
 
-export async function describeFile(repo: Repo, revision: string, file: string): Promise<Listing> {
+export async function describeFile(repo: Repo, revision: string, file: string): Promise<FileMetadata> {
   const signal = AbortSignal.timeout(timeoutMs('HF_HUB_ETAG_TIMEOUT'));
   let commit = '';
   // A renamed repository or a mirror just redirects. A redirect to storage carries the file's details itself.
@@ -32,7 +32,7 @@ export async function describeFile(repo: Repo, revision: string, file: string): 
     return commit !== '' && headers.has('x-linked-etag');
   };
   const hop = await request(fileUrl(repo, revision, file), { method: 'HEAD', signal }, isFinal);
-  const { headers, ok } = accept(hop, revision);
+  const { headers, ok } = checkStatus(hop, revision);
   const etag = (headers.get('x-linked-etag') ?? headers.get('etag') ?? '').replace(/^W\/|"/g, '');
   // Both become file names.
   if (!COMMIT.test(commit) || !/^[\w-]+$/.test(etag)) {
@@ -42,22 +42,22 @@ export async function describeFile(repo: Repo, revision: string, file: string): 
     throw new Error(`${hop.url.origin} was asked for commit ${revision}, and answered with ${commit}`);
   }
   const length = headers.get('x-linked-size') ?? (ok ? headers.get('content-length') : null);
-  const usesXet = headers.has('x-xet-hash') && !isOn('HF_HUB_DISABLE_XET');
+  const usesXet = headers.has('x-xet-hash') && !isEnabled('HF_HUB_DISABLE_XET');
   return { commit, etag, size: length === null ? undefined : Number(length), usesXet };
 }
 
-export async function downloadFile(repo: Repo, file: string, listing: Listing, path: string): Promise<void> {
-  const { commit, size } = listing;
-  let triesXet = listing.usesXet;
+export async function downloadFile(repo: Repo, file: string, metadata: FileMetadata, path: string): Promise<void> {
+  const { commit, size } = metadata;
+  let triesXet = metadata.usesXet;
   async function* readFrom(offset: number): AsyncIterable<Uint8Array> {
     // The Hub serves every Xet file over plain HTTP too, which is how a broken download goes on.
     const inChunks = triesXet && offset === 0;
     triesXet = false;
     if (inChunks) return yield* xetChunks(repo, commit, file);
-    const send = async (init: RequestInit) => accept(await request(fileUrl(repo, commit, file), init), commit);
+    const send = async (init: RequestInit) => checkStatus(await request(fileUrl(repo, commit, file), init), commit);
     yield* bodyFrom(offset, timeoutMs('HF_HUB_DOWNLOAD_TIMEOUT'), send);
   }
-  await resumeDownload(readFrom, { path, label: file, size, checksum: checksumIn(listing.etag) });
+  await resumeDownload(readFrom, { path, label: file, size, checksum: checksumIn(metadata.etag) });
 }
 
 /** The paths of the files in a subfolder, from the repository's root. */
@@ -97,7 +97,7 @@ function isHub(url: URL): boolean {
 }
 
 /** The user's token goes to the Hub, and to no other host. */
-function request(url: URL, init: RequestInit, isFinal?: (response: Response) => boolean): Promise<Hop> {
+function request(url: URL, init: RequestInit, isFinal?: (response: Response) => boolean): Promise<Reply> {
   const headers = new Headers(init.headers);
   headers.set('accept-encoding', 'identity');
   const token = findToken()?.token;
@@ -109,9 +109,9 @@ function clientFetch(defaults?: RequestInit): typeof fetch {
   return async (url, init) => (await request(new URL(String(url)), { ...defaults, ...init })).response;
 }
 
-function accept({ response, url }: Hop, revision: string): Response {
+function checkStatus({ response, url }: Reply, revision: string): Response {
   if (response.status < 400 || response.status === 416) return response;
-  throw refusal(response, {
+  throw errorFor(response, {
     revision,
     tokenSource: findToken()?.source,
     otherHost: isHub(url) ? undefined : url.origin,

@@ -19,7 +19,7 @@ export class NotFound extends Error {
 /** A 404 that does not say what is missing. A mirror may mean the file, and a gateway that the Hub is down. */
 export class BareNotFound extends NotFound {}
 
-export interface Asked {
+export interface RequestContext {
   revision: string;
   /** Where the user's token came from, if there is one. */
   tokenSource?: string;
@@ -27,7 +27,7 @@ export interface Asked {
   otherHost?: string;
 }
 
-export function refusal(response: Response, { revision, tokenSource, otherHost }: Asked): Error {
+export function errorFor(response: Response, { revision, tokenSource, otherHost }: RequestContext): Error {
   const { status, headers } = response;
   const code = headers.get('x-error-code');
   const detail = headers.has('x-error-message') ? `. It says: ${headers.get('x-error-message')}` : '';

@@ -5,14 +5,14 @@ import { join } from 'node:path';
 import { library } from '../../core/lazy.js';
 import { pathIn, userCache } from '../download.js';
 
-export function isOn(variable: string): boolean {
+export function isEnabled(variable: string): boolean {
   return /^(1|on|yes|true)$/i.test(process.env[variable] ?? '');
 }
 
 /** The variable that forbids requests, if one does. */
 export function offlineVariable(): string | undefined {
   const variable = process.env.HF_HUB_OFFLINE ? 'HF_HUB_OFFLINE' : 'TRANSFORMERS_OFFLINE';
-  return isOn(variable) ? variable : undefined;
+  return isEnabled(variable) ? variable : undefined;
 }
 
 export function endpoint(): string {

@@ -3,7 +3,7 @@
 import { check, errorIn } from '../checks.js';
 import { retrying } from '../retry.js';
 import { RepoCache } from './cache.js';
-import { COMMIT, describeFile, downloadFile, listFiles, type Listing, type Repo } from './client.js';
+import { COMMIT, describeFile, downloadFile, listFiles, type FileMetadata, type Repo } from './client.js';
 import { BareNotFound, NotFound } from './errors.js';
 import { offlineVariable } from './settings.js';
 
@@ -50,14 +50,14 @@ export class Snapshot {
       throw new NotFound('uncached', `it is not in the cache at ${this.#cache.folder}, and ${offline} is set`);
 
     const revision = this.#commit ?? this.#revision;
-    const ask = (): Promise<Listing> => describeFile(this.#repo, revision, name);
-    let listing: Listing;
+    const ask = (): Promise<FileMetadata> => describeFile(this.#repo, revision, name);
+    let metadata: FileMetadata;
     try {
-      listing = await (cached === undefined ? retrying(ask, { longestWaitMs }) : ask());
+      metadata = await (cached === undefined ? retrying(ask, { longestWaitMs }) : ask());
     } catch (error) {
       if (error instanceof NotFound && error.commit && COMMIT.test(error.commit)) {
         await this.#cache.noteMissing(error.commit, name);
-        await this.#hold(revision, error.commit);
+        await this.#pinCommit(revision, error.commit);
       }
       const isCertain = error instanceof NotFound && error.missing !== 'repository' && !(error instanceof BareNotFound);
       if (isCertain || (error instanceof NotFound && cached === undefined)) throw error;
@@ -65,11 +65,11 @@ export class Snapshot {
       this.#failure = error as Error;
       return useCache();
     }
-    const path = await this.#cache.add(name, listing, (blob) => {
+    const path = await this.#cache.add(name, metadata, (blob) => {
       this.#hasDownloaded = true;
-      return downloadFile(this.#repo, name, listing, blob);
+      return downloadFile(this.#repo, name, metadata, blob);
     });
-    await this.#hold(revision, listing.commit);
+    await this.#pinCommit(revision, metadata.commit);
     return path;
   }
 
@@ -78,15 +78,15 @@ export class Snapshot {
    * missing: not every program that fills the cache records what is.
    */
   async optionalFile(name: string): Promise<string | undefined> {
-    const mayGuess = !this.#hasDownloaded;
+    const mayAssumeMissing = !this.#hasDownloaded;
     try {
-      if (mayGuess && this.#failure && this.cached(name) === undefined) throw this.#failure;
-      return await this.file(name, mayGuess ? SHORT_WAIT_MS : undefined);
+      if (mayAssumeMissing && this.#failure && this.cached(name) === undefined) throw this.#failure;
+      return await this.file(name, mayAssumeMissing ? SHORT_WAIT_MS : undefined);
     } catch (error) {
       if (error instanceof NotFound && (error.missing === 'file' || error.missing === 'uncached')) return undefined;
       // If a download began, the file exists.
       if (this.#hasDownloaded) throw error;
-      this.#warnOfGuess(name, error as Error);
+      this.#warnAssumedMissing(name, error as Error);
       return undefined;
     }
   }
@@ -104,16 +104,16 @@ export class Snapshot {
     return listFiles(this.#repo, this.#commit, subfolder).catch(() => cached);
   }
 
-  async #hold(revision: string, commit: string): Promise<void> {
+  async #pinCommit(revision: string, commit: string): Promise<void> {
     this.#commit ??= commit;
     await this.#cache.noteCommit(revision, commit);
   }
 
-  #warnOfGuess(name: string, cause: Error): void {
+  #warnAssumedMissing(name: string, cause: Error): void {
     if (this.#hasWarned) return;
     this.#hasWarned = true;
-    const guess = `${this.#repo.name} loads from the cache, without optional files such as ${name}`;
-    process.emitWarning(`${this.#op}: ${guess} (${cause.message})`, { type: 'WeftWarning' });
+    const message = `${this.#repo.name} loads from the cache, without optional files such as ${name}`;
+    process.emitWarning(`${this.#op}: ${message} (${cause.message})`, { type: 'WeftWarning' });
   }
 }
 

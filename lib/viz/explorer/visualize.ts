@@ -30,7 +30,7 @@ function hasDesktop(): boolean {
   return platform === 'darwin' || platform === 'win32' || Boolean(env.DISPLAY || env.WAYLAND_DISPLAY);
 }
 
-/** No shell sees the path. Where there is no browser, the file is still there. */
+/** It runs no shell, so the path stays text. A missing browser is not an error. */
 function openInBrowser(path: string): void {
   const opener =
     ({ darwin: 'open', win32: 'explorer.exe' } as Partial<Record<string, string>>)[process.platform] ?? 'xdg-open';

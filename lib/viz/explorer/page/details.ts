@@ -41,14 +41,14 @@ export function showDetails({ columns }: Scene, selected: Neuron | undefined, { 
 
   add(panel, 'p', 'Its incoming weights');
   const incoming = weights.subarray(index * before.count, (index + 1) * before.count);
-  const [strongest, across] = [
+  const [maxWeight, perRow] = [
     Math.max(...incoming.map((weight) => Math.abs(weight) || 0)) || 1,
     Math.ceil(Math.sqrt(before.count)),
   ];
-  const picture = Object.assign(add(panel, 'canvas'), { width: across, height: Math.ceil(before.count / across) });
+  const picture = Object.assign(add(panel, 'canvas'), { width: perRow, height: Math.ceil(before.count / perRow) });
   const context = picture.getContext('2d')!;
   incoming.forEach((weight, i) => {
-    context.fillStyle = shade(weight / strongest);
-    context.fillRect(i % across, Math.floor(i / across), 1, 1);
+    context.fillStyle = shade(weight / maxWeight);
+    context.fillRect(i % perRow, Math.floor(i / perRow), 1, 1);
   });
 }

@@ -4,16 +4,16 @@ import type { Column } from '../network.js';
 
 type Series = 'weights' | 'biases' | 'values' | 'gradients' | 'nextInputs';
 
-/** A column's neurons fill a grid, `across` to a row. */
+/** A column's neurons fill a grid, `perRow` to a row. */
 export interface PositionedColumn extends Omit<Column, Series>, Partial<Record<Series, Float32Array>> {
-  across: number;
+  perRow: number;
   radius: number;
   middle: number;
   xs: Float32Array;
   ys: Float32Array;
   /** The largest magnitude of a weight, and of a value. */
-  strongest: number;
-  brightest: number;
+  maxWeight: number;
+  maxValue: number;
 }
 
 export interface Neuron {
@@ -46,15 +46,15 @@ export function layOut(given: Column[]): Scene {
     ].map(unpack);
     // An input of a square size is most likely a picture.
     const isPicture = !weights && count > 64 && column.merged === 1 && Number.isInteger(Math.sqrt(count));
-    const across = isPicture ? Math.sqrt(count) : Math.ceil(count / Math.max(32, Math.ceil(Math.sqrt(4 * count))));
-    const rows = Math.ceil(count / across);
+    const perRow = isPicture ? Math.sqrt(count) : Math.ceil(count / Math.max(32, Math.ceil(Math.sqrt(4 * count))));
+    const rows = Math.ceil(count / perRow);
     const pitch = Math.min(52, (isPicture ? 0.55 * height : height) / rows);
     if (number > 0) left += weights ? gap : gap / 2;
-    const xs = Float32Array.from({ length: count }, (_, i) => left + ((i % across) + 0.5) * pitch);
-    const ys = Float32Array.from({ length: count }, (_, i) => (Math.floor(i / across) + 0.5 - rows / 2) * pitch);
-    const middle = left + (across * pitch) / 2;
-    left += across * pitch;
-    const [radius, strongest, brightest] = [Math.min(15, 0.42 * pitch), largest(weights), largest(values)];
+    const xs = Float32Array.from({ length: count }, (_, i) => left + ((i % perRow) + 0.5) * pitch);
+    const ys = Float32Array.from({ length: count }, (_, i) => (Math.floor(i / perRow) + 0.5 - rows / 2) * pitch);
+    const middle = left + (perRow * pitch) / 2;
+    left += perRow * pitch;
+    const [radius, maxWeight, maxValue] = [Math.min(15, 0.42 * pitch), largest(weights), largest(values)];
     return {
       ...column,
       weights,
@@ -62,13 +62,13 @@ export function layOut(given: Column[]): Scene {
       values,
       gradients,
       nextInputs,
-      across,
+      perRow,
       radius,
       middle,
       xs,
       ys,
-      strongest,
-      brightest,
+      maxWeight,
+      maxValue,
     };
   });
   return { columns, width: left, height };

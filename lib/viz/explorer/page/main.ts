@@ -7,11 +7,11 @@ import type { showDetails } from './details.js';
 import type { layOut, Neuron } from './layout.js';
 import type { makePainter, View } from './painter.js';
 
-export function runExplorer(place: typeof layOut, painterOf: typeof makePainter, show: typeof showDetails): void {
+export function runExplorer(layOutScene: typeof layOut, painterOf: typeof makePainter, show: typeof showDetails): void {
   const byId = <T extends HTMLElement>(id: string): T => document.getElementById(id) as T;
   const network = JSON.parse(byId('network').textContent!) as Network;
   const [scene, canvas, slider] = [
-    place(network.columns),
+    layOutScene(network.columns),
     byId<HTMLCanvasElement>('neurons'),
     byId<HTMLInputElement>('share'),
   ];

@@ -52,22 +52,22 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
   }
 
   function paintConnections(view: View, share: number): void {
-    const [own, context] = [job, begin(wires, view)];
+    const [thisJob, context] = [job, begin(wires, view)];
     const total = strongestFirst.reduce((sum, order) => sum + order.length, 0) * share;
     drawn.view = { ...view };
     wires.style.transform = '';
     context.globalCompositeOperation = 'destination-over';
     let [done, slice, last] = [0, 1500, performance.now()];
     const frame = (): void => {
-      if (own !== job) return;
+      if (thisJob !== job) return;
       const next = Math.min(1, done + slice / total);
       strongestFirst.forEach((order, column) => {
-        const [{ weights, strongest }, count] = [columns[column], order.length * share];
+        const [{ weights, maxWeight }, count] = [columns[column], order.length * share];
         // The more lines there are, the more the weak ones must fade for the strong ones to show.
         const contrast = Math.max(1, 1.4 * Math.log10(count / Math.max(1, view.zoom) / 60));
         context.lineWidth = (count > 2000 ? 1 / devicePixelRatio : 1.4) / view.zoom;
         for (const cell of order.subarray(Math.round(done * count), Math.round(next * count))) {
-          line(context, column, cell, 0.85 * (Math.abs(weights![cell]) / strongest) ** contrast);
+          line(context, column, cell, 0.85 * (Math.abs(weights![cell]) / maxWeight) ** contrast);
         }
       });
       wires.dataset.progress = String((done = next));
@@ -85,10 +85,10 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
     const outgoing = after?.weights ? Array.from({ length: after.count }, (_, output) => output * count + index) : [];
     [incoming, outgoing].forEach((cells, side) => {
       const sizes = cells.map((cell) => Math.abs(columns[column + side].weights![cell]) || 0);
-      const strongest = Math.max(...sizes) || 1;
+      const maxWeight = Math.max(...sizes) || 1;
       cells.forEach((cell, i) => {
-        context.lineWidth = (0.6 + 1.6 * (sizes[i] / strongest) ** 2) / zoom;
-        line(context, column + side, cell, 0.06 + 0.9 * (sizes[i] / strongest) ** 2);
+        context.lineWidth = (0.6 + 1.6 * (sizes[i] / maxWeight) ** 2) / zoom;
+        line(context, column + side, cell, 0.06 + 0.9 * (sizes[i] / maxWeight) ** 2);
       });
     });
     context.globalAlpha = 1;
@@ -102,13 +102,13 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
     };
     if (selected) highlightConnections(context, selected, view.zoom);
     context.textAlign = 'center';
-    for (const { xs, ys, radius, values, brightest, middle, key, kind, weightlessLayers, total, unit } of columns) {
+    for (const { xs, ys, radius, values, maxValue, middle, key, kind, weightlessLayers, total, unit } of columns) {
       if (Math.abs(middle * view.zoom + view.x - neurons.clientWidth / 2) > neurons.clientWidth / 2 + 250 * view.zoom)
         continue;
       [context.strokeStyle, context.lineWidth] = [`${colours.faint}66`, radius / 9];
       xs.forEach((x, i) => {
         circle(x, ys[i], radius);
-        context.fillStyle = shade(values ? values[i] / brightest : 0);
+        context.fillStyle = shade(values ? values[i] / maxValue : 0);
         context.fill();
         context.stroke();
       });
@@ -142,11 +142,11 @@ export function makePainter({ columns, height }: Scene, wires: HTMLCanvasElement
     wires.style.opacity = selected ? '0.22' : '1';
     const key = JSON.stringify([view, share, colours, neurons.width, neurons.height]);
     if (key === drawn.key) return;
-    const [stretch, own] = [view.zoom / drawn.view.zoom, ++job];
+    const [stretch, thisJob] = [view.zoom / drawn.view.zoom, ++job];
     wires.style.transform = `translate(${view.x - drawn.view.x * stretch}px, ${view.y - drawn.view.y * stretch}px) scale(${stretch})`;
     wires.dataset.progress = '0';
     drawn = { ...drawn, key };
-    setTimeout(() => own === job && paintConnections(view, share), 150);
+    setTimeout(() => thisJob === job && paintConnections(view, share), 150);
   }
 
   return { shade, paint };
