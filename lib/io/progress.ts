@@ -1,7 +1,8 @@
 // A progress bar around any loop. It redraws one line on a terminal, and prints plain lines to a log.
 
 import { Tensor } from '../core/index.js';
-import { check, checkChoice, checkWhole, isPlainObject, printable } from './checks.js';
+import { printable } from '../core/options.js';
+import { check, checkChoice, checkWhole, isPlainObject } from './checks.js';
 
 export interface ProgressOptions {
   /** Shown before the bar. */

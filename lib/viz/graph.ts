@@ -5,8 +5,9 @@ import { handleOf } from '../core/bridge.js';
 import { Tensor } from '../core/index.js';
 import { library } from '../core/lazy.js';
 import { native } from '../core/native.js';
+import { printable } from '../core/options.js';
 import { formatShape, oneOf, optional, readOptions, unchecked } from '../core/rules.js';
-import { check, checkPath, type FilePath, printable } from '../io/checks.js';
+import { check, checkPath, type FilePath } from '../io/checks.js';
 import { Module } from '../nn/module.js';
 import { writeOutput } from './output.js';
 

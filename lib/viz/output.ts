@@ -3,7 +3,8 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, extname } from 'node:path';
 import { library } from '../core/lazy.js';
-import { check, checkPath, errorIn, type FilePath, printable } from '../io/checks.js';
+import { printable } from '../core/options.js';
+import { check, checkPath, errorIn, type FilePath } from '../io/checks.js';
 
 export function escapeXml(text: string): string {
   return printable(text).replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);

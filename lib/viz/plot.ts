@@ -2,8 +2,9 @@
 
 import { Tensor } from '../core/index.js';
 import { library } from '../core/lazy.js';
+import { printable } from '../core/options.js';
 import { flag, isPlainObject, numberRule, optional, readOptions, text, unchecked } from '../core/rules.js';
-import { check, type FilePath, printable } from '../io/checks.js';
+import { check, type FilePath } from '../io/checks.js';
 import { picturePath, writePicture } from './output.js';
 
 type Values = Tensor | ArrayLike<number>;

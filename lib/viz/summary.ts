@@ -1,8 +1,9 @@
 // A model's layers as a table.
 
 import { getRngState, noGrad, setRngState, Tensor, zeros } from '../core/index.js';
+import { printable } from '../core/options.js';
 import { formatShape, isPlainObject } from '../core/rules.js';
-import { check, printable } from '../io/checks.js';
+import { check } from '../io/checks.js';
 import { Module } from '../nn/module.js';
 
 function shapesOf(output: unknown): string[] {
