@@ -78,10 +78,6 @@ fn every_family_keeps_sixteen_threads_busy() {
         if speed_up < 13.0 {
             uneven.push(format!("{name} gains {speed_up:.1} from {jobs:?}"));
         }
-        println!(
-            "{name} gains {speed_up:.1} from {:?}",
-            jobs.iter().filter(|&&tasks| tasks > 1).take(24).collect::<Vec<_>>()
-        );
     }
     assert!(uneven.is_empty(), "{uneven:#?}");
 }
