@@ -92,11 +92,3 @@ export function callSynchronous<T>(op: string, fn: () => T): T {
   if (typeof (result as { then?: unknown } | null | undefined)?.then === 'function') throw refusal();
   return result;
 }
-
-/**
- * One line of text that is safe in XML and on a terminal. Control characters, line separators, overrides of the
- * writing direction and halves of surrogate pairs become U+FFFD.
- */
-export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\p{Cs}\u2028-\u202E\u2066-\u2069\uFFFE\uFFFF]/gu, '\uFFFD');
-}
