@@ -69,6 +69,7 @@ for (const [name, changes, message] of [
   ['qwen2-lm', { layer_types: ['full_attention', 'linear_attention'] }, /layerTypes must be an array, each 'full_/],
   ['qwen2-lm', { layer_types: ['full_attention'] }, /one for each of 2 layers, got 1/],
   ['qwen3-lm', { use_sliding_window: false }, /layer 1 has sliding attention, and no slidingWindow/],
+  ['llama-lm', { head_dim: 2e9 }, /headDim must be even, and 65536 at most/],
   ['llama-longrope', { head_dim: 4 }, /shortFactor must be an array of 2/],
   ['gemma3-lm', { attn_logit_softcapping: 50 }, /sets attn_logit_softcapping to 50/],
   ['gemma3-lm', { use_bidirectional_attention: true }, /sets use_bidirectional_attention/],

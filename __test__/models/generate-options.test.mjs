@@ -218,6 +218,7 @@ test('options that do not fit together are refused', () => {
     [{ numBeams: 2, topK: 3 }, /a beam search does not sample/],
     [{ numBeams: 2, onToken() {} }, /onToken cannot follow a beam search/],
     [{ numBeams: 2, logitsProcessor: (_, logits) => logits.fill_(-Infinity) }, /every continuation of prompt 0/],
+    [{ numBeams: 1e9 }, /numBeams must be a whole number from 1 to 4096/],
     [{ lengthPenalty: 2 }, /are for a beam search/],
     [{ minP: 0.1, doSample: false }, /are for sampling/],
     [{ minNewTokens: 5, maxNewTokens: 4 }, /minNewTokens must be at most maxNewTokens, got 5 and 4/],

@@ -8,8 +8,8 @@ import { dense, type Layers } from './layers.js';
 
 export interface TokenHeadConfig {
   /** The dropout rate before a token classifier. With null it is `hiddenDropout`, or else 0.1. */
-  classifierDropout: number | null;
-  hiddenDropout: number | null;
+  classifierDropout?: number | null;
+  hiddenDropout?: number | null;
 }
 
 export const TOKEN_HEAD_SCHEMA: Schema<TokenHeadConfig> = {

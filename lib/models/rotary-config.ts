@@ -24,7 +24,7 @@ export interface RotaryConfig extends LanguageModelConfig, TokenHeadConfig {
   ropeTheta: number;
   ropeScaling: RopeScaling | null;
   attentionDropout: number;
-  tokenClassificationBias: boolean;
+  tokenClassificationBias?: boolean;
 }
 
 export const sizeOrDefault = optional(orNull(size));
@@ -63,7 +63,10 @@ export function completeRotaryConfig(config: RotaryConfig, name: string): void {
     const got = `${config.numKeyValueHeads} and ${heads}`;
     throw new Error(`${name}: numKeyValueHeads must divide numAttentionHeads, got ${got}`);
   }
-  if (config.headDim % 2 !== 0) throw new Error(`${name}: headDim must be even, got ${config.headDim}`);
+  // The rotary rates are a JS array, so an absurd size would exhaust the heap.
+  if (config.headDim % 2 !== 0 || config.headDim > 65536) {
+    throw new Error(`${name}: headDim must be even, and 65536 at most, got ${config.headDim}`);
+  }
   config.ropeScaling &&= checkRopeScaling(name, config.ropeScaling, config.headDim);
 }
 

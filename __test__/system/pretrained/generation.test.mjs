@@ -32,7 +32,7 @@ const REQUESTS = [
     auto: 'AutoModelForCausalLM',
     repo: 'distilbert/distilgpt2',
     calls: [
-      ['The old loom', { ...short, repetitionPenalty: 1.3, stopStrings: ['. T', 'he wor'] }],
+      ['The old loom', { ...short, repetitionPenalty: 1.3, stopStrings: ['loom', 'ut it'] }],
       ['The old loom', { ...short, numBeams: 3, noRepeatNgramSize: 2 }],
     ],
   },

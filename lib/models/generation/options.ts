@@ -53,6 +53,8 @@ export interface GenerateOptions extends SamplingOptions {
 export const OP = 'generate';
 
 const someText: Rule = { needs: 'a string that is not empty', accepts: (v) => typeof v === 'string' && v !== '' };
+/** Beams are JS objects, so an absurd number of them would exhaust the heap. */
+const beamCount = numberRule('a whole number from 1 to 4096', (n) => size.accepts(n) && n <= 4096);
 const aTokenizer: Rule = {
   needs: 'a tokenizer from loadTokenizer',
   accepts: (value) => callable.accepts((value as Partial<Tokenizer> | null)?.decode),
@@ -71,7 +73,7 @@ export const GENERATE_SCHEMA: Schema<GenerateOptions> = {
   suppressTokens: [optional(listOf(count))],
   beginSuppressTokens: [optional(listOf(count))],
   logitsProcessor: [optional(oneOrEach(callable))],
-  numBeams: [optional(size)],
+  numBeams: [optional(beamCount)],
   lengthPenalty: [optional(finite)],
   earlyStopping: [optional(oneOf(true, false, 'never'))],
   attentionMask: [optional(aTensor)],
