@@ -5,7 +5,7 @@ import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
-import { load, noGrad, randn, save } from '@weft-ml/framework';
+import { load, manualSeed, noGrad, randn, save } from '@weft-ml/framework';
 import * as models from '@weft-ml/framework/models';
 import { casePath, readCase } from '../../helpers/families.mjs';
 import { newFolder } from '../../helpers/models.mjs';
@@ -51,6 +51,7 @@ async function inputsFor(repo, auto) {
   return { input: inputIds, attentionMask, ...(tokenizer.usesTokenTypeIds && { tokenTypeIds }) };
 }
 
+manualSeed(0);
 for (const [repo, auto] of Object.entries(PUBLISHED)) {
   addModel(repo, await models[auto].fromPretrained(repo), auto, repo, await inputsFor(repo, auto));
 }
@@ -81,7 +82,9 @@ const python = load(results);
 for (const [name, output] of Object.entries(found)) {
   test(`${name} gives Python's output`, (t) => {
     assert.deepEqual(output.shape, python[name].shape);
-    const error = output.sub(python[name]).abs().max().item() / python[name].abs().max().item();
+    // A tiny new ResNet can give nothing but zeros.
+    const largest = python[name].abs().max().item() || 1;
+    const error = output.sub(python[name]).abs().max().item() / largest;
     t.diagnostic(`${name}: off by ${error.toExponential(1)} of the largest value`);
     assert.ok(error <= 1e-4, `off by ${error} of the largest value`);
   });
