@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import * as ml from '@weft-ml/framework';
-import { assertClose, offered, valuesOf } from '../helpers/compare.mjs';
+import { ON_GPU, assertClose, offered, valuesOf } from '../helpers/compare.mjs';
 import * as naive from '../helpers/reference.mjs';
 import { between, lengths, pick, property, shapes, stridesOf } from '../helpers/samples.mjs';
 
@@ -69,6 +69,34 @@ test('int64 sorts across its whole range', () => {
     BigInt.asIntN(64, BigInt(i) ** 7n * 0x9e3779b97f4a7c15n),
   );
   assert.deepEqual(ml.tensor(values).sort().values.toTypedArray(), values.toSorted());
+});
+
+test('tril and triu, and their gradients', () => {
+  const drawn = { shape: fc.tuple(between(1, 2), lengths(90), lengths(90)), diagonal: between(-95, 95) };
+  property(15, { ...drawn, upper: fc.boolean() }, ({ shape, diagonal, upper }, draw) => {
+    const [x, dy] = [draw.tensor(shape), draw.tensor(shape)];
+    const offset = (at) => (at % shape[2]) - (Math.floor(at / shape[2]) % shape[1]) - diagonal;
+    const masked = ({ data }) => data.map((value, at) => ((upper ? offset(at) >= 0 : offset(at) <= 0) ? value : 0));
+    const y = x.tensor.setRequiresGrad(true)[upper ? 'triu' : 'tril'](diagonal);
+    exactly(y, masked(x));
+    exactly(ml.grad(y, [x.tensor], { gradOutput: dy.tensor })[0], masked(dy), 'gradient');
+  });
+});
+
+test('float remainders are exact at any ratio', { skip: ON_GPU && 'a GPU rounds them' }, () => {
+  property(5, { dtype: anyOf('float32', 'float64'), spread: fc.constantFrom(4, 20, 70) }, ({ dtype, spread }, draw) => {
+    const value = () => (draw.next() - 0.5 || 1) * 2 ** draw.below(spread);
+    const [a, b] = [0, 1].map(() => draw.tensor([3000], { dtype, value }));
+    const withDivisorsSign = (rest, divisor) => (rest !== 0 && rest < 0 !== divisor < 0 ? rest + divisor : rest);
+    const expected = a.data.map((x, i) => withDivisorsSign(x % b.data[i], b.data[i]));
+    exactly(a.tensor.remainder(b.tensor), expected);
+  });
+});
+
+test('a group norm whose first element is an outlier keeps its precision', () => {
+  const x = ml.full([1, 16, 64, 64], 0.3).add(ml.randn([1, 16, 64, 64]).mul(1e-3));
+  x.set([0, 0, 0, 0], 5000);
+  assertClose(ml.groupNorm(x, 1), naive.standardize(valuesOf(x), 1e-5));
 });
 
 test('nonzero and maskedSelect', () => {

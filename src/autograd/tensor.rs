@@ -103,9 +103,13 @@ impl Tensor {
         self.0.name.replace(name);
     }
 
+    pub fn has_one_holder(&self) -> bool {
+        Rc::strong_count(&self.0) == 1
+    }
+
     /// Whether nothing else can see a write to it. See [`Array::owns_storage`].
     pub fn is_unshared(&self) -> bool {
-        Rc::strong_count(&self.0) == 1 && self.owns_storage() && self.layout().is_dense()
+        self.has_one_holder() && self.owns_storage() && self.layout().is_dense()
     }
 
     pub(super) fn is_only_reference(&self) -> bool {

@@ -182,8 +182,9 @@ fn sweep(request: Request) -> Result<()> {
 fn collect(device: &Device, incoming: usize, occasion: Occasion) -> Result<()> {
     let live = || device.stats().live_bytes + incoming;
     // No JS runs during an op, so a second collection there would find nothing, and would promote what the op uses.
+    // So would one with nothing young beside the op's own arguments.
     let is_same_op = incoming > 0 && STATE.get().calls_at_minor == store::with(|store| store.calls);
-    if !is_same_op {
+    if !is_same_op && (incoming == 0 || store::with(|store| store.may_have_young_garbage())) {
         sweep(Request::MinorCollection)?;
     }
     let mut marks = Marks::of(device);

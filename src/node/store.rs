@@ -91,6 +91,13 @@ impl Store {
         }
     }
 
+    /// Whether a young tensor is held by JS alone, and so not by the running op.
+    pub fn may_have_young_garbage(&self) -> bool {
+        self.young
+            .iter()
+            .any(|entry| self.slots[entry.handle as usize - 1].as_ref().is_some_and(Tensor::has_one_holder))
+    }
+
     pub fn young_count(&self) -> usize {
         self.young.len()
     }

@@ -85,30 +85,27 @@ pub fn above_diagonal(rows: usize, columns: usize, diagonal: i64, device: &Devic
     compute!(Typing::Predicate, [&row, &column, diagonal], |row, column, diagonal| (column - row).gt(diagonal))
 }
 
-/// Zeros the elements whose `sign * (column - row - diagonal)` is above 0.
-fn triangle(x: &Tensor, diagonal: i64, sign: i64) -> Result<Tensor> {
+fn triangle(x: &Tensor, diagonal: i64, upper: bool) -> Result<Tensor> {
     at_least_dims(x, 2)?;
     let (rows, columns) = (x.shape()[x.dims() - 2], x.shape()[x.dims() - 1]);
     let diagonal = diagonal.clamp(-(rows as i64), columns as i64);
-    // Positions that are exact in the tensor's own compute type let one Map do it all.
-    let dtype = if x.dtype().is_float() && rows + columns < 1 << 23 { x.dtype().compute() } else { DType::I64 };
-    let signed = |shape: &[usize], shift: i64| {
-        let positions = &positions(shape, x.device())?;
-        cast(&compute!(Typing::Promoted, [positions, shift, sign], |i, shift, sign| (i + shift) * sign)?, dtype)
-    };
-    let (row, column) = (&signed(&[rows, 1], diagonal)?, &signed(&[columns], 0)?);
-    if dtype != x.dtype().compute() {
-        return masked_fill(x, &super::elementwise::gt(column, row.into())?, 0.into());
+    let kernel = Kernel::Triangle { diagonal, upper };
+    // Short rows are quicker as one Map.
+    if columns < 32 || !x.device().backend().supports(&kernel, x.dtype()) {
+        let above = &above_diagonal(rows, columns, diagonal - i64::from(upper), x.device())?;
+        return masked_fill(x, &if upper { super::elementwise::logical_not(above)? } else { above.clone() }, 0.into());
     }
-    compute!(Typing::Exactly(x.dtype()), [x, row, column], |x, row, column| select(column.gt(row), 0.0, x))
+    let output = Array::empty(x.shape(), x.dtype(), x.device())?;
+    dispatch(&kernel, &[contiguous(&x.detach())?.array().into()], &[Some(&output)])?;
+    Ok(Record::new(&[Some(x)]).rule(output, move |pass, _| triangle(pass.grad(), diagonal, upper)))
 }
 
 fn tril(x: &Tensor, diagonal: i64) -> Result<Tensor> {
-    triangle(x, diagonal, 1)
+    triangle(x, diagonal, false)
 }
 
 fn triu(x: &Tensor, diagonal: i64) -> Result<Tensor> {
-    triangle(x, diagonal, -1)
+    triangle(x, diagonal, true)
 }
 
 choice!(PadMode { Constant = "constant", Reflect = "reflect", Replicate = "replicate", Circular = "circular" });

@@ -24,6 +24,7 @@ mod sort;
 #[cfg(test)]
 pub(crate) mod testing;
 pub mod threads;
+mod triangle;
 pub mod walk;
 
 use super::{Backend, Buffer, Input, Kernel, Output};
@@ -83,7 +84,7 @@ impl Backend for Cpu {
                 dtype == DType::F32
             }
             Attention(_) | MatmulMap { .. } => dtype.compute() == DType::F32,
-            Nonzero => true,
+            Nonzero | Triangle { .. } => true,
             _ => false,
         }
     }
@@ -125,6 +126,7 @@ impl Backend for Cpu {
             }
             Kernel::Recurrence { cell } => recurrent::forward(cell, inputs, outputs),
             Kernel::RecurrenceBackward { cell } => recurrent::backward(cell, inputs, outputs),
+            Kernel::Triangle { diagonal, upper } => triangle::run(diagonal, upper, input(0), output()),
             Kernel::Nonzero => nonzero::run(input(0), output()),
             Kernel::Resample { along, transposed } => resample::run(along, transposed, input(0), output()),
             _ => super::unsupported(kernel),

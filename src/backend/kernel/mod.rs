@@ -175,6 +175,11 @@ pub enum Kernel {
     RecurrenceBackward {
         cell: RecurrentCell,
     },
+    /// Keeps each matrix from a diagonal up, or down, and clears the rest. The diagonal is no further out than the size.
+    Triangle {
+        diagonal: i64,
+        upper: bool,
+    },
     /// The coordinates of a bool mask's true elements, in row-major order. The caller has counted them.
     Nonzero,
     /// The mask is bool (true attends) or is added to the scores. A row with nothing to attend to gives zeros.
@@ -289,6 +294,7 @@ impl Kernel {
                     ),
                 }
             }
+            Triangle { .. } => of(&[same("x", ".. m n")], &[same("y", ".. m n")]),
             Nonzero => of(&[same("mask", "*")], &[int64("out", "count dims")]),
             Attention(_) => {
                 of(&[per_head("q", q), per_head("k", k), per_head("v", v), mask], &[per_head("y", y), log_sums])
@@ -330,7 +336,7 @@ impl Kernel {
             Norm { .. } | NormBackward { .. } | AddNorm { .. } | AddNormBackward { .. } => None,
             Conv { .. } | ConvBackwardInput { .. } | ConvBackwardWeight { .. } => None,
             MaxPool { .. } | MaxPoolBackward { .. } | AvgPool { .. } | AvgPoolBackward { .. } => None,
-            Resample { .. } | Recurrence { .. } | RecurrenceBackward { .. } | Nonzero => None,
+            Resample { .. } | Recurrence { .. } | RecurrenceBackward { .. } | Triangle { .. } | Nonzero => None,
         }
     }
 

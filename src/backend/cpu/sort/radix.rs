@@ -107,7 +107,7 @@ impl Radix {
         let Radix { position_bits, parts } = self;
         let (low, high) = bounds(items, parts, |item| item >> position_bits);
         // Items that fit in the cache get about a bucket each. More of them would write to more places than it holds.
-        let bits = if items.len() <= 8 << 10 { items.len().ilog2() + 1 } else { 6 };
+        let bits = if items.len() <= 2 << 10 { items.len().ilog2() + 1 } else { (items.len().ilog2() - 7).min(8) };
         let (shift, buckets) = (((high - low).checked_ilog2()? + 1).saturating_sub(bits), 1 << bits);
         let bucket = move |item: u64| (((item >> position_bits) - low) >> shift) as usize;
 
