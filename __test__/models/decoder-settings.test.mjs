@@ -54,6 +54,8 @@ for (const [name, auto, freshKeys, isUnused] of [
   ['t5-gated-lm', 'AutoModelForQuestionAnswering', ['qa_outputs.weight', 'qa_outputs.bias'], /^lm_head/],
   ['t5-lm', 'AutoModelForTokenClassification', ['classifier.weight', 'classifier.bias'], /^decoder/],
   ['t5-class', 'AutoModelForSeq2SeqLM', [], /^classification_head/],
+  ['t5-class', 'AutoModelForTokenClassification', ['classifier.weight', 'classifier.bias'], /decoder|classification_/],
+  ['whisper-lm', 'AutoModelForCausalLM', [], /^model\.encoder/],
   ['whisper-lm', 'AutoModel', [], /^proj_out/],
 ]) {
   test(`${auto} takes the backbone of ${name}`, async (t) => {

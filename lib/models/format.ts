@@ -34,8 +34,8 @@ export interface ModelFormat<Config = AnyConfig> {
   modelType: string;
   /** The key of the backbone in a model that has a head, such as 'distilbert'. */
   prefix: string;
-  /** Where a task's class name, or its backbone's key, breaks the pattern. */
-  exceptions?: Partial<Record<Task, { architecture?: string; prefix?: string }>>;
+  /** Where a task's class name or its backbone's key breaks the pattern, or its model `lacks` keys of the backbone. */
+  exceptions?: Partial<Record<Task, { architecture?: string; prefix?: string; lacks?: RegExp }>>;
 
   /** The rule and default of each setting, by its name in config.json in camelCase. */
   schema: Schema<Config>;

@@ -29,8 +29,11 @@ export interface LanguageModelConfig extends TokenConfig {
   bosTokenId: number | null;
 }
 
+/** The least that a family's config must say. Whisper's has its own name for the standard deviation. */
+type OutputConfig = TokenConfig & { tieWordEmbeddings: boolean; initializerRange?: number; initStd?: number };
+
 export class LanguageModel<
-  Config extends LanguageModelConfig = LanguageModelConfig,
+  Config extends OutputConfig = LanguageModelConfig,
   Base extends Decoder = Decoder,
 > extends PretrainedModel<Config> {
   /** The backbone. */
@@ -43,7 +46,8 @@ export class LanguageModel<
     super(parts, 'causalLM', config);
     [this.#name, this.#prefix] = [parts.name, parts.prefix];
     this.baseModel = parts.backbone(this.config, 'causalLM');
-    this.lmHead = outputLayer(this.baseModel.tokenEmbeddings, this.config);
+    const { tieWordEmbeddings, initStd = 0.02, initializerRange = initStd } = this.config;
+    this.lmHead = outputLayer(this.baseModel.tokenEmbeddings, { tieWordEmbeddings, initializerRange });
   }
 
   /** The most tokens that the model reads at once. */

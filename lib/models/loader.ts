@@ -112,7 +112,9 @@ function fill(
   const sameHead = sameTask && Object.keys(checkpoint).some((key) => keys.prefixOf(key));
   const output = relabelled && CLASSIFYING.includes(model.task) ? outputKey(model) : undefined;
   const isReplaced = (key: string): boolean => output !== undefined && key.startsWith(output);
-  const mayDiffer = (key: string): boolean => keys.isOptional(key) || (!sameHead && !keys.isOfBackbone(key));
+  const isLacked = (key: string): boolean => family.exceptions?.[model.task]?.lacks?.test(key) ?? false;
+  const mayDiffer = (key: string): boolean =>
+    keys.isOptional(key) || (!sameHead && (!keys.isOfBackbone(key) || isLacked(key)));
 
   const unusedKeys: string[] = [];
   const state = renameKeys(checkpoint, (saved) => {

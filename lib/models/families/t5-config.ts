@@ -67,7 +67,11 @@ export const T5_FORMAT: ModelFormat<T5Config> = {
   name: 'T5',
   modelType: 't5',
   prefix: 'transformer',
-  exceptions: { seq2SeqLM: { prefix: '' }, questionAnswering: { prefix: '' } },
+  exceptions: {
+    seq2SeqLM: { prefix: '' },
+    questionAnswering: { prefix: '' },
+    tokenClassification: { lacks: /^transformer\.decoder\./ },
+  },
   schema: SCHEMA,
   aliases: {
     hidden_size: 'd_model',

@@ -35,6 +35,7 @@ export const WHISPER_FORMAT: ModelFormat<WhisperConfig> = {
   name: 'Whisper',
   modelType: 'whisper',
   prefix: 'model',
+  exceptions: { causalLM: { lacks: /^model\.encoder\./ } },
   // scale_embedding needs no check: `transformers` reads it, and then does nothing with it.
   schema: {
     vocabSize: [size, 51865],
