@@ -81,6 +81,15 @@ test('a summary counts parameters and gives shapes', () => {
   assert.equal(model.training, true);
 });
 
+test('a summary indents by nesting, however many dots a key has', () => {
+  const model = new (class Net extends ml.Module {
+    stem = new ml.Linear(1, 1);
+    encoder = { layers: [new ml.Sequential(new ml.Linear(1, 1))] };
+  })();
+  const names = ml.summary(model).match(/^ *\S+(?= \()/gm);
+  assert.deepEqual(names, ['  stem', '  encoder.layers.0', '    encoder.layers.0.0']);
+});
+
 test('watching changes no result and holds no more memory as it goes', () => {
   for (const wrap of [(fn) => fn, ml.compile]) {
     const run = (isWatched) => {

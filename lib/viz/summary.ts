@@ -14,6 +14,18 @@ function shapesOf(output: unknown): string[] {
 const countElements = (tensors: Tensor[]): number => tensors.reduce((total, tensor) => total + tensor.size, 0);
 const formatCount = (count: number): string => count.toLocaleString('en-US');
 
+/** How far below `model` each module is. A key's dots do not tell, as one field may have a key with several. */
+function depthsIn(model: Module): Map<Module, number> {
+  const depths = new Map<Module, number>();
+  const visit = (module: Module, depth: number): void => {
+    if (depths.has(module)) return;
+    depths.set(module, depth);
+    for (const child of module.children()) visit(child, depth + 1);
+  };
+  visit(model, 0);
+  return depths;
+}
+
 /** Each module's output shapes, from one run that changes nothing. */
 function traceShapes(model: Module, inputs: unknown[]): Map<Module, string> {
   const [shapes, modules, random] = [new Map<Module, string>(), model.modules(), getRngState()];
@@ -40,9 +52,10 @@ export function summary(model: Module, input?: Tensor | readonly number[], ...mo
   const first = Array.isArray(input) ? zeros(input, { device, dtype }) : input;
   const shapes = first === undefined ? new Map<Module, string>() : traceShapes(model, [first, ...moreInputs]);
 
+  const depths = depthsIn(model);
   const rows = model.namedModules().map(([key, module]) => {
-    const name =
-      key === '' ? module.constructor.name : `${'  '.repeat(key.split('.').length)}${key} (${module.constructor.name})`;
+    const kind = module.constructor.name;
+    const name = '  '.repeat(depths.get(module) ?? 0) + (key === '' ? kind : `${key} (${kind})`);
     const count = countElements(module.parameters());
     return [printable(name), shapes.get(module) ?? '', count > 0 ? formatCount(count) : ''];
   });
