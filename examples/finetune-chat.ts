@@ -6,8 +6,8 @@
 // Each line of the file is one chat: {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", ...}]}
 
 import { manualSeed, readJsonl } from '@weft-ml/framework';
-import { AutoModelForCausalLM, causalLMCollator, loadTokenizer, LoRA, Trainer } from '@weft-ml/framework/models';
-import type { ChatMessage } from '@weft-ml/framework/models';
+import { AutoModelForCausalLM, causalLMCollator, encodeChat, loadTokenizer } from '@weft-ml/framework/models';
+import { LoRA, Trainer, type ChatMessage } from '@weft-ml/framework/models';
 import { readFlags, run } from './shared/command-line.js';
 import { holdOut, supportFile, trainAndSave } from './shared/fine-tuning.js';
 
@@ -23,12 +23,25 @@ run(async () => {
     out: 'out/finetune-chat',
     ask: 'Will my notes work with no wifi?',
   });
-  const chats = readJsonl<{ messages: ChatMessage[] }>(flags.chats);
+  const chats = readJsonl<{ messages: ChatMessage[]; tools?: object[] }>(flags.chats);
   const odd = chats.findIndex((chat) => !Array.isArray(chat?.messages));
   if (odd >= 0) throw new Error(`Chat ${odd + 1} of ${flags.chats} must be an object with an array called "messages"`);
-  const [trainData, evalData] = holdOut(chats);
 
+  // Encoding them all first finds a faulty chat before any training is spent.
   const tokenizer = await loadTokenizer(flags.model);
+  const encoded = chats.map(({ messages, tools }, index) => {
+    try {
+      return encodeChat(tokenizer, messages, { tools });
+    } catch (cause) {
+      throw new Error(`Chat ${index + 1} of ${flags.chats}: ${(cause as Error).message}`, { cause });
+    }
+  });
+  const usable = encoded.filter(({ labels }) => labels.slice(1, flags.tokens).some((label) => label >= 0));
+  if (usable.length < chats.length) {
+    console.log(`Left out ${chats.length - usable.length} of ${chats.length} chats, whose prompts fill --tokens.`);
+  }
+  const [trainData, evalData] = holdOut(usable);
+
   const model = await AutoModelForCausalLM.fromPretrained(flags.model);
   manualSeed(0);
   const lora = new LoRA(model, { rank: flags.rank, alpha: 2 * flags.rank });

@@ -83,4 +83,17 @@ test('finetune-chat saves adapters that load, and names a chat that it cannot re
     runNode(command('finetune-chat', out, ['--chats', join(out, 'own.jsonl')])).stderr,
     /Chat 2 of .*"messages"/,
   );
+
+  const chat = (content, role = 'assistant') =>
+    `${JSON.stringify({
+      messages: [
+        { role: 'user', content },
+        { role, content: 'yes' },
+      ],
+    })}\n`;
+  const own = ['--chats', join(out, 'own.jsonl'), '--model', base, '--epochs', '1', '--batch', '1', '--tokens', '16'];
+  writeFileSync(join(out, 'own.jsonl'), chat('hi').repeat(5) + chat('hi', 'bot'));
+  assert.match(runNode(command('finetune-chat', out, own)).stderr, /Chat 6 of .*'assistant'/);
+  writeFileSync(join(out, 'own.jsonl'), chat('hi').repeat(5) + chat('long '.repeat(20)));
+  assert.match(runExample('finetune-chat', out, ...own), /Left out 1 of 6 chats[^]*Perplexity on 1 /);
 });
