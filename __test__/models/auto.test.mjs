@@ -221,6 +221,7 @@ test('forward and loss name what is wrong with their input', async () => {
   const model = await Classifier.fromPretrained(encoder('roberta-class'));
   const tagger = await AutoModelForTokenClassification.fromPretrained(encoder('bert-tokens'));
   const vit = await AutoModelForImageClassification.fromPretrained(encoder('vit-class'));
+  const answerer = await AutoModelForQuestionAnswering.fromPretrained(encoder('bert-answers'));
   const types = { tokenTypeIds: tensor([[0, 2]], { dtype: 'int64' }) };
   for (const [run, message] of [
     [() => model.forward([Array(11).fill(3)]), /Roberta: reads 10 tokens at most, got 11.*maxLength: 10/],
@@ -234,6 +235,7 @@ test('forward and loss name what is wrong with their input', async () => {
     [() => model.loss([[3, 4]], [0, 1]), /labels must have shape \[1\], got \[2\]/],
     [() => model.loss([[3, 4]], [[0, 1]]), /labels for multi_label_classification must have shape \[1, 3\]/],
     [() => tagger.loss([[3, 4]], [[0, 4]]), /BertForTokenClassification.loss: .*4/],
+    [() => answerer.loss([[3, 4]], [[1, 7]]), /at least one answer within the 2 tokens, got the place 7/],
     [() => vit.forward(ones([1, 2, 6, 6])), /ViT: needs images of shape \[batch, 2, 4, 4\], got \[1, 2, 6, 6\]/],
   ]) {
     assert.throws(() => run().toArray(), message);

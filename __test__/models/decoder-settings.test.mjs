@@ -105,6 +105,9 @@ test('bad input is refused with its cause', async () => {
   for (const [attempt, message] of [
     [() => gpt2.loss([Array(25).fill(3)], [Array(25).fill(3)]), /GPT2: reads 24 tokens at most, got 25/],
     [() => gpt2.forward([4, 5], { tokenTypeIds: tensor([0, 0], { dtype: 'int64' }) }), /got all 0. Leave them out/],
+    [() => gpt2.forward([4, 20]).toArray(), /GPT2: the token ids: .*got 20/],
+    [() => t5.loss([[4, 20]], [[3]]).item(), /T5: the token ids: .*got 20/],
+    [() => whisper.loss(features, ones([1, 2])), /loss: labels must be integer token ids, got float32/],
     [() => t5.forward([[4, 5]]), /T5: decoderInputIds must be token ids.*got undefined/],
     [() => t5.forward([[4, 5]], { decoderInputIds: [[1], [1]] }), /for each of 1 inputs, got 2/],
     [() => t5.forward([[4, 5]], { decoderInputIds: [[1]], positionIds: ones([1, 2]) }), /unknown option 'positionIds'/],

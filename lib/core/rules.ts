@@ -112,6 +112,9 @@ export function onlySetting<T>(owner: string, given: unknown, name: string, rule
   return readOptions<Record<string, T>>(owner, options, { [name]: [rule, fallback] })[name];
 }
 
+/** The label of a token or an example that the losses leave out. */
+export const IGNORED_LABEL = -100;
+
 export function formatShape(shape: readonly number[]): string {
   return `[${shape.join(', ')}]`;
 }

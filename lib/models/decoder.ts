@@ -5,7 +5,7 @@ import { KvCache, type Embedding } from '../nn/index.js';
 import { aTensor, flag, formatShape, listOf, optional, readOptions, type Schema } from '../core/rules.js';
 import type { Span } from './attention.js';
 import { Backbone, type ModelInputs } from './model.js';
-import { asBatch, checkLength, perToken, readIds } from './text-inputs.js';
+import { asBatch, checkLength, lookUp, perToken, readIds } from './text-inputs.js';
 
 export interface DecoderInputs extends Pick<ModelInputs, 'tokenTypeIds'> {
   /** `[batch, cached + time]`: 1 for text and 0 for padding, which no token then attends to. */
@@ -93,6 +93,10 @@ export abstract class Decoder extends Backbone {
   /** @internal */
   readIds(input: Index): Tensor {
     return readIds(this.#name, 'the input', input, this.tokenEmbeddings.weight);
+  }
+
+  protected embed(ids: Tensor): Tensor {
+    return lookUp(this.#name, 'the token ids', this.tokenEmbeddings, ids);
   }
 
   #context(ids: Tensor, { attentionMask, positionIds, tokenTypeIds, cache }: DecoderInputs): Context {

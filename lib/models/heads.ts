@@ -3,11 +3,12 @@
 import { Tensor, type Index, type TensorData } from '../core/index.js';
 import { asIndex } from '../core/ops/indexing.js';
 import { tracing } from '../core/tracing.js';
+import { IGNORED_LABEL } from '../core/rules.js';
 import type { Json } from './config.js';
 import { prefixOf, type AnyConfig, type Configured, type ModelFormat, type Settings, type Task } from './format.js';
 import { writeLabels, type ProblemType } from './labels.js';
 import { runChain, stepsOf, type Layers } from './layers.js';
-import { answerLoss, classificationLoss, guessProblem, IGNORED, readLabelIds } from './losses.js';
+import { answerLoss, classificationLoss, guessProblem, readLabelIds } from './losses.js';
 import { placesOf, PretrainedModel, type Backbone, type ModelInputs } from './model.js';
 import { vocabularyLoss } from './vocabulary-loss.js';
 
@@ -108,7 +109,7 @@ export class TokenClassifier<Config = AnyConfig> extends ModelWithHead<Config> {
     }
     // A masked language model has a label for one token in seven, and its head is its widest layer by far.
     const targets = readLabelIds(op, labels, ids.shape, ids);
-    const counts = targets.ne(IGNORED);
+    const counts = targets.ne(IGNORED_LABEL);
     const features = this.baseModel.tokens(ids, counts, inputs);
     return this.#lossOf(op, features, targets.flatten().indexSelect(0, placesOf(counts)));
   }

@@ -2,7 +2,7 @@
 
 import { cat, full, type Index, type Tensor } from '../core/index.js';
 import type { KvCache, Linear } from '../nn/index.js';
-import { optional, readOptions, size } from '../core/rules.js';
+import { IGNORED_LABEL, optional, readOptions, size } from '../core/rules.js';
 import { DECODER_INPUTS, type Decoder, type DecoderInputs } from './decoder.js';
 import type { Settings } from './format.js';
 import { generate, inInference } from './generation/generate.js';
@@ -11,7 +11,7 @@ import { Prompts, type Generated } from './generation/prompts.js';
 import type { Predictor } from './generation/reader.js';
 import type { ModelParts } from './heads.js';
 import { outputLayer } from './layers.js';
-import { IGNORED, readLabelIds } from './losses.js';
+import { readLabelIds } from './losses.js';
 import { PretrainedModel } from './model.js';
 import { softCapped, vocabularyLoss } from './vocabulary-loss.js';
 
@@ -76,7 +76,7 @@ export class LanguageModel<
   loss(input: Index, labels: Index, inputs?: DecoderInputs): Tensor {
     const [op, ids] = [`${this.architecture}.loss`, this.baseModel.readIds(input)];
     const given = readLabelIds(op, labels, ids.shape, ids);
-    const afterLast = full([...ids.shape.slice(0, -1), 1], IGNORED, { dtype: 'int64', device: given.device });
+    const afterLast = full([...ids.shape.slice(0, -1), 1], IGNORED_LABEL, { dtype: 'int64', device: given.device });
     const next = cat([given.narrow(-1, 1, ids.shape[ids.dims - 1] - 1), afterLast], -1);
     return vocabularyLoss(op, this.lmHead, this.baseModel.forward(ids, inputs), next, this.logitCap);
   }

@@ -4,11 +4,9 @@ import { bceWithLogitsLoss, crossEntropyLoss, mseLoss, Tensor, tensor, type Inde
 import type { TensorData } from '../core/index.js';
 import { asIndex } from '../core/ops/indexing.js';
 import { onBehalfOf } from '../core/options.js';
-import { aTensor, check, formatShape, sameShape } from '../core/rules.js';
+import { aTensor, check, formatShape, IGNORED_LABEL, sameShape } from '../core/rules.js';
+import { tracing } from '../core/tracing.js';
 import type { ProblemType } from './labels.js';
-
-/** The label of a token or an example that does not count. */
-export const IGNORED = -100;
 
 const someLabels = { needs: 'a tensor or an array', accepts: aTensor.accepts };
 
@@ -20,7 +18,7 @@ export function readLabelIds(op: string, labels: Index, shape: readonly number[]
 }
 
 /** The mean cross entropy of logits with the classes last, for one label for each row. */
-export function labelLoss(op: string, logits: Tensor, labels: Tensor, ignoreIndex = IGNORED): Tensor {
+export function labelLoss(op: string, logits: Tensor, labels: Tensor, ignoreIndex = IGNORED_LABEL): Tensor {
   return onBehalfOf(op, () => crossEntropyLoss(logits, labels, { ignoreIndex }));
 }
 
@@ -54,7 +52,13 @@ export function classificationLoss(op: string, logits: Tensor, labels: TensorDat
 /** For `[batch, time, 2]` logits, and each answer's first and last token. One that is past the text does not count. */
 export function answerLoss(op: string, logits: Tensor, labels: Index): Tensor {
   const [batch, time] = logits.shape;
-  const places = readLabelIds(op, labels, [batch, 2], logits).clamp(0, time);
+  const given = readLabelIds(op, labels, [batch, 2], logits);
+  // A mean over no answers would be NaN. `compile` cannot follow a test of values.
+  const nearest = tracing.current ? 0 : given.min(0).max().item();
+  if (nearest >= time) {
+    throw new Error(`${op}: labels must put at least one answer within the ${time} tokens, got the place ${nearest}`);
+  }
+  const places = given.clamp(0, time);
   const [start, end] = [0, 1].map((side) => labelLoss(op, logits.select(2, side), places.select(1, side), time));
   return start.add(end).div(2);
 }

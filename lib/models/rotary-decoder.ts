@@ -121,7 +121,7 @@ export class RotaryDecoder extends Decoder {
       visibility: causalVisibility(context, window),
       rotate: (window < Infinity ? windowRope : this.#rope).at(context.positions),
     });
-    let x = this.embedTokens.forward(context.ids);
+    let x = this.embed(context.ids);
     for (const [layer, block] of this.layers.entries()) {
       const window = windows[layer] ?? Infinity;
       if (!byWindow.has(window)) byWindow.set(window, inputsFor(window));

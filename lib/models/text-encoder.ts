@@ -1,13 +1,12 @@
 // What the backbones that read a text in both directions share: checking a batch, and choosing the tokens to compute.
 
 import { arange, type Index, type Tensor } from '../core/index.js';
-import { onBehalfOf } from '../core/options.js';
 import { aTensor, formatShape, optional, readOptions } from '../core/rules.js';
 import { tracing } from '../core/tracing.js';
 import type { Embedding, KvCache } from '../nn/index.js';
 import { Backbone, type ModelInputs } from './model.js';
 import { TokenSet, type Selection } from './packing.js';
-import { perToken, readIds } from './text-inputs.js';
+import { lookUp, perToken, readIds } from './text-inputs.js';
 
 /** A batch of texts, checked. Each tensor is `[batch, time]`. */
 export interface TextBatch {
@@ -67,9 +66,8 @@ export abstract class TextEncoder extends Backbone {
     return text.unpack(this.encode(batch, { inputs: text, outputs: text }));
   }
 
-  /** The rows of `table`. An id that it lacks gets an error that says which input held it. */
   protected lookUp(name: string, table: Embedding, ids: Tensor): Tensor {
-    return onBehalfOf(`${this.family}: ${name}`, () => table.forward(ids));
+    return lookUp(this.family, name, table, ids);
   }
 
   protected read(input: Index, inputs?: ModelInputs): TextBatch {

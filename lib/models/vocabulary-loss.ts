@@ -5,9 +5,9 @@ import { checkpoint, crossEntropyLoss, stack, type Tensor } from '../core/index.
 import { ops } from '../core/tensor.js';
 import { onBehalfOf } from '../core/options.js';
 import { tracing } from '../core/tracing.js';
+import { IGNORED_LABEL } from '../core/rules.js';
 import { Linear, type Layer } from '../nn/index.js';
 import { isPlain } from './layers.js';
-import { IGNORED } from './losses.js';
 import { placesOf } from './model.js';
 
 const ROWS_AT_ONCE = 128;
@@ -22,7 +22,7 @@ export function vocabularyLoss(op: string, head: Layer, features: Tensor, labels
   let [rows, targets] = [features.flatten(0, -2), labels.flatten()];
   // Ignored rows need no logits. `compile` cannot follow shapes that depend on values, so there they stay.
   if (!tracing.current) {
-    const places = placesOf(targets.ne(IGNORED));
+    const places = placesOf(targets.ne(IGNORED_LABEL));
     if (places.size < targets.size) [rows, targets] = [rows.indexSelect(0, places), targets.indexSelect(0, places)];
   }
   return onBehalfOf(op, () =>
@@ -39,5 +39,5 @@ function lossOfAnyHead(head: Layer, rows: Tensor, targets: Tensor, cap?: number 
     crossEntropyLoss(softCapped(head.forward(features), cap).to(wide), labels, { reduction: 'sum' });
   const labels = targets.split(ROWS_AT_ONCE);
   const sums = rows.split(ROWS_AT_ONCE).map((features, chunk) => checkpoint(summedLoss, features, labels[chunk]));
-  return stack(sums).sum().div(targets.ne(IGNORED).sum());
+  return stack(sums).sum().div(targets.ne(IGNORED_LABEL).sum());
 }

@@ -2,7 +2,7 @@
 import { Tensor, zeros } from '../core/index.js';
 import type { DeviceLike, DType, HookHandle } from '../core/index.js';
 import { printable } from '../core/options.js';
-import { callable, check, flag, isFloat, isPlainObject, onlySetting, text } from '../core/rules.js';
+import { callable, check, flag, isFloat, isPlainObject, onlySetting, text, type Rule } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
 import { traceMethods, repeated, tracing } from '../core/tracing.js';
 import { Hooks } from './hooks.js';
@@ -287,6 +287,8 @@ export abstract class Module {
     return found;
   }
 }
+
+export const aModule: Rule = { needs: 'a Module', accepts: (value) => value instanceof Module };
 
 /** A plain `Module`'s inputs are unknown, though it declares `never[]` so that any signature may override it. */
 type Inputs<M extends Module> = Parameters<M['forward']> extends never[] ? unknown[] : Parameters<M['forward']>;

@@ -2,8 +2,8 @@
 
 import { noGrad, Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
-import { formatShape, isFloat, sameShape } from '../core/rules.js';
-import { IGNORED_LABEL, type Objective } from './objective.js';
+import { formatShape, IGNORED_LABEL, isFloat, sameShape } from '../core/rules.js';
+import { type Objective } from './objective.js';
 import type { MetricName, Metrics } from './options.js';
 
 interface ClassCounts {

@@ -2,12 +2,10 @@
 
 import { autocast, tensor, Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
-import { formatShape, isFloat, isPlainObject } from '../core/rules.js';
+import { formatShape, IGNORED_LABEL, isFloat, isPlainObject } from '../core/rules.js';
 import { mapTensors } from '../nn/map-tensors.js';
 import type { Module } from '../nn/module.js';
 import type { Settings } from './options.js';
-
-export const IGNORED_LABEL = -100;
 
 /** The members that pretrained models have, and that any other module may. */
 export interface Trainable extends Module {

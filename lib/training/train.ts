@@ -4,13 +4,12 @@ import { compile } from '../compile/index.js';
 import { crossEntropyLoss, enableGrad, noGrad, randperm, arange, Tensor, zeros } from '../core/index.js';
 import type { TensorData } from '../core/index.js';
 import { describeValue } from '../core/options.js';
-import { flag, formatShape, isFloat, nonNegative, optional, readOptions, size } from '../core/rules.js';
+import { flag, formatShape, IGNORED_LABEL, isFloat, nonNegative, optional, readOptions, size } from '../core/rules.js';
 import type { Rule, Schema } from '../core/rules.js';
 import { type Layer, Module } from '../nn/module.js';
 import { Adam } from '../optim/adam.js';
 import { type Progress, progress } from '../io/progress.js';
 import { watch } from '../viz/watch.js';
-import { IGNORED_LABEL } from './objective.js';
 
 export interface TrainOptions {
   /** Default 10. */

@@ -9,7 +9,7 @@ import type { DatasetLike } from '../data/dataset.js';
 import { drawSeed, mixSeeds, range } from '../data/random.js';
 import { DistributedDataParallel } from '../distributed/parallel.js';
 import { checkPath } from '../io/checks.js';
-import { Module } from '../nn/module.js';
+import { aModule, type Module } from '../nn/module.js';
 import type { Optimizer } from '../optim/optimizer.js';
 import { loadShare, readDataset, StepOrder } from './batches.js';
 import { Learner, type CountedBatch } from './learner.js';
@@ -38,7 +38,6 @@ export interface TrainerRunOptions {
   resume?: boolean;
 }
 
-const aModule: Rule = { needs: 'a Module', accepts: (value) => value instanceof Module };
 const aSignal: Rule = { needs: 'an AbortSignal', accepts: (v) => typeof (v as AbortSignal)?.aborted === 'boolean' };
 
 /** Trains any module that has a loss. Under `mpirun` each rank takes its share of every step. */

@@ -8,7 +8,7 @@ import { native } from '../core/native.js';
 import { printable } from '../core/options.js';
 import { formatShape, oneOf, optional, readOptions, unchecked } from '../core/rules.js';
 import { check, checkPath, type FilePath } from '../io/checks.js';
-import { Module } from '../nn/module.js';
+import { aModule, type Module } from '../nn/module.js';
 import { writeOutput } from './output.js';
 
 export interface GraphOptions {
@@ -89,7 +89,7 @@ export function graph(tensor: Tensor, options?: GraphOptions): string | Promise<
   const settings = readOptions<GraphOptions>(OP, options, {
     format: [optional(oneOf('dot', 'svg'))],
     path: [unchecked],
-    model: [optional({ needs: 'a Module', accepts: (value) => value instanceof Module })],
+    model: [optional(aModule)],
   });
   if (!tensor.requiresGrad)
     throw new Error(`${OP}: needs a tensor that requires a gradient, got one that has no graph`);

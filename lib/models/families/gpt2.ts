@@ -163,7 +163,7 @@ class Transformer extends Decoder {
   protected features(context: Context): Tensor {
     const { ids, positions, tokenTypeIds, cache } = context;
     const visibility = causalVisibility(context);
-    let x = this.wte.forward(ids).add(this.wpe.forward(positions));
+    let x = this.embed(ids).add(this.wpe.forward(positions));
     if (tokenTypeIds) x = x.add(this.wte.forward(checkTypes(tokenTypeIds)));
     x = this.drop.forward(x);
     for (const [layer, block] of this.h.entries()) x = block.run(x, visibility, cache?.[layer]);

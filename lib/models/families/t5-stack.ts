@@ -7,6 +7,7 @@ import { distanceBias, type Buckets } from '../distance-bias.js';
 import type { DecoderStep } from '../encoder-decoder.js';
 import { ACTIVATIONS, dense, gated, SnakeCaseModule, withNormalWeights, type Activation } from '../layers.js';
 import { Block } from '../model.js';
+import { lookUp } from '../text-inputs.js';
 import { activationOf, isGated, type T5Config } from './t5-config.js';
 
 /** A layer that keeps the size of what passes through it. */
@@ -145,7 +146,7 @@ export class T5Stack extends SnakeCaseModule {
     const [table, time] = [this.block[0].layer[0].inner.relativeAttentionBias!, step.ids.shape[1]];
     const bias = distanceBias(table, this.#buckets, time, step.past + time);
     const visibility = { isCausal, attnMask: isSeen ? bias.where(isSeen, -Infinity) : bias };
-    let x = this.dropout.forward(this.embedTokens.forward(step.ids));
+    let x = this.dropout.forward(lookUp('T5', 'the token ids', this.embedTokens, step.ids));
     for (const [layer, block] of this.block.entries()) {
       x = block.run(x, { visibility, cache: step.cache?.[layer] }, encoded);
     }

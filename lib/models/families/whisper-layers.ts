@@ -7,6 +7,7 @@ import { positionsOf, type CacheShape } from '../decoder.js';
 import type { DecoderStep } from '../encoder-decoder.js';
 import { ACTIVATIONS, dense, SnakeCaseModule, withNormalWeights, type Activation } from '../layers.js';
 import { Block } from '../model.js';
+import { lookUp } from '../text-inputs.js';
 import type { WhisperConfig } from './whisper-config.js';
 
 class WhisperAttention extends Attention {
@@ -132,7 +133,9 @@ export class TextDecoder extends SnakeCaseModule {
     }
     const visibility = causalVisibility(step);
     let x = this.dropout.forward(
-      this.embedTokens.forward(step.ids).add(this.embedPositions.forward(step.positions ?? positionsOf(step))),
+      lookUp('Whisper', 'the token ids', this.embedTokens, step.ids).add(
+        this.embedPositions.forward(step.positions ?? positionsOf(step)),
+      ),
     );
     for (const [layer, block] of this.layers.entries()) {
       x = block.run(x, { visibility, cache: step.cache?.[layer] }, encoded);

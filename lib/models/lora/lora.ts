@@ -17,6 +17,7 @@ import {
 import type { Rule } from '../../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import { type Linear, Module } from '../../nn/index.js';
+import { aModule } from '../../nn/module.js';
 import { TransposedLinear } from '../layers.js';
 import { LoRAAdapter, type AdaptableLayer } from './adapter.js';
 import { fitPeft, readPeft, writePeft } from './peft.js';
@@ -37,8 +38,6 @@ export interface LoRAOptions {
   /** The ends of the keys of modules to train in full. By default a classifier's head, and whatever was loaded fresh. */
   modulesToSave?: readonly string[];
 }
-
-const aModule: Rule = { needs: 'a Module', accepts: (value) => value instanceof Module };
 
 const owners = new WeakMap<Module, LoRA>();
 

@@ -1,8 +1,17 @@
 // What the collators share: encoding an example if it is still text, and padding the examples into a batch.
 
 import type { Tensor } from '../../core/index.js';
-import { check, count, listOf, optional, readOptions, record, type Rule, type Schema } from '../../core/rules.js';
-import { IGNORED } from './chat-labels.js';
+import {
+  check,
+  count,
+  IGNORED_LABEL,
+  listOf,
+  optional,
+  readOptions,
+  record,
+  type Rule,
+  type Schema,
+} from '../../core/rules.js';
 import { LENGTH_OPTIONS, textOrWords, type LengthOptions } from './encoder.js';
 import { padder, PADDING_OPTIONS, type PaddingOptions } from './padding.js';
 import type { TextOrWords } from './segmenter.js';
@@ -31,7 +40,10 @@ export interface EncodedInput {
 
 export type TextInput = { text: TextOrWords; textPair?: TextOrWords } | EncodedInput;
 
-export const tokenLabel: Rule = { needs: `${count.needs}, or -100`, accepts: (v) => v === IGNORED || count.accepts(v) };
+export const tokenLabel: Rule = {
+  needs: `${count.needs}, or -100`,
+  accepts: (v) => v === IGNORED_LABEL || count.accepts(v),
+};
 
 const aTokenizer: Rule = {
   needs: 'the result of `await loadTokenizer(source)`',
@@ -89,6 +101,9 @@ export class Batcher<Own> {
     const pad = padder(this.#op, rows, this.options, this.options.maxLength ?? modelMaxLength);
     const [ones, types] = [rows.map((row) => row.map(() => 1)), inputs.map((input) => input.tokenTypeIds ?? [])];
     const batch = { inputIds: pad(rows, padTokenId ?? eosTokenId), attentionMask: pad(ones, 0) };
-    return [usesTokenTypeIds ? { ...batch, tokenTypeIds: pad(types, 0) } : batch, (labels) => pad(labels, IGNORED)];
+    return [
+      usesTokenTypeIds ? { ...batch, tokenTypeIds: pad(types, 0) } : batch,
+      (labels) => pad(labels, IGNORED_LABEL),
+    ];
   }
 }

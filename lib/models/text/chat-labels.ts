@@ -1,14 +1,11 @@
 // Training examples whose prompts are not labelled: a chat, or a prompt with its completion.
 
-import { check, readOptions } from '../../core/rules.js';
+import { check, IGNORED_LABEL, readOptions } from '../../core/rules.js';
 import { errorIn } from '../../io/checks.js';
 import type { Span } from './aligned.js';
 import { conversation, MARKER, TEMPLATE_OPTIONS, type ChatMessage, type TemplateOptions } from './chat.js';
 import type { Encoding } from './post-processor.js';
 import type { Tokenizer } from './tokenizer.js';
-
-/** The label that the losses ignore. */
-export const IGNORED = -100;
 
 export interface LabelledIds {
   inputIds: number[];
@@ -52,7 +49,7 @@ export function encodeCompletion(tokenizer: Tokenizer, prompt: string, completio
 /** A token belongs to the span that it ends in, so a reply's first word keeps the space that the prompt ends with. */
 function labelSpans({ inputIds, offsets }: Encoding, spans: readonly Span[]): LabelledIds {
   const isLabelled = (tokenEnd: number) => spans.some(([start, end]) => start < tokenEnd && tokenEnd <= end);
-  return { inputIds, labels: inputIds.map((id, index) => (isLabelled(offsets[index][1]) ? id : IGNORED)) };
+  return { inputIds, labels: inputIds.map((id, index) => (isLabelled(offsets[index][1]) ? id : IGNORED_LABEL)) };
 }
 
 type Render = (messages: readonly ChatMessage[], addGenerationPrompt?: boolean) => string;

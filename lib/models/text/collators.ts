@@ -8,6 +8,7 @@ import {
   finite,
   flag,
   fraction,
+  IGNORED_LABEL,
   listOf,
   optional,
   size,
@@ -24,7 +25,7 @@ import {
   type EncodedInput,
   type TextInput,
 } from './batcher.js';
-import { encodeChat, encodeCompletion, IGNORED } from './chat-labels.js';
+import { encodeChat, encodeCompletion } from './chat-labels.js';
 import { TEMPLATE_OPTIONS, type ChatMessage, type TemplateOptions } from './chat.js';
 import { padder } from './padding.js';
 import type { Tokenizer } from './tokenizer.js';
@@ -96,7 +97,7 @@ export function tokenClassificationCollator(
       labelsOf(example, words.length),
     ];
     const labels = encoding.wordIds.map((word, i, all) =>
-      word === null || word === all[i - 1] ? IGNORED : ofWords[word],
+      word === null || word === all[i - 1] ? IGNORED_LABEL : ofWords[word],
     );
     return { ...encoding, labels };
   }
@@ -153,7 +154,9 @@ export function causalLMCollator(
     const [inputs, padLabels] = batcher.pad(encoded.map(({ inputIds }) => ({ inputIds: truncate(inputIds) })));
     const labels = encoded.map((example) => truncate(example.labels));
     // Nothing comes before the first token, so its label never counts.
-    const unlabelled = labels.filter((row) => row.every((label, index) => index === 0 || label === IGNORED)).length;
+    const unlabelled = labels.filter((row) =>
+      row.every((label, index) => index === 0 || label === IGNORED_LABEL),
+    ).length;
     const advice = 'has no token to learn. If its prompt fills maxLength, raise that or shorten the prompt';
     if (unlabelled === labels.length) throw new Error(`${op}: a batch ${advice}`);
     if (unlabelled > 0 && !hasWarned) warn(`${op}: an example ${advice}`);
@@ -183,7 +186,10 @@ export function seq2SeqCollator(
     const [inputs] = batcher.pad(batcher.check(examples).map((example) => batcher.encode(example)));
     const targets = examples.map(targetOf);
     const length = maxTargetLength ?? maxLength ?? tokenizer.modelMaxLength;
-    return { ...inputs, labels: padder(op, targets, { padding, padToMultipleOf, device }, length)(targets, IGNORED) };
+    return {
+      ...inputs,
+      labels: padder(op, targets, { padding, padToMultipleOf, device }, length)(targets, IGNORED_LABEL),
+    };
   };
 }
 
@@ -203,7 +209,7 @@ export function maskedLMCollator(
     const random = seededRandom(drawSeed());
     const encoded = batcher.check(examples).map((example) => batcher.encode(example));
     const rows = encoded.map(({ inputIds }) => [...inputIds]);
-    const labels = rows.map((row) => row.map(() => IGNORED));
+    const labels = rows.map((row) => row.map(() => IGNORED_LABEL));
     const places = rows.flatMap((ids, row) => ids.flatMap((id, column) => (special.has(id) ? [] : [{ row, column }])));
     if (places.length === 0) throw new Error(`${op}: a batch has only special tokens, so there is nothing to mask`);
     const chosen = places.filter(() => random() < batcher.options.mlmProbability);
