@@ -193,11 +193,19 @@ test('a registered family gets heads, saving and loading', async () => {
 describe('fromPretrained refuses', () => {
   const without = (pattern) => (entries) => entries.filter(([key]) => !pattern.test(key));
   const adding = (key) => (entries) => [...entries, [key, ones([2])]];
+  const folderWith = (...names) => {
+    const folder = newFolder();
+    for (const name of names) writeFileSync(join(folder, name), '{"model_type": "bert"}');
+    return folder;
+  };
+  const withoutWeights = () => folderWith('config.json', 'checkpoint.safetensors', 'adapter_model.safetensors');
   for (const [what, source, message, options] of [
     ['an unknown family', () => withConfig('bert-class', { model_type: 'albert' }), /"albert" is of no known.*bert, /],
     ["timm's format", () => fixture('resnet18'), /no model_type.*ResNet.fromPretrained/],
     ['a task that the family lacks', () => encoder('vit-class'), /ViT has no model for sequenceClassification/],
     ['a folder with no config', newFolder, /the folder has no config.json/],
+    ['adapters alone', () => folderWith('adapter_config.json'), /holds LoRA adapters.*LoRA.fromPretrained/],
+    ['a run with no saved model', withoutWeights, /there is no model.safetensors/],
     ['cross attention', () => withConfig('bert-class', { add_cross_attention: true }), /sets add_cross_attention/],
     ['relative positions', () => withConfig('bert-class', { position_embedding_type: 'relative_key' }), /position_emb/],
     ['pruned heads', () => withConfig('distilbert-class', { pruned_heads: { 0: [1] } }), /sets pruned_heads/],

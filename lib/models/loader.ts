@@ -59,6 +59,9 @@ export async function readModel<Model extends PretrainedModel<object>>(
     ...Object.fromEntries(Object.entries(config ?? {}).filter(([, value]) => value !== undefined)),
     ...(typeof labels === 'number' ? { numLabels: labels } : labels && { id2label: labels }),
   };
+  if ((await source.firstOf(['config.json', 'adapter_config.json'])) !== 'config.json') {
+    throw new Error('it holds LoRA adapters and no model. Load their base model, and then call LoRA.fromPretrained');
+  }
   const json = await source.json('config.json');
   const family = only ?? familyIn(json);
   const saved = readConfig(family, json);

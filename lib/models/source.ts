@@ -84,7 +84,7 @@ export class Source {
   /** A path that `load` reads all the weights from. */
   async weights(): Promise<string> {
     const snapshot = this.#snapshot;
-    if (!snapshot) return this.name;
+    if (!snapshot) return checkHasWeights(this.name);
     // With either form in the cache, the Hub need not be asked about the other.
     const cached = WEIGHTS.find((file) => snapshot.cached(file));
     for (const file of cached ? [cached] : WEIGHTS) {
@@ -98,6 +98,16 @@ export class Source {
       return path;
     }
     throw new Error('there is no model.safetensors. Convert .bin weights with save_pretrained() in Python first');
+  }
+}
+
+/** Weights under another name will do, as long as `load` can tell which file is meant. */
+function checkHasWeights(folder: string): string {
+  try {
+    if (!WEIGHTS.some((file) => existsSync(join(folder, file)))) findShards('load', folder);
+    return folder;
+  } catch (error) {
+    throw errorIn('there is no model.safetensors', (error as Error).cause);
   }
 }
 
