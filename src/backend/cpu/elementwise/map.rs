@@ -1,9 +1,10 @@
 //! The Map kernel: runs a program over its outputs, in the order that they lie in memory.
 
 use super::lane::{Lane, Side, with_lane};
+use super::launch::{LONG_ROW, Launch};
 use super::narrow::narrowest_lane;
 use super::one_pass;
-use super::tiles::{Evaluator, LONG_ROW, Launch};
+use super::tiles::Evaluator;
 use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::walk::{StridedLoop, place};
 use crate::backend::cpu::{copy, threads};

@@ -3,6 +3,7 @@
 mod float_lanes;
 mod integer_lanes;
 pub mod lane;
+mod launch;
 pub mod map;
 mod narrow;
 mod one_pass;

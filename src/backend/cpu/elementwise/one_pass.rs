@@ -1,7 +1,7 @@
 //! Programs that are one loop from inputs to output. They need no tiles, so they run a whole row at a time.
 
 use super::lane::{Lane, Side, each_pair, loops};
-use super::tiles::Launch;
+use super::launch::Launch;
 use crate::backend::cpu::simd::vectorized;
 use crate::expr::{Binary, Node, Program};
 use crate::tensor::DType;

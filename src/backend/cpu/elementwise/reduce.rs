@@ -3,9 +3,10 @@
 //! Sums accumulate in 64 bits, and work is cut by shape alone, so results do not depend on the thread count.
 
 use super::lane::{Lane, with_lane};
+use super::launch::{LONG_ROW, Launch};
 use super::narrow::narrowest_lane;
 use super::reducers::{Arg, LANES, Max, Min, Product, Reducer, States, Sum, along};
-use super::tiles::{Evaluator, LONG_ROW, Launch};
+use super::tiles::Evaluator;
 use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::simd::vectorized;
 use crate::backend::cpu::threads;
