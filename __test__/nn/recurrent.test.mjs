@@ -24,8 +24,8 @@ class PlainGRU extends GRU {
 }
 
 /** Every output and gradient of a seeded layer. With `twice`, those of the gradients' squares too. */
-function results(Layer, { hidden, time, batch, twice, ...options }) {
-  manualSeed(0);
+function results(Layer, { hidden, time, batch, twice, seed = 0, ...options }) {
+  manualSeed(seed);
   const layer = new Layer(5, hidden, options);
   const x = randn(options.batchFirst ? [batch, time, 5] : [time, batch, 5], { requiresGrad: true });
   const depth = layer.numLayers * (layer.bidirectional ? 2 : 1);
@@ -49,7 +49,7 @@ for (const [Layer, Plain] of [
       numLayers: between(1, 2),
       ...Object.fromEntries(['bias', 'batchFirst', 'bidirectional', 'twice'].map((name) => [name, fc.boolean()])),
     };
-    property(12, drawn, ({ seed: _, ...settings }) => {
+    property(12, drawn, (settings) => {
       const expected = results(Plain, settings);
       results(Layer, settings).forEach((got, i) => assertClose(got, valuesOf(expected[i]), `result ${i}`, 1e-4));
     });

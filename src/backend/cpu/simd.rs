@@ -75,6 +75,15 @@ pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     }
 }
 
+/// A function as a closure that is always inlined. Passed by name, it is called through a shim that may not be, and
+/// then it runs without the wider vectors, twenty times slower.
+macro_rules! inlined {
+    ($($path:ident)::+($($argument:ident),+)) => {
+        std::convert::identity(#[inline(always)] |$($argument),+| $($path)::+($($argument),+))
+    };
+}
+pub(super) use inlined;
+
 /// While one lives, this thread and the tasks that it starts take denormal floats as 0.
 /// Intel cores spend over a hundred cycles on each multiplication that meets one; Arm cores have no such penalty.
 pub struct FlushDenormals {

@@ -3,7 +3,7 @@
 use super::lane::{Lane, Side, common_binary, each, each_pair, loops};
 use crate::backend::Stream;
 use crate::backend::cpu::math::{LARGEST_ANGLE, double, single};
-use crate::backend::cpu::simd::vectorized;
+use crate::backend::cpu::simd::{inlined, vectorized};
 use crate::expr::{Binary, Unary, random};
 
 macro_rules! float_lane {
@@ -34,9 +34,12 @@ macro_rules! float_lane {
                 loops!(op, Unary, each(x, out) {
                     Neg => |x| -x, Abs => $T::abs, Sqrt => $T::sqrt,
                     Floor => $T::floor, Ceil => $T::ceil, Round => $T::round_ties_even, Trunc => $T::trunc,
-                    Exp => exp, Exp2 => exp2, Expm1 => expm1, Log => log, Log1p => log1p, Log2 => log2, Log10 => log10,
-                    Sin => sin, Cos => cos, Tan => tan, Asin => asin, Acos => acos, Atan => atan,
-                    Sinh => sinh, Cosh => cosh, Tanh => tanh, Sigmoid => sigmoid, Erf => erf,
+                    Exp => inlined!(exp(x)), Exp2 => inlined!(exp2(x)), Expm1 => inlined!(expm1(x)),
+                    Log => inlined!(log(x)), Log1p => inlined!(log1p(x)), Log2 => inlined!(log2(x)),
+                    Log10 => inlined!(log10(x)), Sin => inlined!(sin(x)), Cos => inlined!(cos(x)),
+                    Tan => inlined!(tan(x)), Asin => inlined!(asin(x)), Acos => inlined!(acos(x)),
+                    Atan => inlined!(atan(x)), Sinh => inlined!(sinh(x)), Cosh => inlined!(cosh(x)),
+                    Tanh => inlined!(tanh(x)), Sigmoid => inlined!(sigmoid(x)), Erf => inlined!(erf(x)),
                 });
                 match op {
                     Unary::Sin => mend_huge_angles(x, out, $T::sin),
@@ -72,8 +75,8 @@ macro_rules! float_lane {
                     Div => |a, b| a / b,
                     FloorDiv => #[inline(always)] |a, b| floor_div(a, b, quick_rest(a, b)),
                     Remainder => #[inline(always)] |a, b| remainder(b, quick_rest(a, b)),
-                    Pow => $math::pow,
-                    Atan2 => $math::atan2,
+                    Pow => inlined!($math::pow(a, b)),
+                    Atan2 => inlined!($math::atan2(a, b)),
                 } else common_binary(op, a, b, out));
                 match op {
                     Binary::FloorDiv if has_any(out, $T::is_nan) => each_pair(a, b, out, |a, b| floor_div(a, b, a % b)),

@@ -3,6 +3,7 @@
 //! A cell's `gates` arrive holding the hidden state's share, and leave holding what its backward reads.
 
 use crate::backend::cpu::math::single::{sigmoid, tanh};
+use crate::backend::cpu::simd::inlined;
 
 type Gates<'a, const N: usize> = [&'a mut [f32]; N];
 
@@ -26,10 +27,10 @@ fn assign<const N: usize>(out: &mut [f32], inputs: [&[f32]; N], function: impl F
 #[inline(always)]
 pub fn lstm(from_input: Gates<4>, gates: Gates<4>, memory: &[f32], updated: &mut [f32], output: &mut [f32]) {
     let [write, keep, candidate, reveal] = gates;
-    activate(write, from_input[0], sigmoid);
-    activate(keep, from_input[1], sigmoid);
-    activate(candidate, from_input[2], tanh);
-    activate(reveal, from_input[3], sigmoid);
+    activate(write, from_input[0], inlined!(sigmoid(x)));
+    activate(keep, from_input[1], inlined!(sigmoid(x)));
+    activate(candidate, from_input[2], inlined!(tanh(x)));
+    activate(reveal, from_input[3], inlined!(sigmoid(x)));
     assign(updated, [keep, memory, write, candidate], |[keep, memory, write, candidate]| {
         keep * memory + write * candidate
     });
@@ -68,8 +69,8 @@ pub fn lstm_backward(gates: Gates<4>, [memory, updated]: [&[f32]; 2], carried: G
 #[inline(always)]
 pub fn gru(from_input: Gates<3>, gates: Gates<4>, previous: &[f32], output: &mut [f32]) {
     let [reset, keep, recalled, candidate] = gates;
-    activate(reset, from_input[0], sigmoid);
-    activate(keep, from_input[1], sigmoid);
+    activate(reset, from_input[0], inlined!(sigmoid(x)));
+    activate(keep, from_input[1], inlined!(sigmoid(x)));
     assign(
         candidate,
         [from_input[2], reset, recalled],

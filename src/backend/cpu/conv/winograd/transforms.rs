@@ -3,7 +3,7 @@
 use crate::backend::cpu::conv::geometry::Images;
 use crate::backend::cpu::matmul::pack::LINE;
 use crate::backend::cpu::memory::Pointer;
-use crate::backend::cpu::simd::vectorized;
+use crate::backend::cpu::simd::{inlined, vectorized};
 use std::ops::{Add, Mul, Range, Sub};
 
 pub const POINTS: usize = 16;
@@ -174,7 +174,7 @@ pub unsafe fn patches(
     length: usize,
 ) {
     // SAFETY: the caller's promise.
-    unsafe { squares.to_points(block, (source, padding, channels), (to, length), patch_line) }
+    unsafe { squares.to_points(block, (source, padding, channels), (to, length), inlined!(patch_line(line))) }
 }
 
 /// # Safety
@@ -187,7 +187,9 @@ pub unsafe fn output_gradients(
     length: usize,
 ) {
     // SAFETY: the caller's promise.
-    unsafe { squares.to_points(block, (squares.images, [0, 0], channels), (to, length), output_gradient_line) }
+    unsafe {
+        squares.to_points(block, (squares.images, [0, 0], channels), (to, length), inlined!(output_gradient_line(line)))
+    }
 }
 
 /// Writes some channels of the squares from their points. False if a value is not finite.
@@ -216,7 +218,7 @@ pub unsafe fn outputs(
                         both_ways(
                             #[inline(always)]
                             |i, j| *lanes_at(from, nth * length + (4 * i + j) * count + channel),
-                            output_line,
+                            inlined!(output_line(line)),
                             #[inline(always)]
                             |i, j, value| {
                                 if !pixels[i][j].is_null() {
@@ -246,7 +248,7 @@ pub unsafe fn filters(from: *mut f32, length: usize, flipped: bool, to: *mut f32
                     both_ways(
                         #[inline(always)]
                         |i, j| *lanes_at(from, if flipped { 8 - 3 * i - j } else { 3 * i + j } * length + at),
-                        filter_line,
+                        inlined!(filter_line(line)),
                         #[inline(always)]
                         |i, j, point| *lanes_at(to, (4 * i + j) * length + at) = point,
                     );
@@ -271,7 +273,7 @@ pub unsafe fn filter_gradients(from: (*mut f32, usize), to: (*mut f32, usize), c
                     both_ways(
                         #[inline(always)]
                         |i, j| *lanes_at(from.0, (4 * i + j) * from.1 + at),
-                        filter_gradient_line,
+                        inlined!(filter_gradient_line(line)),
                         #[inline(always)]
                         |i, j, tap| *lanes_at(to.0, (3 * i + j) * to.1 + at) = tap,
                     );
