@@ -31,7 +31,7 @@ jobs:
         with:
           node-version: 22
       - run: rustup default stable
-      - run: npm ci
+      - run: npm ci --ignore-scripts
       - run: npm run ${{ matrix.script }}
       - run: npm run build:lib
       # Every addon holds the CPU, and the runners have no GPU.
@@ -57,7 +57,7 @@ jobs:
           pattern: addon-*
           path: native
           merge-multiple: true
-      - run: npm ci
+      - run: npm ci --ignore-scripts
       - run: npm run build:lib
       - run: node scripts/pack-release.mjs release
       - uses: actions/upload-artifact@v4
