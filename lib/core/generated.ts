@@ -411,6 +411,35 @@ export interface NativeOps<Tensor> {
     ceilMode: boolean,
     countIncludePad: boolean,
   ): Tensor;
+  quantizedLinear(
+    input: Tensor,
+    parts: Many<Tensor>,
+    format: 'Q8_0' | 'Q4_0' | 'Q5_0' | 'Q4_K' | 'Q5_K' | 'Q6_K' | 'F16' | 'BF16',
+    shape: Many<Whole<Tensor>>,
+    bias?: Tensor | Absent,
+  ): Tensor;
+  unpackWeight(
+    parts: Many<Tensor>,
+    format: 'Q8_0' | 'Q4_0' | 'Q5_0' | 'Q4_K' | 'Q5_K' | 'Q6_K' | 'F16' | 'BF16',
+    shape: Many<Whole<Tensor>>,
+    indices?: Tensor | Absent,
+  ): Tensor;
+  emptyPacked(
+    format: 'Q8_0' | 'Q4_0' | 'Q5_0' | 'Q4_K' | 'Q5_K' | 'Q6_K' | 'F16' | 'BF16',
+    shape: Many<Whole<Tensor>>,
+    device?: string | Absent,
+  ): Tensor[];
+  quantize(weight: Tensor, format: 'Q8_0' | 'Q4_0' | 'Q5_0' | 'Q4_K' | 'Q5_K' | 'Q6_K' | 'F16' | 'BF16'): Tensor[];
+  fromBlocks(
+    blocks: Tensor,
+    format: 'Q8_0' | 'Q4_0' | 'Q5_0' | 'Q4_K' | 'Q5_K' | 'Q6_K' | 'F16' | 'BF16',
+    shape: Many<Whole<Tensor>>,
+  ): Tensor[];
+  toBlocks(
+    parts: Many<Tensor>,
+    format: 'Q8_0' | 'Q4_0' | 'Q5_0' | 'Q4_K' | 'Q5_K' | 'Q6_K' | 'F16' | 'BF16',
+    shape: Many<Whole<Tensor>>,
+  ): Tensor;
   manualSeed(seed: Whole<Tensor>): void;
   getRngState(): Tensor;
   setRngState(state: Tensor): void;

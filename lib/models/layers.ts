@@ -1,6 +1,6 @@
 // The small parts that the families share.
 
-import { gelu, linear, relu, silu, tanh, type Tensor } from '../core/index.js';
+import { gelu, linear, relu, silu, tanh, tensor, type Index, type Tensor } from '../core/index.js';
 import { oneOf } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
 import { tracing } from '../core/tracing.js';
@@ -60,6 +60,17 @@ export class TransposedLinear extends Module {
 
   protected override extraRepr(): string {
     return `${this.inFeatures}, ${this.outFeatures}`;
+  }
+}
+
+/** Gemma's embeddings grow with their width. It was trained with the factor rounded to its dtype. */
+export function scaledByWidth(embeddings: Tensor, width: number): Tensor {
+  return embeddings.mul(tensor(Math.sqrt(width), { dtype: embeddings.dtype, device: embeddings.device }));
+}
+
+export class ScaledEmbedding extends Embedding {
+  override forward(ids: Index): Tensor {
+    return scaledByWidth(super.forward(ids), this.embeddingDim);
   }
 }
 

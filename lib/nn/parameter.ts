@@ -64,6 +64,18 @@ export function buffer<T extends Tensor>(tensor: T, options?: { persistent?: boo
   return keep(tensor);
 }
 
+const fixed = new WeakSet<Tensor>();
+
+/** A buffer whose dtype is part of a format, so `Module.to` only moves it. */
+export function fixedBuffer(tensor: Tensor): Tensor {
+  fixed.add(tensor);
+  return buffer(tensor);
+}
+
+export function hasFixedDType(tensor: Tensor): boolean {
+  return fixed.has(tensor);
+}
+
 export function isBuffer(tensor: Tensor): boolean {
   return persistence.has(tensor);
 }

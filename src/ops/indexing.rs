@@ -10,7 +10,7 @@ use crate::autograd::add_into;
 use crate::backend::recording;
 use crate::error::Error;
 
-fn as_index(index: &Tensor) -> Result<Tensor> {
+pub fn as_index(index: &Tensor) -> Result<Tensor> {
     ensure!(
         index.dtype().is_index(),
         "indices must be int32 or int64, got {}. Convert them with to('int64')",

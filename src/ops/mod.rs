@@ -27,6 +27,7 @@ mod norm;
 mod optimizer;
 mod ordering;
 mod pool;
+mod quantized;
 pub mod random;
 mod rearrange;
 mod recurrent;
@@ -63,6 +64,7 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     optimizer::OPS,
     ordering::OPS,
     pool::OPS,
+    quantized::OPS,
     random::OPS,
     rearrange::OPS,
     recurrent::OPS,

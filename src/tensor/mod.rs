@@ -1,6 +1,6 @@
 //! What describes a tensor's values on any device: their dtype, and their layout in memory.
 
-mod casts;
+pub mod casts;
 mod dtype;
 pub mod layout;
 

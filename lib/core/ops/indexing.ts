@@ -1,5 +1,6 @@
 // Methods that read or write chosen elements.
 
+import { Device } from '../device.js';
 import { type HostData, isList, upload } from '../host-data.js';
 import { asMask } from '../masks.js';
 import { describeValue, onBehalfOf } from '../options.js';
@@ -14,9 +15,9 @@ export type Index = Tensor | HostData;
 export type SliceIndex = number | readonly (number | null | undefined)[] | null;
 
 /** @internal An index argument as a tensor on the device of `like`. A value of another kind passes, for the op to refuse. */
-export function asIndex(op: string, index: unknown, like?: Tensor): Tensor {
+export function asIndex(op: string, index: unknown, like?: { device: Device }): Tensor {
   if (!isList(index) && typeof index !== 'number') return index as Tensor;
-  const device = like instanceof Tensor ? like.device.toString() : undefined;
+  const device = like?.device instanceof Device ? like.device.toString() : undefined;
   return upload(op, blank(), index, { dtype: 'int64', device, wholeOnly: true });
 }
 

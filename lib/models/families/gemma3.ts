@@ -1,14 +1,14 @@
 // Gemma 3's text model (Gemma Team, 2025). Five layers in six have a window, and faster rotary positions of their own.
 // Each half of a block has a norm after it as well as before, and the embeddings are scaled up.
 
-import { rmsNorm, tensor, type Index, type Tensor } from '../../core/index.js';
-import { Embedding, init, Module, type Layer, type Parameter } from '../../nn/index.js';
+import { rmsNorm, type Tensor } from '../../core/index.js';
+import { init, Module, type Layer, type Parameter } from '../../nn/index.js';
 import { emptyParameter } from '../../nn/parameter.js';
 import { count, flag, integer, positive, size } from '../../core/rules.js';
 import type { AttentionInputs } from '../attention.js';
 import { layerCount, orNull, tokenIds, type Json } from '../config.js';
 import { LanguageModel } from '../language-model.js';
-import { anActivation, type Activation } from '../layers.js';
+import { anActivation, ScaledEmbedding, type Activation } from '../layers.js';
 import { readRopeJson } from '../rope-config.js';
 import { Rope } from '../rope.js';
 import { ROTARY_SCHEMA, WINDOW_SCHEMA, windowsOf, type RotaryConfig, type WindowConfig } from '../rotary-config.js';
@@ -44,14 +44,6 @@ class OffsetRMSNorm extends Module {
     // In 16 bits, the sum would lose most of a small weight.
     const wide = this.weight.dtype === 'float64' ? this.weight : this.weight.to('float32');
     return rmsNorm(input, wide.add(1), this.eps);
-  }
-}
-
-class ScaledEmbedding extends Embedding {
-  override forward(ids: Index): Tensor {
-    // The model was trained with the factor rounded to its dtype.
-    const { dtype, device } = this.weight;
-    return super.forward(ids).mul(tensor(Math.sqrt(this.embeddingDim), { dtype, device }));
   }
 }
 

@@ -1,14 +1,20 @@
 // What LoRA adds to one layer's output: its input times two thin matrices.
 
-import { conv2d, linear, type Tensor } from '../../core/index.js';
+import { conv2d, linear, type DType, type Tensor } from '../../core/index.js';
 import { fraction, positive } from '../../core/rules.js';
 import { Conv2d, Dropout, init, Linear, Module } from '../../nn/index.js';
+import { QuantizedLinear } from '../../nn/quantized.js';
 import { saveSettings } from '../../nn/saved-settings.js';
 import { TransposedLinear } from '../layers.js';
 
-export type AdaptableLayer = (Linear | TransposedLinear | Conv2d) & { lora?: LoRAAdapter };
+export type AdaptableLayer = (Linear | TransposedLinear | QuantizedLinear | Conv2d) & { lora?: LoRAAdapter };
 
-export const isLinear = (module: Module): boolean => module instanceof Linear || module instanceof TransposedLinear;
+export const isLinear = (module: Module): boolean =>
+  [Linear, TransposedLinear, QuantizedLinear].some((Class) => module instanceof Class);
+
+/** Whether the layer's weight is `[in, out]` in the model's files. */
+export const isTransposed = (module: Module): boolean =>
+  module instanceof TransposedLinear || (module instanceof QuantizedLinear && module.wasTransposed);
 
 export function isAdaptable(module: Module): module is AdaptableLayer {
   return isLinear(module) || (module instanceof Conv2d && module.groups === 1);
@@ -22,7 +28,7 @@ export function adapterShapes(layer: AdaptableLayer, rank: number): [down: numbe
 }
 
 /** In 16 bits, most of an optimizer's steps are too small to change a weight. */
-export const trainingDtype = (like: Tensor) => (like.dtype === 'float64' ? 'float64' : 'float32');
+export const trainingDtype = (like: { dtype: DType }) => (like.dtype === 'float64' ? 'float64' : 'float32');
 
 export class LoRAAdapter extends Module {
   drop: Dropout;

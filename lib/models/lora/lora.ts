@@ -18,6 +18,7 @@ import type { Rule } from '../../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import { type Linear, Module } from '../../nn/index.js';
 import { aModule } from '../../nn/module.js';
+import { QuantizedLinear } from '../../nn/quantized.js';
 import { TransposedLinear } from '../layers.js';
 import { LoRAAdapter, type AdaptableLayer } from './adapter.js';
 import { fitPeft, readPeft, writePeft } from './peft.js';
@@ -144,11 +145,15 @@ export class LoRA extends Module {
   merge(): void {
     if (this.#isMerged) return;
     if (!this.isActive) throw new Error('LoRA.merge: these adapters are not on the model. Call activate() first');
+    if ([...this.#layers.values()].some((layer) => layer instanceof QuantizedLinear))
+      throw new Error(
+        'LoRA.merge: the weights are quantised. Put the adapters on the float model, and merge them there',
+      );
     this.remove();
     const tied = tiedTensors(this.#model);
     const changed = [
-      ...[...this.#layers].map(([key, layer]): [string, Tensor[]] => [key, [layer.weight]]),
-      ...[...this.#copies].map(([key, { copies }]): [string, Tensor[]] => [key, [...copies.keys()]]),
+      ...[...this.#layers].map(([key, layer]): [string, object[]] => [key, [layer.weight]]),
+      ...[...this.#copies].map(([key, { copies }]): [string, object[]] => [key, [...copies.keys()]]),
     ];
     const [shared] = changed.find(([, tensors]) => tensors.some((tensor) => tied.has(tensor))) ?? [];
     if (shared !== undefined) {
@@ -158,9 +163,8 @@ export class LoRA extends Module {
     noGrad(() => {
       for (const [key, layer] of this.#layers) {
         const product = (this.adapters.get(key) as LoRAAdapter).product();
-        layer.weight.add_(
-          layer instanceof TransposedLinear ? product.transpose() : product.reshape(layer.weight.shape),
-        );
+        const weight = layer.weight as Tensor;
+        weight.add_(layer instanceof TransposedLinear ? product.transpose() : product.reshape(weight.shape));
       }
     });
     for (const copy of this.#copies.values()) copy.merge();

@@ -20,12 +20,11 @@ import type { Module, StateDict } from '../../nn/index.js';
 import { renameKeys } from '../checkpoint-keys.js';
 import type { Json } from '../config.js';
 import type { Task } from '../format.js';
-import { TransposedLinear } from '../layers.js';
 import { PretrainedModel } from '../model.js';
 import { originOf } from '../pretrained.js';
 import { knownFamily } from '../registry.js';
 import { Source, writeFiles } from '../source.js';
-import { adapterShapes, isAdaptable, type LoRAAdapter } from './adapter.js';
+import { adapterShapes, isAdaptable, isTransposed, type LoRAAdapter } from './adapter.js';
 import { chooseModulesToSave, endsIn, isInside } from './targets.js';
 import type { TrainedCopy } from './trained-copy.js';
 
@@ -217,7 +216,7 @@ export function writePeft(
     lora_dropout: first.dropout,
     target_modules: shortNames([...adapters.keys()], unsaved),
     modules_to_save: saved.length > 0 ? saved : null,
-    fan_in_fan_out: modules.some(([key, module]) => adapters.has(key) && module instanceof TransposedLinear),
+    fan_in_fan_out: modules.some(([key, module]) => adapters.has(key) && isTransposed(module)),
     bias: 'none',
     inference_mode: true,
   };

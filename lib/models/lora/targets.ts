@@ -1,7 +1,7 @@
 // Which of a model's layers get adapters, and which modules are trained in full beside them.
 
-import type { Tensor } from '../../core/index.js';
 import { BatchNorm2d, type Module } from '../../nn/index.js';
+import { QuantizedLayer } from '../../nn/quantized.js';
 import { ModelWithHead } from '../heads.js';
 import { originOf } from '../pretrained.js';
 import { isAdaptable, isLinear, type AdaptableLayer } from './adapter.js';
@@ -12,11 +12,12 @@ export type Targets = readonly string[] | ((key: string) => boolean);
 export const endsIn = (key: string, name: string): boolean => key === name || key.endsWith(`.${name}`);
 export const isInside = (key: string, parent: string): boolean => key === parent || key.startsWith(`${parent}.`);
 
-/** The tensors that more than one of the model's modules hold. Changing one for one module would change the other. */
-export function tiedTensors(model: Module): Set<Tensor> {
-  const [seen, tied] = [new Set<unknown>(), new Set<Tensor>()];
+/** The weights that more than one of the model's modules hold. Changing one for one module would change the other. */
+export function tiedTensors(model: Module): Set<object> {
+  const [seen, tied] = [new Set<object>(), new Set<object>()];
   for (const module of model.modules()) {
-    for (const parameter of module.parameters(false)) (seen.has(parameter) ? tied : seen).add(parameter);
+    const packed = module instanceof QuantizedLayer ? [module.weight] : [];
+    for (const weight of [...module.parameters(false), ...packed]) (seen.has(weight) ? tied : seen).add(weight);
   }
   return tied;
 }

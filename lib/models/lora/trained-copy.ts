@@ -2,24 +2,11 @@
 // were, and each set of adapters can bring its own head.
 
 import { Tensor } from '../../core/index.js';
-import { isFloat, isPlainObject } from '../../core/rules.js';
-import { buffer, Module, Parameter } from '../../nn/index.js';
+import { isFloat } from '../../core/rules.js';
+import { buffer, type Module, Parameter } from '../../nn/index.js';
 import { copyInto } from '../../nn/parameter.js';
+import { replaceMembers } from '../../nn/replace.js';
 import { trainingDtype } from './adapter.js';
-
-/** Replaces tensors wherever `holder`'s fields keep them. */
-function replaceTensors(holder: unknown, replacements: Map<unknown, Tensor>, seen = new Set<unknown>()): void {
-  const isContainer =
-    holder instanceof Module || holder instanceof Map || Array.isArray(holder) || isPlainObject(holder);
-  if (!isContainer || seen.has(holder)) return;
-  seen.add(holder);
-  for (const [key, value] of holder instanceof Map ? [...holder] : Object.entries(holder)) {
-    const replacement = replacements.get(value);
-    if (!replacement) replaceTensors(value, replacements, seen);
-    else if (holder instanceof Map) holder.set(key, replacement);
-    else Reflect.set(holder, key, replacement);
-  }
-}
 
 export class TrainedCopy {
   /** By their keys in the module. */
@@ -41,7 +28,7 @@ export class TrainedCopy {
   attach(): () => void {
     const { module, copies } = this;
     for (const [original, copy] of copies) copy.hotSwapDevice(original.device);
-    replaceTensors(module, copies);
+    replaceMembers(module, copies);
     const [narrow, wide] = [...copies].find(([original, copy]) => original.dtype !== copy.dtype) ?? [];
     const convert = (value: unknown, like: Tensor) =>
       value instanceof Tensor && isFloat(value) ? value.to(like.dtype) : value;
@@ -55,7 +42,7 @@ export class TrainedCopy {
     return () => {
       for (const hook of hooks) hook.remove();
       for (const [original, copy] of copies) original.hotSwapDevice(copy.device);
-      replaceTensors(module, new Map([...copies].map(([original, copy]) => [copy, original])));
+      replaceMembers(module, new Map([...copies].map(([original, copy]) => [copy, original])));
     };
   }
 

@@ -14,6 +14,7 @@ mod memory;
 mod nonzero;
 mod norm;
 mod pooling;
+pub mod quantized;
 mod recurrent;
 mod resample;
 mod rows;
@@ -84,7 +85,7 @@ impl Backend for Cpu {
                 dtype == DType::F32
             }
             Attention(_) | MatmulMap { .. } => dtype.compute() == DType::F32,
-            Nonzero | Triangle { .. } => true,
+            Nonzero | Triangle { .. } | Unpack { .. } => true,
             _ => false,
         }
     }
@@ -127,6 +128,7 @@ impl Backend for Cpu {
             Kernel::Recurrence { cell } => recurrent::forward(cell, inputs, outputs),
             Kernel::RecurrenceBackward { cell } => recurrent::backward(cell, inputs, outputs),
             Kernel::Triangle { diagonal, upper } => triangle::run(diagonal, upper, input(0), output()),
+            Kernel::Unpack { format, rows } => quantized::unpack::run(format, rows, inputs, output()),
             Kernel::Nonzero => nonzero::run(input(0), output()),
             Kernel::Resample { along, transposed } => resample::run(along, transposed, input(0), output()),
             _ => super::unsupported(kernel),

@@ -182,6 +182,17 @@ pub enum Kernel {
     },
     /// The coordinates of a bool mask's true elements, in row-major order. The caller has counted them.
     Nonzero,
+    /// `x weightᵀ + bias` in float32, for a weight packed as [`WeightFormat::parts`] says.
+    /// It may round x to 8 bits in blocks of 32. A row's result does not depend on the other rows.
+    QuantizedMatmul {
+        format: WeightFormat,
+    },
+    /// The exact float32 values of a packed weight of so many `rows`: all, or those that `index` names.
+    /// An index out of range is an error.
+    Unpack {
+        format: WeightFormat,
+        rows: usize,
+    },
     /// The mask is bool (true attends) or is added to the scores. A row with nothing to attend to gives zeros.
     Attention(Attention),
     AttentionBackward(Attention),
@@ -296,6 +307,17 @@ impl Kernel {
             }
             Triangle { .. } => of(&[same("x", ".. m n")], &[same("y", ".. m n")]),
             Nonzero => of(&[same("mask", "*")], &[int64("out", "count dims")]),
+            QuantizedMatmul { format } | Unpack { format, .. } => {
+                let shape = if format.float().is_some() { "panels k lanes" } else { "panels blocks bits lanes bytes" };
+                let values = any("values", shape);
+                let scales = any("scales", "panels groups parts lanes").optional();
+                let factors = any("factors", "panels blocks halves lanes").optional();
+                let out = [same("out", "m n")];
+                match self {
+                    Unpack { .. } => of(&[values, scales, factors, int64("index", "m").optional()], &out).failing(true),
+                    _ => of(&[same("x", "m k"), values, scales, factors, same("bias", "n").optional()], &out),
+                }
+            }
             Attention(_) => {
                 of(&[per_head("q", q), per_head("k", k), per_head("v", v), mask], &[per_head("y", y), log_sums])
             }
@@ -337,6 +359,7 @@ impl Kernel {
             Conv { .. } | ConvBackwardInput { .. } | ConvBackwardWeight { .. } => None,
             MaxPool { .. } | MaxPoolBackward { .. } | AvgPool { .. } | AvgPoolBackward { .. } => None,
             Resample { .. } | Recurrence { .. } | RecurrenceBackward { .. } | Triangle { .. } | Nonzero => None,
+            QuantizedMatmul { .. } | Unpack { .. } => None,
         }
     }
 
@@ -354,7 +377,7 @@ impl Kernel {
         match self {
             Kernel::Map(map) => outputs[0].size() * operations(map),
             Kernel::Reduce { map, .. } => inputs.iter().map(|x| x.size()).max().unwrap_or(0) * (operations(map) + 1),
-            Kernel::Matmul { .. } => 2 * outputs[0].size() * last(inputs[0]),
+            Kernel::Matmul { .. } | Kernel::QuantizedMatmul { .. } => 2 * outputs[0].size() * last(inputs[0]),
             Kernel::MatmulMap { map, .. } => outputs[0].size() * (2 * last(inputs[0]) + operations(map)),
             Kernel::Conv { .. } => 2 * outputs[0].size() * taps(inputs[1]),
             Kernel::ConvBackwardInput { .. } => 2 * inputs[0].size() * taps(inputs[1]),

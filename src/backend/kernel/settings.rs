@@ -118,3 +118,74 @@ pub struct Attention {
     /// `1 - rate`, where `uniform_f32(stream, i) >= rate as f32`: the same choice as the decomposition makes.
     pub dropout: Option<(f64, Stream)>,
 }
+
+/// How a weight `[out, in]` is packed. The names and the values are GGUF's, and the layout is in docs/quantization.md:
+/// rows go in panels of 16, and a row's inputs in blocks of 32, both padded with zero weights.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WeightFormat {
+    Q8_0,
+    Q4_0,
+    Q5_0,
+    Q4K,
+    Q5K,
+    Q6K,
+    F16,
+    BF16,
+}
+
+impl WeightFormat {
+    pub const ALL: [WeightFormat; 8] =
+        [Self::Q8_0, Self::Q4_0, Self::Q5_0, Self::Q4K, Self::Q5K, Self::Q6K, Self::F16, Self::BF16];
+    /// The rows that lie interleaved.
+    pub const PANEL: usize = 16;
+    /// The inputs whose codes lie together.
+    pub const BLOCK: usize = 32;
+
+    pub fn name(self) -> &'static str {
+        ["Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K", "F16", "BF16"][self as usize]
+    }
+
+    #[inline(always)]
+    pub const fn bits(self) -> usize {
+        [8, 4, 5, 4, 5, 6, 16, 16][self as usize]
+    }
+
+    /// The dtype of a format that holds plain floats.
+    pub fn float(self) -> Option<DType> {
+        match self {
+            Self::F16 => Some(DType::F16),
+            Self::BF16 => Some(DType::BF16),
+            _ => None,
+        }
+    }
+
+    /// Whether each block has small whole numbers that multiply its group's scales.
+    #[inline(always)]
+    pub const fn has_factors(self) -> bool {
+        matches!(self, Self::Q4K | Self::Q5K | Self::Q6K)
+    }
+
+    /// Whether a second scale gives each block an offset. Otherwise the middle code stands for 0.
+    #[inline(always)]
+    pub const fn has_offsets(self) -> bool {
+        matches!(self, Self::Q4K | Self::Q5K)
+    }
+
+    /// How many blocks share their float16 scales.
+    #[inline(always)]
+    pub const fn blocks_per_group(self) -> usize {
+        if self.has_factors() { 8 } else { 1 }
+    }
+
+    /// The shape and dtype of the values, and of the scales and factors where it has those.
+    pub fn parts(self, [rows, columns]: [usize; 2]) -> Vec<(Vec<usize>, DType)> {
+        let (panels, blocks) = (rows.div_ceil(Self::PANEL), columns.div_ceil(Self::BLOCK));
+        if let Some(dtype) = self.float() {
+            return vec![(vec![panels, columns, Self::PANEL], dtype)];
+        }
+        let scales = vec![panels, blocks / self.blocks_per_group(), 1 + usize::from(self.has_offsets()), Self::PANEL];
+        let mut parts = vec![(vec![panels, blocks, self.bits(), Self::PANEL, 4], DType::U8), (scales, DType::F16)];
+        parts.extend(self.has_factors().then(|| (vec![panels, blocks, 2, Self::PANEL], DType::U8)));
+        parts
+    }
+}
