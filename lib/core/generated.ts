@@ -331,6 +331,10 @@ export interface NativeOps<Tensor> {
     nesterov: boolean,
     maximize: boolean,
   ): void;
+  zeroGrad(params: Many<Tensor>): void;
+  scaleGrads(params: Many<Tensor>, factor: Tensor | Scalar): void;
+  gradNorm(params: Many<Tensor>, ord: number | bigint): Tensor;
+  clipGradNorm(params: Many<Tensor>, max: number | bigint, ord: number | bigint): Tensor;
   adamStep(
     params: Many<Tensor>,
     steps: Many<Tensor>,
@@ -368,10 +372,45 @@ export interface NativeOps<Tensor> {
     weightDecay: number | bigint,
     maximize: boolean,
   ): void;
-  zeroGrad(params: Many<Tensor>): void;
-  scaleGrads(params: Many<Tensor>, factor: Tensor | Scalar): void;
-  gradNorm(params: Many<Tensor>, ord: number | bigint): Tensor;
-  clipGradNorm(params: Many<Tensor>, max: number | bigint, ord: number | bigint): Tensor;
+  radamStep(
+    params: Many<Tensor>,
+    steps: Many<Tensor>,
+    means: Many<Tensor>,
+    squares: Many<Tensor>,
+    lr: number | bigint,
+    beta1: number | bigint,
+    beta2: number | bigint,
+    eps: number | bigint,
+    weightDecay: number | bigint,
+    decoupled: boolean,
+    maximize: boolean,
+  ): void;
+  nadamStep(
+    params: Many<Tensor>,
+    steps: Many<Tensor>,
+    products: Many<Tensor>,
+    means: Many<Tensor>,
+    squares: Many<Tensor>,
+    lr: number | bigint,
+    beta1: number | bigint,
+    beta2: number | bigint,
+    eps: number | bigint,
+    decay: number | bigint,
+    warmup: number | bigint,
+    decoupled: boolean,
+    maximize: boolean,
+  ): void;
+  adadeltaStep(
+    params: Many<Tensor>,
+    steps: Many<Tensor>,
+    squares: Many<Tensor>,
+    moves: Many<Tensor>,
+    lr: number | bigint,
+    rho: number | bigint,
+    eps: number | bigint,
+    weightDecay: number | bigint,
+    maximize: boolean,
+  ): void;
   /** Under autocast, in float32. */
   cumsum(input: Tensor, dim: Whole<Tensor>): Tensor;
   /** Under autocast, in float32. */
@@ -501,6 +540,7 @@ export interface NativeOps<Tensor> {
   argmin(input: Tensor, dim: Whole<Tensor> | Absent, keepdim: boolean): Tensor;
   any(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean): Tensor;
   all(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean): Tensor;
+  require(condition: Tensor, message: string): void;
   adaptiveAvgPool2d(input: Tensor, outputSize: Many<Whole<Tensor> | Absent>): Tensor;
   interpolate(
     input: Tensor,

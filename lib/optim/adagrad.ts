@@ -1,4 +1,4 @@
-// Adagrad: the settings and the state. The update is one native op, in src/ops/optimizer.rs.
+// Adagrad: the settings and the state. The update is one native op, in src/ops/adaptive.rs.
 import { flag, nameArguments, nonNegative } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
 import type { GroupState, ParamState } from './group-state.js';

@@ -1,4 +1,4 @@
-// RMSprop: the settings and the state. The update is one native op, in src/ops/optimizer.rs.
+// RMSprop: the settings and the state. The update is one native op, in src/ops/adaptive.rs.
 import { flag, fraction, nameArguments, nonNegative } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
 import type { GroupState, ParamState } from './group-state.js';

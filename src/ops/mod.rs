@@ -6,6 +6,7 @@ pub mod definition;
 #[macro_use]
 mod formula;
 
+mod adaptive;
 pub mod argument;
 mod attention;
 mod check;
@@ -62,6 +63,7 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     nonzero::OPS,
     norm::OPS,
     optimizer::OPS,
+    adaptive::OPS,
     ordering::OPS,
     pool::OPS,
     quantized::OPS,

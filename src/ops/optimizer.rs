@@ -1,4 +1,4 @@
-//! Optimizer steps and gradient clipping. Each update is one Map: one pass over a parameter and its state.
+//! What optimizer steps share, SGD, and gradient clipping. An update is one Map: one pass over a parameter and its state.
 #![expect(clippy::too_many_arguments, reason = "each step takes its optimizer's settings")]
 
 use super::in_place::{mul_, needs_distinct_elements};
@@ -15,30 +15,47 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 /// What an update rule reads and changes.
-struct Update<const STATES: usize> {
-    param: Expr,
-    grad: Expr,
+pub struct Update<const STATES: usize> {
+    pub param: Expr,
+    pub grad: Expr,
     /// The number of this step, from 1.
-    step: Expr,
-    states: [Expr; STATES],
+    pub step: Expr,
+    /// The clock's running value, with this step in it.
+    pub running: Expr,
+    pub states: [Expr; STATES],
+}
+
+/// The 0-d state of each parameter, which moves on before its update.
+pub struct Clock<'a> {
+    pub steps: &'a [&'a Tensor],
+    /// A float, and the program that gives its next value from it, the step and the rule's settings.
+    pub running: Option<(&'a [&'a Tensor], &'static Program)>,
+}
+
+impl<'a> From<&'a [&'a Tensor]> for Clock<'a> {
+    fn from(steps: &'a [&'a Tensor]) -> Self {
+        Clock { steps, running: None }
+    }
 }
 
 /// Applies `rule` to each parameter that has a gradient. An empty list of states is one that the rule leaves out.
 /// `variant` must tell apart all the programs that `rule` can build, since they are cached by it.
 /// `derive` turns the `given` numbers into the rule's settings; a compiled step calls it again for each replay.
-fn step<const STATES: usize, const GIVEN: usize, const SETTINGS: usize>(
+pub fn step<'a, const STATES: usize, const GIVEN: usize, const SETTINGS: usize>(
     variant: (&'static str, [bool; 4]),
     params: &[&Tensor],
-    steps: &[&Tensor],
+    clock: impl Into<Clock<'a>>,
     states: [&[&Tensor]; STATES],
     given: [f64; GIVEN],
     derive: impl Fn([f64; GIVEN]) -> [f64; SETTINGS] + 'static,
     rule: impl FnOnce(&mut Update<STATES>, &[Expr; SETTINGS]),
 ) -> Result<()> {
     thread_local!(static PROGRAMS: RefCell<HashMap<(&'static str, [bool; 4]), &'static Program>> = RefCell::default());
+    let Clock { steps, running } = clock.into();
     let build = || {
         let [param, grad, step] = std::array::from_fn(Expr::input);
-        let mut update = Update { param, grad, step, states: std::array::from_fn(|i| Expr::input(3 + i)) };
+        let running = Expr::input(3 + STATES + SETTINGS);
+        let mut update = Update { param, grad, step, running, states: std::array::from_fn(|i| Expr::input(3 + i)) };
         rule(&mut update, &std::array::from_fn(|i| Expr::input(3 + STATES + i)));
         let used = update.states.into_iter().zip(states).filter(|(_, list)| !list.is_empty()).map(|(state, _)| state);
         Program::intern(&used.chain([update.param]).collect::<Vec<_>>())
@@ -49,8 +66,9 @@ fn step<const STATES: usize, const GIVEN: usize, const SETTINGS: usize>(
         return Ok(());
     }
     let program = PROGRAMS.with_borrow_mut(|programs| *programs.entry(variant).or_insert_with(build));
-    let is_parallel =
-        steps.len() == params.len() && states.iter().all(|list| list.is_empty() || list.len() == params.len());
+    let is_parallel = steps.len() == params.len()
+        && running.is_none_or(|(values, _)| values.len() == params.len())
+        && states.iter().all(|list| list.is_empty() || list.len() == params.len());
     ensure!(is_parallel, "needs state for each of {} parameters, got lists of other lengths", params.len());
 
     let update = |(index, param): (usize, &&Tensor)| {
@@ -69,10 +87,19 @@ fn step<const STATES: usize, const GIVEN: usize, const SETTINGS: usize>(
 
         let mut inputs: SmallVec<[Input; 16]> = [Input::Array(param), Input::Array(&grad), count].into_iter().collect();
         inputs.extend(own_states.map(Input::from));
-        inputs.extend(settings.map(|value| Input::Scalar(Scalar::Number(value))));
+        let numbers = settings.map(|value| Input::Scalar(Scalar::Number(value)));
+        inputs.extend(numbers);
+        if let Some((values, next)) = running {
+            let value = values[index];
+            has_shape("a running value", value, &[])?;
+            let operands: SmallVec<[Input; 16]> = [Input::Array(value), count].into_iter().chain(numbers).collect();
+            let advance = Kernel::Map(Map::new(next, param.dtype().compute()));
+            recording::with_live(live, 2..2 + SETTINGS, || dispatch(&advance, &operands, &[Some(value)]))?;
+            inputs.push(Input::Array(value));
+        }
         // The moments of a weight that gets no gradient decay through the denormal range.
         let map = Map { flush_denormals: true, ..Map::new(program, param.dtype().compute()) };
-        recording::with_live(live, 3 + STATES..inputs.len(), || dispatch(&Kernel::Map(map), &inputs, &outputs))
+        recording::with_live(live, 3 + STATES..3 + STATES + SETTINGS, || dispatch(&Kernel::Map(map), &inputs, &outputs))
     };
     batched(params, || params.iter().enumerate().try_for_each(update))
 }
@@ -87,7 +114,7 @@ fn batched(params: &[&Tensor], mut work: impl FnMut() -> Result<()>) -> Result<(
 }
 
 impl<const STATES: usize> Update<STATES> {
-    fn prepare_grad(&mut self, maximize: bool, weight_decay: Option<&Expr>) {
+    pub fn prepare_grad(&mut self, maximize: bool, weight_decay: Option<&Expr>) {
         if maximize {
             self.grad = -&self.grad;
         }
@@ -95,6 +122,23 @@ impl<const STATES: usize> Update<STATES> {
             self.grad = &self.grad + decay * &self.param;
         }
     }
+
+    /// Like `prepare_grad`, but a `decoupled` decay is a factor on the parameter: see [`decay_setting`].
+    pub fn prepare(&mut self, maximize: bool, decay: Option<&Expr>, decoupled: bool) {
+        self.prepare_grad(maximize, decay.filter(|_| !decoupled));
+        if let Some(factor) = decay.filter(|_| decoupled) {
+            self.param = &self.param * factor;
+        }
+    }
+}
+
+pub fn decay_setting(lr: f64, decay: f64, decoupled: bool) -> f64 {
+    if decoupled { 1.0 - lr * decay } else { decay }
+}
+
+/// 1 - beta^step, in a form that keeps its precision in float32.
+pub fn bias_correction(step: &Expr, log_beta: &Expr) -> Expr {
+    -(step * log_beta).expm1()
 }
 
 fn sgd_step(
@@ -125,111 +169,6 @@ fn sgd_step(
                 u.grad = if nesterov { &u.grad + momentum * &*velocity } else { velocity.clone() };
             }
             u.param = &u.param - lr * &u.grad;
-        },
-    )
-}
-
-fn adam_step(
-    params: &[&Tensor],
-    steps: &[&Tensor],
-    means: &[&Tensor],
-    squares: &[&Tensor],
-    largest: &[&Tensor],
-    lr: f64,
-    beta1: f64,
-    beta2: f64,
-    eps: f64,
-    decay: f64,
-    decoupled: bool,
-    maximize: bool,
-) -> Result<()> {
-    let (decays, amsgrad) = (decay != 0.0, !largest.is_empty());
-    let variant = ("adam", [decays, decoupled, amsgrad, maximize]);
-    let derive = move |[lr, beta1, beta2, eps, decay]: [f64; 5]| {
-        let decay = if decoupled { 1.0 - lr * decay } else { decay };
-        [lr, 1.0 - beta1, beta2, 1.0 - beta2, beta1.ln(), beta2.ln(), eps, decay]
-    };
-    step(
-        variant,
-        params,
-        steps,
-        [means, squares, largest],
-        [lr, beta1, beta2, eps, decay],
-        derive,
-        |u, [lr, gain1, beta2, gain2, log1, log2, eps, decay]| {
-            u.prepare_grad(maximize, (decays && !decoupled).then_some(decay));
-            if decays && decoupled {
-                u.param = &u.param * decay;
-            }
-            let [mean, square, largest] = &mut u.states;
-            *mean = &*mean + gain1 * (&u.grad - &*mean);
-            *square = beta2 * &*square + gain2 * u.grad.square();
-            *largest = largest.max(&*square);
-            // 1 - beta^t, in a form that keeps its precision in float32.
-            let [correction1, correction2] = [log1, log2].map(|log| -(&u.step * log).expm1());
-            let scale = if amsgrad { largest } else { square }.sqrt() * (1.0 / correction2.sqrt()) + eps;
-            u.param = &u.param - (lr / correction1) * (&*mean / scale);
-        },
-    )
-}
-
-fn rmsprop_step(
-    params: &[&Tensor],
-    steps: &[&Tensor],
-    squares: &[&Tensor],
-    means: &[&Tensor],
-    velocities: &[&Tensor],
-    lr: f64,
-    alpha: f64,
-    eps: f64,
-    decay: f64,
-    momentum: f64,
-    maximize: bool,
-) -> Result<()> {
-    let (decays, centered, has_momentum) = (decay != 0.0, !means.is_empty(), !velocities.is_empty());
-    let variant = ("rmsprop", [decays, centered, has_momentum, maximize]);
-    step(
-        variant,
-        params,
-        steps,
-        [squares, means, velocities],
-        [lr, alpha, eps, decay, momentum],
-        |[lr, alpha, eps, decay, momentum]| [lr, alpha, 1.0 - alpha, eps, decay, momentum],
-        |u, [lr, alpha, gain, eps, decay, momentum]| {
-            u.prepare_grad(maximize, decays.then_some(decay));
-            let [square, mean, velocity] = &mut u.states;
-            *square = alpha * &*square + gain * u.grad.square();
-            *mean = &*mean + gain * (&u.grad - &*mean);
-            let scaled = &u.grad / (if centered { &*square - mean.square() } else { square.clone() }.sqrt() + eps);
-            *velocity = if has_momentum { momentum * &*velocity + scaled } else { scaled };
-            u.param = &u.param - lr * &*velocity;
-        },
-    )
-}
-
-fn adagrad_step(
-    params: &[&Tensor],
-    steps: &[&Tensor],
-    sums: &[&Tensor],
-    lr: f64,
-    lr_decay: f64,
-    eps: f64,
-    decay: f64,
-    maximize: bool,
-) -> Result<()> {
-    let decays = decay != 0.0;
-    step(
-        ("adagrad", [decays, maximize, false, false]),
-        params,
-        steps,
-        [sums],
-        [lr, lr_decay, eps, decay],
-        |given| given,
-        |u, [lr, lr_decay, eps, decay]| {
-            u.prepare_grad(maximize, decays.then_some(decay));
-            let [sum] = &mut u.states;
-            *sum = &*sum + u.grad.square();
-            u.param = &u.param - lr / (1.0 + (&u.step - 1.0) * lr_decay) * (&u.grad / (sum.sqrt() + eps));
         },
     )
 }
@@ -279,9 +218,6 @@ fn clip_grad_norm(params: &[&Tensor], max: f64, ord: f64) -> Result<Tensor> {
 
 pub const OPS: &[Op] = ops![
     sgd_step(&params, &steps, &state, lr, momentum, dampening, weight_decay, nesterov, maximize),
-    adam_step(&params, &steps, &means, &squares, &largest, lr, beta1, beta2, eps, weight_decay, decoupled, maximize),
-    rmsprop_step(&params, &steps, &squares, &means, &velocities, lr, alpha, eps, weight_decay, momentum, maximize),
-    adagrad_step(&params, &steps, &state, lr, lr_decay, eps, weight_decay, maximize),
     zero_grad(&params),
     scale_grads(&params, factor),
     grad_norm(&params, ord),

@@ -222,4 +222,5 @@ pub const OPS: &[Op] = ops![
     argmin(input, dim, keepdim),
     any(input, dim, keepdim),
     all(input, dim, keepdim),
+    require(condition, message),
 ];
