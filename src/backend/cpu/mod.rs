@@ -85,7 +85,7 @@ impl Backend for Cpu {
                 dtype == DType::F32
             }
             Attention(_) | MatmulMap { .. } => dtype.compute() == DType::F32,
-            Nonzero | Triangle { .. } | Unpack { .. } => true,
+            Nonzero | Triangle { .. } | QuantizedMatmul { .. } | Unpack { .. } => true,
             _ => false,
         }
     }
@@ -128,6 +128,7 @@ impl Backend for Cpu {
             Kernel::Recurrence { cell } => recurrent::forward(cell, inputs, outputs),
             Kernel::RecurrenceBackward { cell } => recurrent::backward(cell, inputs, outputs),
             Kernel::Triangle { diagonal, upper } => triangle::run(diagonal, upper, input(0), output()),
+            Kernel::QuantizedMatmul { format } => quantized::product::run(format, inputs, output()),
             Kernel::Unpack { format, rows } => quantized::unpack::run(format, rows, inputs, output()),
             Kernel::Nonzero => nonzero::run(input(0), output()),
             Kernel::Resample { along, transposed } => resample::run(along, transposed, input(0), output()),

@@ -19,7 +19,7 @@ pub fn prefetch<T>(_address: *const T) {
 
 /// The same, but only as far as the L2 cache.
 #[inline(always)]
-fn prefetch_far(_address: usize) {
+pub fn prefetch_far(_address: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: as above.
     unsafe {

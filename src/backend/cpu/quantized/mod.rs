@@ -6,5 +6,6 @@
 mod gguf;
 mod group;
 pub mod pack;
+pub(super) mod product;
 mod rounding;
 pub(super) mod unpack;

@@ -1,0 +1,71 @@
+//! Products with 8-bit and smaller weights: rounds the inputs, and shares the output among the threads.
+
+use super::inputs::{BLOCK, Block};
+use super::kernels::MicroKernels;
+use super::tile::{PANEL, Tile, WORD, Weights};
+use super::{Operands, for_parts};
+use crate::backend::WeightFormat;
+use crate::backend::cpu::matmul::matrix::{blocks, even_size};
+use crate::backend::cpu::memory::Pointer;
+use crate::backend::cpu::threads;
+use half::f16;
+use std::cell::RefCell;
+use std::ops::Range;
+
+/// The most blocks of inputs that are rounded at a time, and that one task reads: what its L2 cache can keep.
+const ROUNDED: usize = 64 << 10;
+const CACHED: usize = 8 << 10;
+
+/// # Safety
+/// The weights must be whole for the operands' sizes, and nothing else may touch the output.
+pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], factors: &[u8], operands: &Operands) {
+    thread_local!(static ROOM: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) });
+    let Operands { x, depth, columns, bias, output, .. } = *operands;
+    let (kernels, count) = (MicroKernels::of(format), depth.div_ceil(BLOCK));
+    let kernel = kernels.for_rows(operands.rows);
+    let (height, panel_bytes) = (kernel.rows, count * format.bits() * WORD);
+    let rows_in = |budget: usize| (budget / count).max(8 * height);
+
+    ROOM.with_borrow_mut(|room| {
+        let slab_height = even_size(operands.rows, rows_in(ROUNDED)).next_multiple_of(height);
+        room.resize(room.len().max(slab_height * count), Block::default());
+        let rounded = Pointer(room.as_mut_ptr());
+        for slab in blocks(0..operands.rows, slab_height) {
+            // The rows of a tile lie interleaved. Those that pad the last tile keep whatever they held.
+            threads::for_ranges(slab.len().div_ceil(height), 256 / (height * count), |tiles| {
+                for row in tiles.start * height..slab.len().min(tiles.end * height) {
+                    // SAFETY: the room holds whole tiles, and each is one task's own.
+                    let tile = unsafe { rounded.slice_mut(row / height * height * count, height * count) };
+                    let values = &x[(slab.start + row) * depth..][..depth];
+                    kernels.rounding.round(values, &mut tile[row % height..], height);
+                }
+            });
+            let part = |rows: Range<usize>, across: Range<usize>| {
+                let weights = Weights { values: values.as_ptr(), scales: scales.as_ptr(), factors: factors.as_ptr() };
+                for column in across.step_by(kernel.columns) {
+                    let next = values.as_ptr().wrapping_add((column + kernel.columns) / PANEL * panel_bytes);
+                    let next_bytes = kernel.columns.div_ceil(PANEL) * panel_bytes;
+                    for (nth, tile_rows) in blocks(rows.clone(), height).enumerate() {
+                        // While the tiles share these weights, they fetch the next, each a part.
+                        let fetched = (nth * count * 2 * WORD).min(next_bytes - count * 2 * WORD);
+                        let tile = Tile {
+                            weights,
+                            blocks: count,
+                            column,
+                            columns,
+                            inputs: rounded.at((tile_rows.start * count) as isize),
+                            input_step: height,
+                            rows: tile_rows.len(),
+                            bias: bias.map(<[f32]>::as_ptr),
+                            output: output.at(((slab.start + tile_rows.start) * columns) as isize),
+                            later: if rows.len() <= 4 * height { std::ptr::null() } else { next.wrapping_add(fetched) },
+                        };
+                        // SAFETY: the caller's promise, and this part of the output is this task's own.
+                        unsafe { (kernel.multiply)(&tile) };
+                    }
+                }
+            };
+            for_parts(operands, slab.clone(), [height, kernel.columns], rows_in(CACHED), &part);
+        }
+    });
+}
