@@ -54,7 +54,7 @@ fn gains_by_transposing<T: Stored>(a: Matrix<T>, b: Matrix<T>) -> bool {
         _ => false,
     };
     // A batch of a few dozen rows is less to pack than a layer's weights.
-    let spares_packing = b.row_step == 1 && (FEW_ROWS + 1..=FEW_COLUMNS).contains(&m) && n >= 2 * m && k >= 128;
+    let spares_packing = b.row_step == 1 && (FEW_ROWS - 2..=FEW_COLUMNS).contains(&m) && n >= 2 * m && k >= 128;
     is_thin && n < m || spares_packing
 }
 

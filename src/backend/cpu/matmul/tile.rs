@@ -4,6 +4,7 @@
 //! every row of sums, times that row's element of `a`: 24 multiply-adds for 10 loads with AVX-512.
 //! Rows are given as pointers and steps as runs, so a convolution's windows need not be copied into a matrix.
 
+use super::pack::LINE;
 use super::prefetch::{Lookahead, prefetch};
 use super::vector::{Stored, Vector};
 use crate::backend::cpu::memory::Pointer;
@@ -113,20 +114,19 @@ pub(super) unsafe fn multiply<V: Vector, B: Stored, const ROWS: usize, const N: 
             for run in tile.runs {
                 let (mut at, mut b) = (run.a + nth * sweep.a, tile.b.wrapping_offset(run.b + nth * sweep.b));
                 let mut left = tile.depth;
+                // A narrow tile reads `a` as fast as memory gives it, so it fetches the next tile's rows line for line.
+                while N <= 2 && ROWS == TILE_ROWS && !LANEWISE && tile.a_step == 1 && sweep.a != 0 && left >= LINE {
+                    (0..ROWS).for_each(|i| prefetch(tile.a[i].wrapping_offset(at + sweep.a)));
+                    for _ in 0..LINE {
+                        add_step::<V, B, ROWS, N, LANEWISE>(&mut sums, tile, at, b, last);
+                        (at, b) = (at + 1, b.wrapping_offset(tile.b_step));
+                    }
+                    left -= LINE;
+                }
                 while left > 0 {
                     let steps = if LANEWISE { left } else { lookahead.advance(left) };
                     for _ in 0..steps {
-                        let mut row = [V::splat(0.0); N];
-                        for j in 0..N {
-                            row[j] = B::load(b.add(j * V::LANES));
-                        }
-                        for i in 0..ROWS {
-                            let a = tile.a[i].wrapping_offset(at);
-                            for j in 0..N {
-                                let factor = if LANEWISE { load_vector::<V, N>(a, j, last) } else { V::splat(*a) };
-                                sums[i][j] = sums[i][j].add_product(factor, row[j]);
-                            }
-                        }
+                        add_step::<V, B, ROWS, N, LANEWISE>(&mut sums, tile, at, b, last);
                         at += tile.a_step;
                         b = b.wrapping_offset(tile.b_step);
                     }
@@ -145,6 +145,32 @@ pub(super) unsafe fn multiply<V: Vector, B: Stored, const ROWS: usize, const N: 
             }
             for i in 0..ROWS {
                 store_row(sums[i], c[i], last);
+            }
+        }
+    }
+}
+
+/// Adds one row of `b` to each row of sums, times the element of `a` that is `at` places along that row.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)] // As above.
+unsafe fn add_step<V: Vector, B: Stored, const ROWS: usize, const N: usize, const LANEWISE: bool>(
+    sums: &mut [[V; N]; ROWS],
+    tile: &Tile<B>,
+    at: isize,
+    b: *const B,
+    last: usize,
+) {
+    // SAFETY: the caller gives a step of the tile.
+    unsafe {
+        let mut row = [V::splat(0.0); N];
+        for j in 0..N {
+            row[j] = B::load(b.add(j * V::LANES));
+        }
+        for i in 0..ROWS {
+            let a = tile.a[i].wrapping_offset(at);
+            for j in 0..N {
+                let factor = if LANEWISE { load_vector::<V, N>(a, j, last) } else { V::splat(*a) };
+                sums[i][j] = sums[i][j].add_product(factor, row[j]);
             }
         }
     }
