@@ -2,25 +2,39 @@
 //!
 //! Waking a sleeping thread takes longer than many kernels do. So the caller works too, never waits for a helper
 //! to arrive, and helpers watch for the next job for a moment before they go back to sleep in rayon's pool.
+//!
+//! Several Node workers may call at once. Each needs a core for itself, so each further caller sends one helper
+//! to sleep, and the helpers that are left are dealt out among the callers.
 
 use super::simd::FlushDenormals;
 use std::any::Any;
+use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Longer than the JS between two kernels of a training step takes.
 const WATCH_FOR: Duration = Duration::from_micros(500);
+/// A caller is taken to need its core for this long after a job, for its JS and its small kernels.
+const BUSY_FOR: Duration = Duration::from_millis(5);
+const MAX_THREADS: usize = 1024;
+/// Further callers run their tasks alone.
+const MAX_CALLERS: usize = 32;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
-/// Locked for the length of a job. A second Node worker, or a nested call, runs its tasks alone.
 static POOL: Mutex<Option<rayon::ThreadPool>> = Mutex::new(None);
-static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
-static JOBS_POSTED: AtomicU64 = AtomicU64::new(0);
-static WATCHING: AtomicUsize = AtomicUsize::new(0);
-static WORKING: AtomicUsize = AtomicUsize::new(0);
+static BOARDS: [Board; MAX_CALLERS] = [const { Board::new() }; MAX_CALLERS];
+/// Until when each board but the first counts as a caller, by [`now`]. It is 0 once that is known to be past.
+static BUSY_UNTIL: [AtomicU64; MAX_CALLERS] = [const { AtomicU64::new(0) }; MAX_CALLERS];
+/// Whether each helper is watching or working.
+static AWAKE: [AtomicBool; MAX_THREADS] = [const { AtomicBool::new(false) }; MAX_THREADS];
+
+thread_local! {
+    /// A call from inside a task runs its tasks alone.
+    static IN_TASK: Cell<bool> = const { Cell::new(false) };
+}
 
 #[cfg(test)]
 thread_local! {
@@ -40,7 +54,7 @@ pub fn count() -> usize {
 }
 
 pub fn set_count(threads: usize) {
-    THREADS.store(threads.max(1), SeqCst);
+    THREADS.store(threads.clamp(1, MAX_THREADS), SeqCst);
 }
 
 struct Job<'a> {
@@ -56,35 +70,90 @@ struct Job<'a> {
 impl Job<'_> {
     fn work(&self, end: usize) {
         let _flush = FlushDenormals::set(self.flush_denormals);
+        IN_TASK.set(true);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             while self.claimed.fetch_add(1, SeqCst) < self.tasks {
                 let nth = self.taken[end].fetch_add(1, SeqCst);
                 (self.task)(if end == 0 { nth } else { self.tasks - 1 - nth });
             }
         }));
+        IN_TASK.set(false);
         if let Err(payload) = outcome {
             *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     }
 }
 
-fn help() {
-    let index = rayon::current_thread_index().unwrap_or(0);
-    let (mut seen, mut idle_since) = (0, Instant::now());
-    while idle_since.elapsed() < WATCH_FOR && index + 1 < count() {
-        if !spin(|| JOBS_POSTED.load(SeqCst) != seen) {
+/// Where a caller posts its job. It takes the first board that is free.
+#[repr(align(128))]
+struct Board {
+    /// Locked for the length of a job.
+    owner: Mutex<()>,
+    job: AtomicPtr<Job<'static>>,
+    posted: AtomicU64,
+    working: AtomicUsize,
+}
+
+impl Board {
+    const fn new() -> Board {
+        let job = AtomicPtr::new(std::ptr::null_mut());
+        Board { owner: Mutex::new(()), job, posted: AtomicU64::new(0), working: AtomicUsize::new(0) }
+    }
+}
+
+fn now() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as u64
+}
+
+/// How many threads have lately had jobs at the same time. A lone caller never reads the clock.
+fn callers() -> usize {
+    let is_busy = |until: &AtomicU64| match until.load(SeqCst) {
+        0 => false,
+        time => time > now() || until.compare_exchange(time, 0, SeqCst, SeqCst).is_err(),
+    };
+    BUSY_UNTIL.iter().rposition(is_busy).unwrap_or(0) + 1
+}
+
+/// The helpers that serve the board at `place`.
+fn helpers_of(place: usize, callers: usize, threads: usize) -> impl Iterator<Item = usize> {
+    (place..threads.saturating_sub(callers)).step_by(callers)
+}
+
+fn help(helper: usize) {
+    let (mut seen, mut idle_since) = (None, Instant::now());
+    loop {
+        let callers = callers();
+        if idle_since.elapsed() >= WATCH_FOR || helper + callers >= count() {
+            return AWAKE[helper].store(false, SeqCst);
+        }
+        let board = &BOARDS[helper % callers];
+        if !spin(|| Some(board.posted.load(SeqCst)) != seen) {
             continue;
         }
-        seen = JOBS_POSTED.load(SeqCst);
-        WORKING.fetch_add(1, SeqCst);
-        // SAFETY: a job's owner clears JOB and then waits for WORKING to be 0, so a job read here outlives its use.
-        if let Some(job) = unsafe { JOB.load(SeqCst).as_ref() } {
-            job.work((index + 1) % 2);
+        seen = Some(board.posted.load(SeqCst));
+        board.working.fetch_add(1, SeqCst);
+        // SAFETY: an owner clears `job` and then waits for `working` to be 0, so a job read here outlives its use.
+        if let Some(job) = unsafe { board.job.load(SeqCst).as_ref() } {
+            job.work((helper / callers + 1) % 2);
         }
-        WORKING.fetch_sub(1, SeqCst);
+        board.working.fetch_sub(1, SeqCst);
         idle_since = Instant::now();
     }
-    WATCHING.fetch_sub(1, SeqCst);
+}
+
+fn wake(helper: usize, threads: usize) {
+    if AWAKE[helper].load(SeqCst) {
+        return;
+    }
+    let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
+    if pool.as_ref().is_none_or(|pool| pool.current_num_threads() != threads - 1) {
+        let builder = rayon::ThreadPoolBuilder::new().num_threads(threads - 1);
+        *pool = builder.thread_name(|i| format!("weft-{i}")).build().ok();
+    }
+    if let Some(pool) = pool.as_ref().filter(|_| !AWAKE[helper].swap(true, SeqCst)) {
+        pool.spawn(move || help(helper));
+    }
 }
 
 /// Polls briefly, then offers the core to other threads.
@@ -105,27 +174,26 @@ pub fn for_each(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     if TASKS_FOR_SIXTEEN.with_borrow_mut(|jobs| jobs.as_mut().map(|jobs| jobs.push(tasks))).is_some() {
         return (0..tasks).for_each(task);
     }
-    let helpers = count() - 1;
-    let Some(mut pool) = (tasks > 1 && helpers > 0).then(|| POOL.try_lock().ok()).flatten() else {
+    let threads = count();
+    let take_board = || (0..MAX_CALLERS).find_map(|place| Some((place, BOARDS[place].owner.try_lock().ok()?)));
+    let Some((place, owner)) = (tasks > 1 && threads > 1 && !IN_TASK.get()).then(take_board).flatten() else {
         return (0..tasks).for_each(task);
     };
-    if pool.as_ref().is_none_or(|pool| pool.current_num_threads() != helpers) {
-        *pool = rayon::ThreadPoolBuilder::new().num_threads(helpers).thread_name(|i| format!("weft-{i}")).build().ok();
+    if place > 0 {
+        BUSY_UNTIL[place].store(u64::MAX, SeqCst);
     }
-    let (claimed, taken, panic) = Default::default();
+    let (board, (claimed, taken, panic)) = (&BOARDS[place], Default::default());
     let job = Job { task, tasks, claimed, taken, flush_denormals: FlushDenormals::is_active(), panic };
-    JOB.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
-    JOBS_POSTED.fetch_add(1, SeqCst);
-    if let Some(pool) = pool.as_ref() {
-        for _ in WATCHING.load(SeqCst)..helpers.min(tasks - 1) {
-            WATCHING.fetch_add(1, SeqCst);
-            pool.spawn(help);
-        }
-    }
+    board.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+    board.posted.fetch_add(1, SeqCst);
+    helpers_of(place, callers(), threads).take(tasks - 1).for_each(|helper| wake(helper, threads));
     job.work(0);
-    JOB.store(std::ptr::null_mut(), SeqCst);
-    while !spin(|| WORKING.load(SeqCst) == 0) {}
-    drop(pool);
+    board.job.store(std::ptr::null_mut(), SeqCst);
+    while !spin(|| board.working.load(SeqCst) == 0) {}
+    if place > 0 {
+        BUSY_UNTIL[place].store(now() + BUSY_FOR.as_nanos() as u64, SeqCst);
+    }
+    drop(owner);
     if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
         resume_unwind(payload);
     }
@@ -157,5 +225,26 @@ mod tests {
             for_ranges(tasks, 3, |range| range.for_each(|i| _ = runs[i].fetch_add(1, SeqCst)));
             assert!(runs.iter().all(|count| count.load(SeqCst) == 1));
         }
+    }
+
+    #[test]
+    fn callers_and_their_helpers_fill_the_cores_and_no_more() {
+        for (threads, callers) in [(2, 1), (2, 2), (2, 3), (16, 1), (16, 2), (16, 5)] {
+            let shares: Vec<_> = (0..callers).map(|place| helpers_of(place, callers, threads).count()).collect();
+            assert_eq!(callers + shares.iter().sum::<usize>(), threads.max(callers));
+            assert!(shares[0] - shares[callers - 1] <= 1);
+        }
+    }
+
+    #[test]
+    fn several_callers_with_nested_calls_each_get_all_their_tasks_run() {
+        let call = || {
+            for tasks in 0..100 {
+                let total = AtomicUsize::new(0);
+                for_each(tasks, &|i| for_each(3, &|_| _ = total.fetch_add(i + 1, SeqCst)));
+                assert_eq!(total.into_inner(), 3 * tasks * (tasks + 1) / 2);
+            }
+        };
+        std::thread::scope(|scope| (0..MAX_CALLERS + 2).for_each(|_| _ = scope.spawn(call)));
     }
 }
