@@ -14,6 +14,9 @@ export declare function attachMailbox(cells: unknown): void
 
 export declare function beginProfile(): void
 
+/** Starts what `download` does, and gives the read's number. */
+export declare function beginRead(): number
+
 /**
  * Starts a recording. The mailbox holds the tensor arguments, and each is offered again for a new JS object:
  * that distinguishes the function's use of an argument from its use of the same tensor in a closure.
@@ -147,6 +150,9 @@ export declare function opCaller(): (op: number, object: unknown) => number
 
 /** The names of the ops, in the order of their numbers. */
 export declare function opNames(): Array<string>
+
+/** Fills a typed array if a read's values have arrived. That ends the read, and so does an error. */
+export declare function pollRead(number: number, into: unknown): boolean
 
 export declare function recordCall(number: number): void
 

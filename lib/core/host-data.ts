@@ -1,5 +1,6 @@
 // Moves values between JS arrays and tensors.
 
+import { setImmediate, setTimeout } from 'node:timers/promises';
 import { types } from 'node:util';
 import { getHeapStatistics } from 'node:v8';
 import { attach, TensorHandle, writeArguments } from './bridge.js';
@@ -159,6 +160,19 @@ export function download(op: string, tensor: TensorHandle, dtype: DType, size: n
   const values = allocate(op, dtype, size);
   writeArguments([tensor, storedAs(dtype)]);
   native.download(op, values);
+  return values;
+}
+
+/** A short wait should not last a whole timer, and a long one should not keep a core busy. */
+const EAGER_POLLS = 32;
+
+/** Like `download`, but the event loop turns until the device is done. The copy is queued before this returns. */
+export async function downloadLater(tensor: TensorHandle, dtype: DType, size: number): Promise<TypedArray> {
+  const values = allocate('read', dtype, size);
+  writeArguments([tensor, storedAs(dtype)]);
+  const read = native.beginRead();
+  for (let polls = 0; !native.pollRead(read, values); polls++)
+    await (polls < EAGER_POLLS ? setImmediate() : setTimeout(1));
   return values;
 }
 

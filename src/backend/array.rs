@@ -1,6 +1,6 @@
 //! Typed, strided values on a device. This is all that a back end sees of a tensor.
 
-use super::{Device, Storage, watch};
+use super::{Device, Download, Storage, watch};
 use crate::error::Result;
 use crate::tensor::layout::checked_size;
 use crate::tensor::{DType, Element, Layout};
@@ -50,6 +50,14 @@ impl Array {
         assert!(self.layout.is_contiguous() && into.len() == self.size() * self.dtype.bytes());
         watch::notify(|watcher| watcher.before_read())?;
         self.device().backend().download(self.storage.buffer(), self.layout.offset * self.dtype.bytes(), into)
+    }
+
+    /// Starts what [`Array::read_bytes`] does, without waiting for the device.
+    pub fn begin_read(&self) -> Result<Box<dyn Download>> {
+        assert!(self.layout.is_contiguous());
+        watch::notify(|watcher| watcher.before_read())?;
+        let [offset, bytes] = [self.layout.offset, self.size()].map(|count| count * self.dtype.bytes());
+        self.device().backend().begin_download(self.storage.buffer(), offset, bytes)
     }
 
     /// The same storage under a layout derived from this array's by [`Layout`]'s methods.

@@ -56,6 +56,12 @@ pub trait Backend {
     fn upload(&self, bytes: &[u8], buffer: Buffer) -> Result<()>;
     /// Fills `into` from byte `offset` of `buffer`, after all work queued so far.
     fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()>;
+    /// Queues what `download` does, for `bytes` bytes. Later work and `free` do not change what it reads.
+    fn begin_download(&self, buffer: Buffer, offset: usize, bytes: usize) -> Result<Box<dyn Download>> {
+        let mut copy = host_vec(bytes)?;
+        self.download(buffer, offset, &mut copy)?;
+        Ok(Box::new(copy))
+    }
     fn synchronize(&self) -> Result<()>;
     fn budget(&self) -> MemoryBudget {
         MemoryBudget::default()
@@ -100,6 +106,19 @@ pub trait Backend {
     /// - The operands outlive the capture. Any other memory that `run` uses meanwhile, the capture must keep.
     fn capture(&self, _keys: &Array, _work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Captured>> {
         bail!("this device cannot capture its work")
+    }
+}
+
+/// A copy to the host that is under way. It may be dropped at any time.
+pub trait Download {
+    /// Fills `into` and gives true if the bytes have arrived. It never waits.
+    fn poll(&mut self, into: &mut [u8]) -> Result<bool>;
+}
+
+impl Download for Vec<u8> {
+    fn poll(&mut self, into: &mut [u8]) -> Result<bool> {
+        into.copy_from_slice(self);
+        Ok(true)
     }
 }
 

@@ -113,14 +113,19 @@ pub fn upload(object: Unknown, values: Unknown) -> napi::Result<u32> {
     })
 }
 
+/// The tensor in the mailbox, contiguous and in the dtype that follows it.
+pub fn tensor_to_read() -> Result<Tensor> {
+    let mut arguments = Arguments::new();
+    mailbox::read_arguments(&mut arguments)?;
+    let (tensor, dtype): (&Tensor, DType) = (parse(arguments.first(), "input")?, parse(arguments.get(1), "dtype")?);
+    contiguous(&convert(&tensor.detach(), tensor.device(), dtype)?)
+}
+
 /// Fills a typed array. The mailbox holds the tensor, and the array's dtype.
 #[napi]
 pub fn download(name: String, into: Unknown) -> napi::Result<()> {
     guarded(&name, || {
-        let mut arguments = Arguments::new();
-        mailbox::read_arguments(&mut arguments)?;
-        let (tensor, dtype): (&Tensor, DType) = (parse(arguments.first(), "input")?, parse(arguments.get(1), "dtype")?);
-        let dense = contiguous(&convert(&tensor.detach(), tensor.device(), dtype)?)?;
+        let dense = tensor_to_read()?;
         // SAFETY: the array is an argument of this call, and a new one that no user's code can reach.
         dense.read_bytes(unsafe { &mut *Host::current()?.memory_of(into.raw())? })
     })

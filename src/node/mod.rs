@@ -10,6 +10,7 @@ mod group;
 mod host;
 mod mailbox;
 mod protocol;
+mod reads;
 mod runtime;
 mod store;
 mod tape;

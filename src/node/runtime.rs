@@ -44,6 +44,7 @@ pub fn connect(env: Env, server: Unknown, host_memory: f64) -> napi::Result<(u32
     let disconnect = |()| {
         if let Ok(host) = Host::current() {
             super::compile::sweep(host, |_, _| true);
+            super::reads::abandon_all();
             store::with(|store| store.clear(host));
             Device::all().iter().for_each(Device::empty_cache);
             copies::clear(host);

@@ -13,7 +13,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 /// The prelude's `Fault`: a kind, an index and a size.
-type FaultWords = [i64; 3];
+pub type FaultWords = [i64; 3];
 
 type SourceKey = (&'static str, SmallVec<[(&'static str, Define); 8]>);
 
@@ -99,14 +99,21 @@ impl Gpu {
         self.wait()
     }
 
+    /// The fault's address, if a kernel may have reported one. The caller reads it, and clears it.
+    pub fn claim_fault(&self) -> Option<u64> {
+        self.may_have_fault.replace(false).then_some(self.fault)
+    }
+
+    pub fn check_collectives(&self) -> Result<()> {
+        self.existing_state::<super::nccl::Nccl>().map_or(Ok(()), |nccl| nccl.check())
+    }
+
     /// Turns what a kernel reported into an error, once.
     pub fn check_fault(&self) -> Result<()> {
-        self.existing_state::<super::nccl::Nccl>().map_or(Ok(()), |nccl| nccl.check())?;
-        if !self.may_have_fault.replace(false) {
-            return Ok(());
-        }
+        self.check_collectives()?;
+        let Some(fault) = self.claim_fault() else { return Ok(()) };
         let mut words = FaultWords::default();
-        self.read(self.fault, bytemuck::cast_slice_mut(&mut words))?;
+        self.read(fault, bytemuck::cast_slice_mut(&mut words))?;
         let [kind, index, size] = words;
         if kind != 0 {
             self.zero(self.fault, size_of::<FaultWords>())?;

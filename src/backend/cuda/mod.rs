@@ -7,6 +7,7 @@ mod cache;
 pub mod compiler;
 mod cudnn;
 pub mod discovery;
+mod download;
 pub mod driver;
 mod fused;
 mod gpu;
@@ -31,7 +32,7 @@ pub use compiler::{Define, KernelSource};
 pub use gpu::Gpu;
 pub use launch::{Argument, Arguments, Function, Grid, address};
 
-use super::{Backend, Buffer, Captured, Input, Kernel, MemoryBudget, Output};
+use super::{Backend, Buffer, Captured, Download, Input, Kernel, MemoryBudget, Output};
 use crate::backend::Array;
 use crate::error::Result;
 use crate::tensor::DType;
@@ -117,6 +118,10 @@ impl Backend for Cuda {
         let gpu = self.gpu()?;
         gpu.read((buffer.address + offset) as u64, into)?;
         gpu.check_fault()
+    }
+
+    fn begin_download(&self, buffer: Buffer, offset: usize, bytes: usize) -> Result<Box<dyn Download>> {
+        Ok(Box::new(download::begin(self.gpu()?, (buffer.address + offset) as u64, bytes)?))
     }
 
     fn synchronize(&self) -> Result<()> {

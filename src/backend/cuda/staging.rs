@@ -12,38 +12,43 @@ const PAGE_BYTES: usize = 4 << 20;
 /// With this many pages in flight, an upload waits for the oldest.
 const MOST_PAGES: usize = 128;
 
-struct Page {
-    memory: *mut c_void,
-    used: usize,
-    /// Completes once the stream has read the whole page.
-    read: sys::CUevent,
+/// Host memory that the stream can copy to or from while the host goes on.
+pub struct Pinned {
+    pub memory: *mut c_void,
+    /// Completes once the stream has finished with the memory.
+    pub done: sys::CUevent,
 }
 
-impl Page {
-    fn new() -> Result<Page> {
+impl Pinned {
+    pub fn new(bytes: usize) -> Result<Pinned> {
         let untimed = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: a context is current, and each call writes its one result.
-        let (memory, read) = unsafe {
-            let memory = output(|memory| sys::cuMemAllocHost_v2(memory, PAGE_BYTES))?;
-            (memory, output(|event| sys::cuEventCreate(event, untimed))?)
-        };
-        Ok(Page { memory, used: 0, read })
+        unsafe {
+            let memory = output(|memory| sys::cuMemAllocHost_v2(memory, bytes))?;
+            Ok(Pinned { memory, done: output(|event| sys::cuEventCreate(event, untimed))? })
+        }
     }
 
-    fn is_read(&self) -> bool {
+    pub fn is_done(&self) -> Result<bool> {
         // SAFETY: the event is live.
-        unsafe { sys::cuEventQuery(self.read) == CUresult::CUDA_SUCCESS }
+        let status = unsafe { sys::cuEventQuery(self.done) };
+        if status == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { check(status).map(|()| true) }
     }
 }
 
-impl Drop for Page {
+impl Drop for Pinned {
     fn drop(&mut self) {
-        // SAFETY: both came from `new`, and a page is dropped only when no work is queued.
+        // SAFETY: both came from `new`, and they are dropped only when no work is queued.
         unsafe {
-            sys::cuEventDestroy_v2(self.read);
+            sys::cuEventDestroy_v2(self.done);
             sys::cuMemFreeHost(self.memory);
         }
     }
+}
+
+struct Page {
+    pinned: Pinned,
+    used: usize,
 }
 
 /// Pages from the oldest to the one being filled.
@@ -60,7 +65,7 @@ pub fn upload(gpu: &Gpu, bytes: &[u8], address: u64) -> Result<()> {
         let page = pages.back_mut().expect("a page was just added");
         // SAFETY: the piece fits in a part of the page that nothing reads, which is kept until the stream has read it.
         unsafe {
-            let staged = page.memory.byte_add(page.used);
+            let staged = page.pinned.memory.byte_add(page.used);
             staged.cast::<u8>().copy_from_nonoverlapping(piece.as_ptr(), piece.len());
             check(sys::cuMemcpyHtoDAsync_v2(target, staged, piece.len(), gpu.stream()))?;
         }
@@ -73,12 +78,12 @@ pub fn upload(gpu: &Gpu, bytes: &[u8], address: u64) -> Result<()> {
 fn start_page(gpu: &Gpu, pages: &mut VecDeque<Page>) -> Result<()> {
     if let Some(full) = pages.back() {
         // SAFETY: the event and the stream are live.
-        check(unsafe { sys::cuEventRecord(full.read, gpu.stream()) })?;
+        check(unsafe { sys::cuEventRecord(full.pinned.done, gpu.stream()) })?;
     }
-    if pages.len() < MOST_PAGES && !pages.front().is_some_and(Page::is_read) {
-        match Page::new() {
-            Ok(page) => {
-                pages.push_back(page);
+    if pages.len() < MOST_PAGES && !pages.front().is_some_and(|page| page.pinned.is_done().unwrap_or(false)) {
+        match Pinned::new(PAGE_BYTES) {
+            Ok(pinned) => {
+                pages.push_back(Page { pinned, used: 0 });
                 return Ok(());
             }
             Err(error) if pages.is_empty() => return Err(error),
@@ -87,7 +92,7 @@ fn start_page(gpu: &Gpu, pages: &mut VecDeque<Page>) -> Result<()> {
         }
     }
     // SAFETY: the event is live.
-    check(unsafe { sys::cuEventSynchronize(pages[0].read) })?;
+    check(unsafe { sys::cuEventSynchronize(pages[0].pinned.done) })?;
     pages[0].used = 0;
     pages.rotate_left(1);
     Ok(())

@@ -38,10 +38,23 @@ pub struct Gpu {
     /// By a mask of the bindings that are written, and the buffers.
     pub bind_groups: RefCell<FxHashMap<(u64, BoundBuffers), BindGroup>>,
     layouts: RefCell<FxHashMap<(u64, usize), BindGroupLayout>>,
-    /// Why no more work can be done. After an error, some dispatches have not run, and it is unknown which.
-    failure: Arc<OnceLock<String>>,
+    pub failure: Failure,
     /// How many submissions have held dispatches.
     pub submissions: Cell<u64>,
+}
+
+/// Why no more work can be done. After an error, some dispatches have not run, and it is unknown which.
+#[derive(Clone)]
+pub struct Failure(Arc<OnceLock<String>>);
+
+impl Failure {
+    pub fn check(&self) -> Result<()> {
+        let Some(failure) = self.0.get() else { return Ok(()) };
+        bail!(
+            "the WebGPU device {}. Its tensors are gone: start again, from a checkpoint if there is one",
+            failure.trim()
+        )
+    }
 }
 
 #[derive(Clone)]
@@ -82,17 +95,13 @@ impl Gpu {
             pipelines: RefCell::default(),
             bind_groups: RefCell::default(),
             layouts: RefCell::default(),
-            failure,
+            failure: Failure(failure),
             submissions: Cell::new(0),
         })
     }
 
     pub fn check(&self) -> Result<()> {
-        let Some(failure) = self.failure.get() else { return Ok(()) };
-        bail!(
-            "the WebGPU device {}. Its tensors are gone: start again, from a checkpoint if there is one",
-            failure.trim()
-        )
+        self.failure.check()
     }
 
     pub fn dispatch(&self, spec: &ShaderSpec, buffers: &BoundBuffers, words: &[u32], grid: [u32; 2]) -> Result<()> {
@@ -127,6 +136,12 @@ impl Gpu {
 
     /// Submits the dispatches that wait, and then what `finish` encodes.
     pub fn submit(&self, finish: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+        self.submit_without_waiting(finish)?;
+        let mut in_flight = self.in_flight.borrow_mut();
+        if in_flight.len() > MOST_IN_FLIGHT { self.wait_for(in_flight.pop_front()) } else { Ok(()) }
+    }
+
+    pub fn submit_without_waiting(&self, finish: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
         self.check()?;
         let PendingDispatches { dispatches, words } = self.pending.take();
         let mut encoder = self.device.create_command_encoder(&Default::default());
@@ -142,8 +157,12 @@ impl Gpu {
         }
         finish(&mut encoder);
         let mut in_flight = self.in_flight.borrow_mut();
+        // Waiting for a submission waits for those before it too.
+        if in_flight.len() > MOST_IN_FLIGHT {
+            in_flight.pop_front();
+        }
         in_flight.extend(self.queue.submit([encoder.finish()]));
-        if in_flight.len() > MOST_IN_FLIGHT { self.wait_for(in_flight.pop_front()) } else { self.check() }
+        self.check()
     }
 
     /// Waits for one submission, or for all.

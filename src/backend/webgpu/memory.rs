@@ -5,13 +5,14 @@ use crate::backend::{Buffer, Fault};
 use crate::error::Result;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
+use std::ops::RangeTo;
 use wgpu::BufferUsages;
 
 /// The address of the prelude's `fault`: whether there is one, its kind, an index in two words, and a size.
 pub const FAULT: usize = 0;
 const FAULT_BYTES: usize = 32;
 /// Copies cross in pieces, so that the host's side of them stays small.
-const PIECE_BYTES: usize = 8 << 20;
+pub const PIECE_BYTES: usize = 8 << 20;
 /// wgpu visits every buffer whenever one is dropped, so small ones, which can number 100,000, are kept for reuse.
 const SMALL_BYTES: usize = 4096;
 
@@ -131,22 +132,42 @@ impl Gpu {
 
     /// Reads a piece after all the work so far, and throws if a shader has reported a fault.
     fn read(&self, address: usize, offset: usize, into: &mut [u8]) -> Result<()> {
-        let (readable, fault) = (&self.memory.readable, self.memory.buffer(FAULT));
-        let (start, length) = (offset & !3, (offset % 4 + into.len()).next_multiple_of(4));
-        self.submit(|encoder| {
-            let source = self.memory.buffer(address);
-            encoder.copy_buffer_to_buffer(&source, start as u64, readable, FAULT_BYTES as u64, length as u64);
-            encoder.copy_buffer_to_buffer(&fault, 0, readable, 0, FAULT_BYTES as u64);
-            encoder.clear_buffer(&fault, 0, None);
-        })?;
-        let range = ..(FAULT_BYTES + length) as u64;
-        readable.map_async(wgpu::MapMode::Read, range, drop);
+        let (readable, piece) = (&self.memory.readable, Piece { offset, bytes: into.len() });
+        self.submit(|encoder| piece.encode(&self.memory, address, readable, encoder))?;
+        readable.map_async(wgpu::MapMode::Read, piece.range(), drop);
         self.wait_for(None)?;
         self.memory.staged_bytes.set(0);
+        piece.take(readable, into)
+    }
+}
+
+/// Bytes of a buffer. They reach the host behind the fault, in a readable buffer, and cross as whole words.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+impl Piece {
+    /// The part of the readable buffer that it needs.
+    pub fn range(self) -> RangeTo<u64> {
+        ..(FAULT_BYTES + (self.offset % 4 + self.bytes).next_multiple_of(4)) as u64
+    }
+
+    pub fn encode(self, memory: &Memory, address: usize, readable: &wgpu::Buffer, encoder: &mut wgpu::CommandEncoder) {
+        let (source, fault, after_fault) = (memory.buffer(address), memory.buffer(FAULT), FAULT_BYTES as u64);
+        let (start, length) = ((self.offset & !3) as u64, self.range().end - after_fault);
+        encoder.copy_buffer_to_buffer(&source, start, readable, after_fault, length);
+        encoder.copy_buffer_to_buffer(&fault, 0, readable, 0, after_fault);
+        encoder.clear_buffer(&fault, 0, None);
+    }
+
+    /// Copies it out of a mapped buffer, and unmaps that.
+    pub fn take(self, readable: &wgpu::Buffer, into: &mut [u8]) -> Result<()> {
         let view = readable
-            .get_mapped_range(range)
+            .get_mapped_range(self.range())
             .map_err(|error| invalid!("reading from the WebGPU device failed: {error}"))?;
-        into.copy_from_slice(&view[FAULT_BYTES + offset % 4..][..into.len()]);
+        into.copy_from_slice(&view[FAULT_BYTES + self.offset % 4..][..self.bytes]);
         let [_, kind, low, high, size]: [u32; 5] = bytemuck::pod_read_unaligned(&view[..20]);
         drop(view);
         readable.unmap();

@@ -4,6 +4,7 @@
 mod attention;
 mod codegen;
 pub mod discovery;
+mod download;
 mod elementwise;
 mod gpu;
 mod indexing;
@@ -17,7 +18,7 @@ mod spatial;
 #[cfg(test)]
 mod tests;
 
-use super::{Backend, Buffer, Input, Kernel, MemoryBudget, Norm, Output};
+use super::{Backend, Buffer, Download, Input, Kernel, MemoryBudget, Norm, Output};
 use crate::backend::Array;
 use crate::error::Result;
 use crate::tensor::DType;
@@ -66,6 +67,10 @@ impl Backend for WebGpu {
 
     fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
         self.gpu()?.download(buffer, offset, into)
+    }
+
+    fn begin_download(&self, buffer: Buffer, offset: usize, bytes: usize) -> Result<Box<dyn Download>> {
+        Ok(Box::new(download::begin(self.gpu()?, buffer, offset, bytes)?))
     }
 
     fn synchronize(&self) -> Result<()> {
