@@ -2,7 +2,7 @@
 // hundred modules than to run them. On the way, every public function gains a check of its arguments: see arguments/.
 
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { isAbsolute, resolve } from 'node:path';
+import { isAbsolute, posix, resolve } from 'node:path';
 import { rollup } from 'rollup';
 import { addChecks } from './arguments/checks.mjs';
 import { addOverloads } from './arguments/overloads.mjs';
@@ -34,6 +34,18 @@ for (const [module, signatures] of publicSignatures(program)) {
   edit(`dist/${module}.d.ts`, (text) => addOverloads(text, signatures));
 }
 
+const BUNDLED =
+  'Weft cannot be bundled, because it loads an addon and other files from its own folder. Mark @weft-ml/framework as ' +
+  'external, and install it where the program runs. esbuild: --external:@weft-ml/framework. webpack: externals. ' +
+  'Next.js: serverExternalPackages. Vite: ssr.external. See docs/shipping.md in the package';
+
+/** Starts every file, ahead of its imports: in a bundle they would fail first, with errors that point elsewhere. */
+function refuseBundling({ fileName }) {
+  const landmark = posix.relative(posix.dirname(fileName), 'bundle/addons.js');
+  const isHome = `typeof __dirname === 'string' && require('node:fs').existsSync(__dirname + '/${landmark}')`;
+  return `if (!(${isHome})) throw new Error('${BUNDLED}');`;
+}
+
 const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
 const exported = Object.values(exports).flatMap((target) => /^\.\/dist\/(.*)\.js$/.exec(target.default)?.[1] ?? []);
 const bundle = await rollup({
@@ -49,6 +61,7 @@ await bundle.write({
   format: 'cjs',
   generatedCode: { preset: 'es2015', symbols: false },
   interop: 'compat',
+  intro: refuseBundling,
   // As deep as the modules in lib/'s folders, which find other files from `__dirname`.
   chunkFileNames: 'bundle/[name].js',
   // `weft doctor` must load without the rest, and index.js stay short: Node scans it for the names that it exports.
