@@ -9,6 +9,7 @@ export * from './io/index.js';
 export * from './viz/index.js';
 export * from './checkpoint/index.js';
 export * from './compile/index.js';
+export * from './onnx/index.js';
 export * from './training/index.js';
 export * from './backend/index.js';
 export * from './distributed/index.js';

@@ -12,7 +12,7 @@ const LAYERS = {
     'nn io backend',
     'optim data',
     'checkpoint compile distributed',
-    'viz',
+    'viz onnx',
     'training',
     'models index',
     'compat cli',

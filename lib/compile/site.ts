@@ -23,19 +23,32 @@ function firstOutsideLibrary(_: Error, frames: NodeJS.CallSite[]): Site | undefi
   return undefined;
 }
 
-export function currentSite(): Site | undefined {
+type Callee = (...args: never[]) => unknown;
+
+/** What `read` makes of the `depth` frames that led to `callee`, if Node lets it see them. */
+function readStack(read: (_: Error, frames: NodeJS.CallSite[]) => unknown, depth: number, callee?: Callee): unknown {
   const { prepareStackTrace, stackTraceLimit } = Error;
-  const holder: { stack?: Site } = {};
+  const holder: { stack?: unknown } = {};
   // Reflect.set, because these are read-only under --frozen-intrinsics.
-  Reflect.set(Error, 'prepareStackTrace', firstOutsideLibrary);
-  Reflect.set(Error, 'stackTraceLimit', MAX_STACK_DEPTH);
+  Reflect.set(Error, 'prepareStackTrace', read);
+  Reflect.set(Error, 'stackTraceLimit', depth);
   try {
-    Error.captureStackTrace(holder);
-    return typeof holder.stack === 'object' ? holder.stack : undefined;
+    Error.captureStackTrace(holder, callee);
+    return holder.stack;
   } finally {
     Reflect.set(Error, 'prepareStackTrace', prepareStackTrace);
     Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
   }
+}
+
+export function currentSite(): Site | undefined {
+  const site = readStack(firstOutsideLibrary, MAX_STACK_DEPTH);
+  return typeof site === 'object' ? (site as Site) : undefined;
+}
+
+/** Whether Weft's own code made the running call of `callee`. */
+export function isCalledFromLibrary(callee: Callee): boolean {
+  return readStack((_, [caller]) => caller?.getFileName()?.startsWith(LIBRARY), 1, callee) === true;
 }
 
 /** ` (at file:line)`, through a source map if there is one. */

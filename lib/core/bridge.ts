@@ -122,6 +122,7 @@ export function connect<T extends TensorHandle>(blank: () => T) {
 
   /** `result` exists before the op runs, so that one native call can both compute it and start watching it. */
   function invoke(op: number, values: readonly unknown[], result: T): unknown {
+    if (tracing.exporter) return tracing.exporter.op(names[op], values, invoke.bind(undefined, op, values, result));
     writeArguments(values);
     const code: number = callOp(op, result);
     if (code > 0) return attach(result, code);

@@ -12,6 +12,7 @@ interface Libraries {
   '@viz-js/viz': typeof import('@viz-js/viz', { with: { 'resolution-mode': 'import' } });
   echarts: typeof import('echarts', { with: { 'resolution-mode': 'import' } });
   papaparse: typeof import('papaparse');
+  protobufjs: typeof import('protobufjs');
   sharp: typeof import('sharp', { with: { 'resolution-mode': 'import' } }).default;
   undici: typeof import('undici');
 }

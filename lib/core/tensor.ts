@@ -6,10 +6,19 @@ import { contentsOf } from './contents.js';
 import { type Device, type DeviceLike, deviceName, deviceNumbered } from './device.js';
 import { type DType, DTYPES } from './dtype.js';
 import { TensorFact } from './generated.js';
-import { download, type HostData, type NestedArray, toNestedArray, type TypedArray, upload } from './host-data.js';
+import {
+  download,
+  downloadLater,
+  type HostData,
+  type NestedArray,
+  toNestedArray,
+  type TypedArray,
+  upload,
+} from './host-data.js';
 import { type MoveOptions, type MoveTarget, parseMove, parseTarget } from './move-target.js';
 import { native } from './native.js';
 import { checkOptions, COPY_KEY, describeValue, onBehalfOf, THIS_COPY } from './options.js';
+import { tracing } from './tracing.js';
 
 /** What a tensor can be made from. */
 export type TensorData = HostData | Tensor;
@@ -109,11 +118,12 @@ export class Tensor extends TensorHandle {
     const facts = describe(this, 'shape');
     const shape: number[] = [];
     for (let dim = 0; dim < facts[TensorFact.Dims]; dim++) shape.push(facts[TensorFact.Shape + dim]);
-    return shape;
+    return tracing.exporter ? tracing.exporter.shapeRead(this, shape) : shape;
   }
 
   /** The number of elements. */
   get size(): number {
+    tracing.exporter?.sizeRead(this);
     return describe(this, 'size')[TensorFact.Size];
   }
 
@@ -150,6 +160,13 @@ export class Tensor extends TensorHandle {
   toTypedArray(): TypedArray {
     const size = describe(this, 'toTypedArray')[TensorFact.Size];
     return download('toTypedArray', this, this.dtype, size);
+  }
+
+  /** What `toTypedArray` would give now. It waits for a GPU without blocking the event loop. */
+  async read(): Promise<TypedArray> {
+    const size = describe(this, 'read')[TensorFact.Size];
+    if (this.device.type === 'cpu') return download('read', this, this.dtype, size);
+    return downloadLater(this, this.dtype, size);
   }
 
   toFloat32(): Float32Array {

@@ -19,8 +19,20 @@ export interface Tracer {
   refuse(op: string, what: string, remedy: string): never;
 }
 
+/** @internal What `exportOnnx` hears besides. While it listens, code must take one path whatever a tensor's sizes. */
+export interface Exporter {
+  /** Stands in for a native op, which `run` runs. */
+  op(name: string, args: readonly unknown[], run: () => unknown): unknown;
+  /** Gives the array that the caller of `shape` gets. */
+  shapeRead(tensor: object, shape: number[]): number[];
+  sizeRead(tensor: object): void;
+}
+
 /** @internal */
-export const tracing: { current: Tracer | undefined } = { current: undefined };
+export const tracing: { current: Tracer | undefined; exporter: Exporter | undefined } = {
+  current: undefined,
+  exporter: undefined,
+};
 
 /** @internal Numbers that a scheduler may change between the replays of a compiled step. */
 export function live(source: object, read: () => number[]): number[] {

@@ -1,6 +1,7 @@
 // The attention of the models that generate: causal or not, over a window, through a cache, or across to an encoder.
 
 import { ones, scaledDotProductAttention, type Tensor } from '../core/index.js';
+import { tracing } from '../core/tracing.js';
 import type { KvCache, Layer, Linear } from '../nn/index.js';
 import { SnakeCaseModule } from './layers.js';
 import type { Rotation } from './rope.js';
@@ -33,10 +34,12 @@ export function causalVisibility({ ids, past, attentionMask }: Span, window = In
   const { attnMask: isText } = withoutPadding(attentionMask?.narrow(1, firstKey, before + time));
   // At the start of a text, the kernel skips the later keys by itself. One new token sees all from `firstKey` on.
   const isCausal = before === 0;
-  if (time === 1 || (isCausal && time <= window)) return { isCausal, attnMask: isText, firstKey };
+  // An exported graph serves every length.
+  const longest = tracing.exporter ? Infinity : time;
+  if (longest === 1 || (isCausal && longest <= window)) return { isCausal, attnMask: isText, firstKey };
 
   const earlier = ones([time, before + time], { dtype: 'bool', device: ids.device }).tril(before);
-  const inReach = before + time > window ? earlier.triu(before + 1 - window) : earlier;
+  const inReach = before + longest > window ? earlier.triu(before + 1 - window) : earlier;
   return { isCausal, attnMask: isText ? inReach.logicalAnd(isText) : inReach, firstKey };
 }
 

@@ -2,6 +2,7 @@
 // query. Near distances have a bucket each, and far ones share buckets that grow exponentially.
 
 import { arange, type Tensor } from '../core/index.js';
+import { tracing } from '../core/tracing.js';
 import type { Embedding } from '../nn/index.js';
 
 export interface Buckets {
@@ -27,8 +28,10 @@ function bucketOf(offset: number, { count, farthest, bothWays }: Buckets): numbe
 /** The `[heads, queries, keys]` bias from a `[buckets, heads]` table. The queries are the last of the keys' tokens. */
 export function distanceBias(table: Embedding, buckets: Buckets, queries: number, keys: number): Tensor {
   const { device } = table.weight;
-  // From the first key as the last query sees it, to the last key as the first query does.
-  const byOffset = Array.from({ length: keys + queries - 1 }, (_, index) => bucketOf(index - (keys - 1), buckets));
-  const places = arange(keys, { device }).add(arange(queries, { device }).flip(0).unsqueeze(1));
+  // An exported graph serves every length.
+  const farthest = tracing.exporter ? buckets.farthest : Math.min(buckets.farthest, keys);
+  const byOffset = Array.from({ length: 2 * farthest + 1 }, (_, index) => bucketOf(index - farthest, buckets));
+  const offsets = arange(keys, { device }).sub(arange(keys - queries, keys, { device }).unsqueeze(1));
+  const places = offsets.clamp(-farthest, farthest).add(farthest);
   return table.forward(byOffset).transpose().indexSelect(1, places.flatten()).unflatten(1, [queries, keys]);
 }

@@ -65,7 +65,8 @@ export class LanguageModel<
     const schema = { ...DECODER_INPUTS, logitsToKeep: [optional(size)] } as const;
     const { logitsToKeep = Infinity, ...rest } = readOptions<LanguageModelInputs>(this.#name, inputs, schema);
     let features = this.baseModel.forward(input, rest);
-    if (logitsToKeep < features.shape[features.dims - 2]) features = features.narrow(-2, -logitsToKeep, logitsToKeep);
+    if (logitsToKeep < Infinity)
+      features = features.slice(...Array<null>(features.dims - 2).fill(null), [-logitsToKeep]);
     return softCapped(this.lmHead.forward(features), this.logitCap);
   }
 

@@ -103,7 +103,7 @@ export class MultiHeadAttention extends Module {
     let mask = combineMasks(inputs, scores, q);
     // The op's `isCausal` lines the first query up with the first key, and takes no mask beside it.
     const isCausal = this.causal && cached === 0 && !mask;
-    if (this.causal && !isCausal && scores[3] > cached + 1) {
+    if (this.causal && !isCausal && (cached === 0 || scores[3] > cached + 1)) {
       const future = ones(scores.slice(2), { dtype: 'bool', device: q.device }).triu(cached + 1);
       mask = addMask(mask, future, q);
     }

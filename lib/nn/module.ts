@@ -39,7 +39,8 @@ export abstract class Module {
   /** Whether dropout and batch norm act as in training. Set it with `train()` and `eval()`. */
   get training(): boolean {
     tracing.current?.guardObject(this);
-    return this.#training;
+    // An export sees every module in eval mode, and so has none to find or to restore.
+    return this.#training && !tracing.exporter;
   }
 
   set training(on: boolean) {

@@ -2,6 +2,7 @@
 // norms before each part. Most layers see only the tokens nearby, and every third sees the whole text.
 
 import { arange, type Index, type Tensor } from '../../core/index.js';
+import { tracing } from '../../core/tracing.js';
 import { Dropout, Embedding, init, LayerNorm, Linear } from '../../nn/index.js';
 import { vocabularyLayer } from '../bert-encoder.js';
 import type { Configured } from '../format.js';
@@ -113,7 +114,8 @@ class ModernBertEncoder extends TextEncoder {
     const rope = new Rope(this.#config.hiddenSize / this.#config.numAttentionHeads, theta, null, this.contextLength);
     const rotate = rope.at(positions);
     // The last layer may have queries for the first token alone.
-    return (x) => (x.shape[2] === ids.shape[1] ? rotate : rope.at(positions.narrow(1, 0, x.shape[2])))(x);
+    const isWhole = (x: Tensor): boolean => x.shape[2] === ids.shape[1] && !tracing.exporter;
+    return (x) => (isWhole(x) ? rotate : rope.at(positions.narrow(1, 0, x.shape[2])))(x);
   }
 }
 

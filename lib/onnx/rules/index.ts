@@ -1,0 +1,67 @@
+// How each op is exported: by a rule that adds its ONNX nodes, or as other ops.
+
+import type { Tensor } from '../../core/index.js';
+import { type Graph, unsupported } from '../graph.js';
+import { DECOMPOSITIONS } from './decompositions.js';
+import { ELEMENTWISE } from './elementwise.js';
+import { IN_PLACE, THROUGH_VIEWS } from './in-place.js';
+import { INDEXING } from './indexing.js';
+import { LAYERS } from './layers.js';
+import { REDUCTIONS } from './reductions.js';
+import { SHAPES } from './shapes.js';
+import { SPATIAL } from './spatial.js';
+
+type Rule = (g: Graph, ...args: unknown[]) => string | string[];
+type Decomposition = (...args: unknown[]) => Tensor | Tensor[] | undefined;
+
+const ALL = {
+  ...ELEMENTWISE,
+  ...SHAPES,
+  ...INDEXING,
+  ...REDUCTIONS,
+  ...LAYERS,
+  ...SPATIAL,
+  ...IN_PLACE,
+  ...THROUGH_VIEWS,
+};
+const rules = new Map(Object.entries(ALL as Record<string, unknown>)) as Map<string, Rule>;
+const decompositions = new Map(Object.entries(DECOMPOSITIONS)) as Map<string, Decomposition>;
+
+export const WRITES: ReadonlySet<string> = new Set(Object.keys(IN_PLACE));
+
+const RANDOM = ', which draws random numbers';
+const SHAPED_BY_VALUES = ', whose shape depends on values';
+
+/** Each gives the end of a sentence that starts "cannot export dropout", if these arguments cannot be exported. */
+const OBJECTIONS: Record<string, ((args: readonly unknown[]) => string | false) | undefined> = {
+  ...Object.fromEntries(
+    'uniform normal randint randperm bernoulli multinomial uniform_ normal_'.split(' ').map((op) => [op, () => RANDOM]),
+  ),
+  dropout: ([, rate, training]) => training === true && rate !== 0 && ` in training${RANDOM}. Pass it this.training`,
+  scaledDotProductAttention: (args) => args[4] !== 0 && ` with dropoutP${RANDOM}`,
+  batchNorm: (args) => args[5] === true && Boolean(args[1] ?? args[2]) && ' in training, which changes its statistics',
+  nonzero: () => SHAPED_BY_VALUES,
+  maskedSelect: () => SHAPED_BY_VALUES,
+  repeatInterleave: ([, repeats]) => typeof repeats === 'object' && ` with a tensor of counts${SHAPED_BY_VALUES}`,
+  oneHot: ([, classes]) => classes === -1 && ` without numClasses${SHAPED_BY_VALUES}`,
+};
+
+/** Why an op cannot be exported, if that is plain before it runs. */
+export function objectionTo(op: string, args: readonly unknown[]): string | undefined {
+  const objection = OBJECTIONS[op]?.(args);
+  if (objection) return objection;
+  return rules.has(op) || decompositions.has(op) ? undefined : ', for which there is no rule';
+}
+
+/** Computes an op's `results` again from other ops, if that is how it is exported. They share no memory with anything. */
+export function decompose(op: string, args: readonly unknown[], results: unknown): Tensor | Tensor[] | undefined {
+  const parts = decompositions.get(op)?.(...args);
+  const like = (part: Tensor, result: Tensor): Tensor => part.to(result.dtype).clone();
+  if (Array.isArray(parts)) return parts.map((part, i) => like(part, (results as Tensor[])[i]));
+  return parts && like(parts, results as Tensor);
+}
+
+export function applyRule(g: Graph, op: string, args: readonly unknown[]): string[] {
+  const rule = rules.get(op) ?? unsupported('these arguments');
+  return [rule(g, ...args)].flat();
+}
