@@ -48,6 +48,8 @@ function refuseBundling({ fileName }) {
 
 const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
 const exported = Object.values(exports).flatMap((target) => /^\.\/dist\/(.*)\.js$/.exec(target.default)?.[1] ?? []);
+// The engine is private, but its tests load it.
+exported.push('models/generation/engine');
 const bundle = await rollup({
   input: Object.fromEntries([...exported, 'cli/main'].map((name) => [name, resolve(MODULES, `${name}.js`)])),
   external: (request) => !request.startsWith('.') && !isAbsolute(request),

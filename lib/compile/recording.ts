@@ -132,7 +132,11 @@ export class Recording implements Tracer {
   /** Returns the number of the call. */
   #addSite(): number {
     const known = this.earlier?.sites ?? [];
-    return this.sites.push(this.sites.length < known.length ? known[this.sites.length] : currentSite()) - 1;
+    return this.sites.push(this.sites.length < known.length ? known[this.sites.length] : this.findSite()) - 1;
+  }
+
+  protected findSite(): Site | undefined {
+    return currentSite();
   }
 
   #noteOutsideTensors(values: readonly unknown[], depth: number): void {

@@ -78,6 +78,22 @@ export interface NativeOps<Tensor> {
     scale: number | bigint | Absent,
     enableGqa: boolean,
   ): Tensor;
+  cachedAttention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    ends: Tensor,
+    counts: Tensor | Absent,
+    lanes: Tensor | Absent,
+    cos: Tensor | Absent,
+    sin: Tensor | Absent,
+    scale: number | bigint,
+    window: Whole<Tensor> | Absent,
+    span: Whole<Tensor>,
+  ): Tensor;
+  stateStamp(tensors: Many<Tensor>): number;
   crossEntropyLoss(
     input: Tensor,
     target: Tensor,

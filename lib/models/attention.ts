@@ -3,7 +3,9 @@
 import { ones, scaledDotProductAttention, type Tensor } from '../core/index.js';
 import { tracing } from '../core/tracing.js';
 import type { KvCache, Layer, Linear } from '../nn/index.js';
+import { pureClasses } from '../nn/purity.js';
 import { SnakeCaseModule } from './layers.js';
+import { PlacedCache, wanted, type Placement } from './placement.js';
 import type { Rotation } from './rope.js';
 
 /** Which keys each query may see. No query sees those before `firstKey`, and the mask starts there. */
@@ -11,7 +13,11 @@ export interface Visibility {
   isCausal?: boolean;
   attnMask?: Tensor;
   firstKey?: number;
+  /** In place of the rest, for a `PlacedCache`: how many tokens a query sees, if not all. */
+  window?: number;
 }
+
+export type LayerCache = KvCache | PlacedCache;
 
 /** The text that a decoder is about to read: `[batch, time]` ids, after `past` cached tokens. */
 export interface Span {
@@ -19,6 +25,8 @@ export interface Span {
   past: number;
   /** `[batch, past + time]`, with 0 for padding. */
   attentionMask?: Tensor;
+  /** If present, it says what comes before each row, and the two above do not. */
+  placement?: Placement;
 }
 
 /** Hides the keys where a `[batch, keys]` mask is 0. */
@@ -27,7 +35,8 @@ export function withoutPadding(attentionMask: Tensor | undefined): Visibility {
 }
 
 /** A token sees itself and those before it, except padding. With a `window`, it sees only that many in all. */
-export function causalVisibility({ ids, past, attentionMask }: Span, window = Infinity): Visibility {
+export function causalVisibility({ ids, past, attentionMask, placement }: Span, window = Infinity): Visibility {
+  if (placement) return window < Infinity ? { window } : {};
   const time = ids.shape[1];
   const firstKey = Math.max(past + 1 - window, 0);
   const before = past - firstKey;
@@ -51,14 +60,16 @@ export function splitHeads(x: Tensor, headDim: number, norm?: Layer): Tensor {
 
 /** Mixes the values of split heads, and joins the heads again. Several query heads may share a key and value head. */
 export function attend(
-  [queries, newKeys, newValues]: Tensor[],
-  cache: KvCache | undefined,
-  { firstKey, ...options }: Visibility & { dropoutP: number; scale?: number },
+  heads: Tensor[],
+  cache: LayerCache | undefined,
+  { firstKey, window, rotate, ...options }: Visibility & { dropoutP: number; scale?: number; rotate?: Rotation },
 ): Tensor {
+  const joined = (mixed: Tensor): Tensor => mixed.transpose(1, 2).flatten(2);
+  if (cache instanceof PlacedCache) return joined(cache.attend(heads, { rotate, scale: options.scale, window }));
+  const [queries, newKeys, newValues] = rotate ? [rotate(heads[0]), rotate(heads[1]), heads[2]] : heads;
   let { keys, values } = cache?.append(newKeys, newValues) ?? { keys: newKeys, values: newValues };
   if (firstKey) [keys, values] = [keys, values].map((all) => all.slice(null, null, [firstKey]));
-  const mixed = scaledDotProductAttention(queries, keys, values, { ...options, enableGqa: true });
-  return mixed.transpose(1, 2).flatten(2);
+  return joined(scaledDotProductAttention(queries, keys, values, { ...options, enableGqa: true }));
 }
 
 /** What a decoder's cross attention reads. */
@@ -73,7 +84,7 @@ export interface Encoded {
 export interface AttentionInputs {
   visibility?: Visibility;
   rotate?: Rotation;
-  cache?: KvCache;
+  cache?: LayerCache;
   /** Makes it cross attention. */
   encoded?: Encoded;
 }
@@ -118,13 +129,13 @@ export class Attention extends SnakeCaseModule {
     this.dropout = dropout;
   }
 
-  forward(x: Tensor, { visibility, rotate = (heads) => heads, cache, encoded }: AttentionInputs = {}): Tensor {
+  forward(x: Tensor, { visibility, rotate, cache, encoded }: AttentionInputs = {}): Tensor {
     const options = { dropoutP: this.training ? this.dropout : 0, scale: this.scale };
     if (encoded) return this.oProj.forward(this.#attendAcross(x, encoded, options));
-    const [q, k, v] = [this.qProj, this.kProj, this.vProj].map((layer) => layer.forward(x));
+    const [q, k, v] = [this.qProj.forward(wanted(x, cache)), this.kProj.forward(x), this.vProj.forward(x)];
     const [queries, keys] = [splitHeads(q, this.headDim, this.qNorm), splitHeads(k, this.headDim, this.kNorm)];
-    const heads = [rotate(queries), rotate(keys), splitHeads(v, this.headDim)];
-    return this.oProj.forward(attend(heads, cache, { ...visibility, ...options }));
+    const heads = [queries, keys, splitHeads(v, this.headDim)];
+    return this.oProj.forward(attend(heads, cache, { ...visibility, ...options, rotate }));
   }
 
   #attendAcross(x: Tensor, { states, visibility, cache }: Encoded, options: { dropoutP: number; scale?: number }) {
@@ -137,3 +148,5 @@ export class Attention extends SnakeCaseModule {
     return attend([queries, ...keysAndValues], undefined, { ...visibility, ...options }).reshape(rows, time, -1);
   }
 }
+
+pureClasses(Attention);

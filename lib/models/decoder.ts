@@ -2,9 +2,10 @@
 
 import { arange, type Index, type Tensor } from '../core/index.js';
 import { KvCache, type Embedding } from '../nn/index.js';
-import { aTensor, flag, formatShape, listOf, optional, readOptions, type Schema } from '../core/rules.js';
-import type { Span } from './attention.js';
+import { aTensor, flag, formatShape, listOf, optional, readOptions, unchecked, type Schema } from '../core/rules.js';
+import type { LayerCache, Span } from './attention.js';
 import { Backbone, type ModelInputs } from './model.js';
+import { PlacedCache, type Placement } from './placement.js';
 import { asBatch, checkLength, lookUp, perToken, readIds } from './text-inputs.js';
 
 export interface DecoderInputs extends Pick<ModelInputs, 'tokenTypeIds'> {
@@ -14,6 +15,8 @@ export interface DecoderInputs extends Pick<ModelInputs, 'tokenTypeIds'> {
   positionIds?: Tensor;
   /** From `createCache`. The ids continue the text that it holds, and are added to it. */
   cache?: readonly KvCache[];
+  /** @internal What `generate` passes in place of a cache. Only the last token's features come out. */
+  placement?: Placement;
 }
 
 export const DECODER_INPUTS: Schema<DecoderInputs> = {
@@ -21,6 +24,7 @@ export const DECODER_INPUTS: Schema<DecoderInputs> = {
   positionIds: [optional(aTensor)],
   tokenTypeIds: [optional(aTensor)],
   cache: [optional(listOf({ needs: 'a KvCache', accepts: (value) => value instanceof KvCache }))],
+  placement: [unchecked],
 };
 
 /** What a forward pass works out once, for all of its layers. */
@@ -30,6 +34,10 @@ export interface Context extends Span {
   tokenTypeIds?: Tensor;
   /** One for each layer. */
   cache?: readonly KvCache[];
+}
+
+export function cacheOf({ cache, placement }: Context, layer: number): LayerCache | undefined {
+  return placement ? new PlacedCache(placement, layer) : cache?.[layer];
 }
 
 /** How much a decoder keeps of each token. */
@@ -60,6 +68,11 @@ export abstract class Decoder extends Backbone {
   }
 
   abstract get tokenEmbeddings(): Embedding;
+
+  /** @internal The shape of its cache, and the length up to which a token's keys do not depend on its text's. */
+  get caching(): { cacheShape: CacheShape; steadyLength: number } {
+    return { cacheShape: this.cacheShape, steadyLength: Infinity };
+  }
 
   /** The last layer's `[batch, time, width]` features. */
   protected abstract features(context: Context): Tensor;
@@ -99,7 +112,7 @@ export abstract class Decoder extends Backbone {
     return lookUp(this.#name, 'the token ids', this.tokenEmbeddings, ids);
   }
 
-  #context(ids: Tensor, { attentionMask, positionIds, tokenTypeIds, cache }: DecoderInputs): Context {
+  #context(ids: Tensor, { attentionMask, positionIds, tokenTypeIds, cache, placement }: DecoderInputs): Context {
     const [op, { layers }, [batch, time]] = [this.#name, this.cacheShape, ids.shape];
     const past = cache?.[0]?.length ?? 0;
     if (cache && (cache.length !== layers || cache.some((layer) => layer.length !== past))) {
@@ -111,6 +124,7 @@ export abstract class Decoder extends Backbone {
       ids,
       past,
       cache,
+      placement,
       attentionMask: perToken(op, 'attentionMask', attentionMask, [batch, past + time]),
       tokenTypeIds: perToken(op, 'tokenTypeIds', tokenTypeIds, ids.shape),
       positions: perToken(op, 'positionIds', positionIds, ids.shape) ?? positionsOf({ ids, past }),

@@ -23,6 +23,7 @@ export type { SpeechOptions } from './families/whisper-prompt.js';
 export type { SpeechToTextModel } from './families/whisper.js';
 export type { Seq2SeqInputs } from './encoder-decoder.js';
 export type { GenerateOptions, LogitsProcessor } from './generation/options.js';
+export { PromptCache } from './generation/prompt-cache.js';
 export { Sampler, type SamplingOptions } from './generation/sampling.js';
 export type { LanguageModel, LanguageModelInputs } from './language-model.js';
 export { LoRA, type LoRAOptions } from './lora/lora.js';

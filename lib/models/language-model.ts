@@ -1,14 +1,16 @@
 // A decoder under an output layer: token ids go in, and a score for every possible next token comes out.
 
 import { cat, full, type Index, type Tensor } from '../core/index.js';
-import type { KvCache, Linear } from '../nn/index.js';
+import type { KvCache, Linear, Module } from '../nn/index.js';
+import { pureClasses } from '../nn/purity.js';
 import { IGNORED_LABEL, optional, readOptions, size } from '../core/rules.js';
 import { DECODER_INPUTS, type Decoder, type DecoderInputs } from './decoder.js';
 import type { Settings } from './format.js';
 import { generate, inInference } from './generation/generate.js';
+import { SMALL_BYTES, type LaneModel } from './generation/lanes.js';
 import { GENERATE_SCHEMA, OP, type GenerateOptions, type TokenConfig } from './generation/options.js';
+import { PromptCache } from './generation/prompt-cache.js';
 import { Prompts, type Generated } from './generation/prompts.js';
-import type { Predictor } from './generation/reader.js';
 import type { ModelParts } from './heads.js';
 import { outputLayer } from './layers.js';
 import { readLabelIds } from './losses.js';
@@ -41,6 +43,8 @@ export class LanguageModel<
   lmHead: Linear;
   readonly #name: string;
   readonly #prefix: string;
+  /** For calls of `generate` that bring none. It keeps their memory and compiled steps, but never their text. */
+  readonly #spare = new PromptCache();
 
   constructor(parts: ModelParts<Config, Base>, config?: Settings<Config>) {
     super(parts, 'causalLM', config);
@@ -96,15 +100,32 @@ export class LanguageModel<
   generate(input: unknown, given?: GenerateOptions): Generated {
     const options = readOptions(OP, given, GENERATE_SCHEMA);
     const prompts = new Prompts(input, this.config, options);
-    const predictor: Predictor = {
-      contextLength: this.contextLength,
-      device: this.baseModel.tokenEmbeddings.weight.device,
-      createCache: (...sizes) => this.createCache(...sizes),
-      predict: (ids, inputs) => this.predict(ids, inputs),
-    };
-    const texts = inInference(this, () => generate(predictor, this.config, prompts.texts, options));
+    const [predictor, cache] = [this.predictor(), options.cache ?? this.#spare];
+    const texts = cache.lend(predictor, options.cache ? Infinity : SMALL_BYTES, (session) =>
+      inInference(this, () => generate(predictor, this.config, prompts.texts, options, session)),
+    );
     // The prompts keep their padding, so that the new tokens of a tensor all start in one column.
     return prompts.inSameForm(texts.map((text, i) => prompts.rows[i].concat(text.slice(prompts.texts[i].length))));
+  }
+
+  override to(...target: Parameters<Module['to']>): this {
+    // Its compiled steps would keep the old weights in memory.
+    this.#spare.clear();
+    return super.to(...target);
+  }
+
+  /** @internal */
+  predictor(): LaneModel {
+    const { dtype, device } = this.baseModel.tokenEmbeddings.weight;
+    return {
+      ...this.baseModel.caching,
+      module: this,
+      contextLength: this.contextLength,
+      dtype,
+      device,
+      createCache: (...sizes) => this.createCache(...sizes),
+      predict: (ids: Tensor, inputs: LanguageModelInputs) => this.predict(ids, inputs),
+    };
   }
 
   /** One step of `generate`: the logits of what follows the ids. */
@@ -116,3 +137,5 @@ export class LanguageModel<
     return field === 'baseModel' ? this.#prefix : super.stateKey(field);
   }
 }
+
+pureClasses(LanguageModel);

@@ -7,6 +7,7 @@ import { tracing } from '../core/tracing.js';
 import { Embedding, init, Linear, Module, type Layer, type Parameter } from '../nn/index.js';
 import { emptyParameter } from '../nn/parameter.js';
 import { withPlaceholders } from '../nn/placeholders.js';
+import { pureClasses, pureFunction } from '../nn/purity.js';
 import { snakeCase } from './config.js';
 
 const tanhGelu = (x: Tensor): Tensor => gelu(x, { approximate: 'tanh' });
@@ -146,3 +147,6 @@ export class Chain extends Module {
     return '';
   }
 }
+
+Object.values(ACTIVATIONS).forEach(pureFunction);
+pureClasses(TransposedLinear, ScaledEmbedding);

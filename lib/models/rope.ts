@@ -6,7 +6,11 @@ import { ops } from '../core/tensor.js';
 import type { RopeScaling } from './rope-config.js';
 
 /** Turns `[batch, heads, time, headDim]` queries or keys. */
-export type Rotation = (x: Tensor) => Tensor;
+export interface Rotation {
+  (x: Tensor): Tensor;
+  /** Its cosines and sines, for a kernel that turns them itself. */
+  table: Tensor[];
+}
 
 type Scaling<Type> = Extract<RopeScaling, { ropeType: Type }>;
 
@@ -36,14 +40,23 @@ export class Rope {
     return stretches ? Math.max(Math.floor(base * scaling.factor), maxPositions) : maxPositions;
   }
 
-  /** The rotation for `[batch, time]` positions. Its sines and cosines serve every layer. */
-  at(positions: Tensor): Rotation {
+  /** Two scalings slow the rates for a text that is longer than this. */
+  get steadyLength(): number {
+    if (this.scaling?.ropeType === 'longrope') return this.scaling.originalMaxPositionEmbeddings;
+    return this.scaling?.ropeType === 'dynamic' ? this.maxPositions : Infinity;
+  }
+
+  /**
+   * The rotation for `[batch, time]` positions. Its sines and cosines serve every layer.
+   * `lengths`, `[batch]`, are those of the whole texts. By default they all end at the last position.
+   */
+  at(positions: Tensor, lengths?: Tensor): Rotation {
     // The angles are float32 in any model: 16 bits cannot tell late positions apart.
-    const angles = positions.unsqueeze(1).unsqueeze(3).mul(this.#ratesFor(positions));
+    const angles = positions.unsqueeze(1).unsqueeze(3).mul(this.#ratesFor(positions, lengths));
     const [cos, sin] = ops
       .rotaryTable(angles, false)
       .map((values) => (this.#gain === 1 ? values : values.mul(this.#gain)));
-    return (x) => ops.rotate(x, cos, sin, false);
+    return Object.assign((x: Tensor) => ops.rotate(x, cos, sin, false), { table: [cos, sin] });
   }
 
   #slowed(rate: number, pair: number): number {
@@ -67,17 +80,17 @@ export class Rope {
     return 1 - (pair - first) / (last - first || 0.001);
   }
 
-  /** Two scalings slow the rates by how long the text is. */
-  #ratesFor(positions: Tensor): Tensor {
-    const { scaling, headDim } = this;
+  #ratesFor(positions: Tensor, lengths?: Tensor): Tensor {
+    const { scaling, headDim, steadyLength } = this;
+    const length = (): Tensor => lengths?.reshape(-1, 1, 1, 1) ?? positions.max().add(1);
     const perPair = (values: readonly number[]): Tensor => tensor([...values], { device: positions.device });
     const rates = perPair(this.#rates);
     if (scaling?.ropeType === 'longrope') {
-      const isLong = positions.max().ge(scaling.originalMaxPositionEmbeddings);
+      const isLong = length().gt(steadyLength);
       return rates.div(perPair(scaling.longFactor).where(isLong, perPair(scaling.shortFactor)));
     }
     if (scaling?.ropeType !== 'dynamic') return rates;
-    const excess = positions.max().add(1).div(this.maxPositions).sub(1).clamp(0);
+    const excess = length().div(steadyLength).sub(1).clamp(0);
     const stretch = excess.mul(scaling.factor).add(1);
     return rates.div(stretch.pow(perPair(this.#rates.map((_, pair) => (2 * pair) / (headDim - 2)))));
   }

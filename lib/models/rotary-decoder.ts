@@ -3,13 +3,15 @@
 
 import type { Tensor } from '../core/index.js';
 import { Embedding, RMSNorm, type Layer, type Linear } from '../nn/index.js';
+import { pureClasses } from '../nn/purity.js';
 import { Attention, causalVisibility, type AttentionInputs } from './attention.js';
 import { answerHead, sequenceHead, tokenHead } from './decoder-heads.js';
-import { Decoder, type Context } from './decoder.js';
+import { cacheOf, Decoder, type Context } from './decoder.js';
 import type { ModelFormat } from './format.js';
 import { LanguageModel } from './language-model.js';
 import { dense, gated, SnakeCaseModule, withNormalWeights, type Activation } from './layers.js';
 import { Block } from './model.js';
+import { wanted } from './placement.js';
 import type { Family } from './registry.js';
 import { readRopeJson, writeRopeJson } from './rope-config.js';
 import { Rope } from './rope.js';
@@ -82,7 +84,8 @@ export class DecoderBlock extends Block {
   }
 
   forward(input: Tensor, attention: AttentionInputs): Tensor {
-    const x = input.add(this.selfAttn.forward(this.inputLayernorm.forward(input), attention));
+    const attended = this.selfAttn.forward(this.inputLayernorm.forward(input), attention);
+    const x = wanted(input, attention.cache).add(attended);
     return x.add(this.mlp.forward(this.postAttentionLayernorm.forward(x)));
   }
 }
@@ -113,23 +116,30 @@ export class RotaryDecoder extends Decoder {
     return this.embedTokens;
   }
 
+  /** @internal */
+  override get caching() {
+    return { ...super.caching, steadyLength: this.#rope.steadyLength };
+  }
+
   protected features(context: Context): Tensor {
     const { windows = [], windowRope = this.#rope } = this.#design;
     // Layers with the same window share a mask and a table of angles.
     const byWindow = new Map<number, AttentionInputs>();
     const inputsFor = (window: number): AttentionInputs => ({
       visibility: causalVisibility(context, window),
-      rotate: (window < Infinity ? windowRope : this.#rope).at(context.positions),
+      rotate: (window < Infinity ? windowRope : this.#rope).at(context.positions, context.placement?.lengths),
     });
     let x = this.embed(context.ids);
     for (const [layer, block] of this.layers.entries()) {
       const window = windows[layer] ?? Infinity;
       if (!byWindow.has(window)) byWindow.set(window, inputsFor(window));
-      x = block.run(x, { ...byWindow.get(window), cache: context.cache?.[layer] });
+      x = block.run(x, { ...byWindow.get(window), cache: cacheOf(context, layer) });
     }
     return this.norm.forward(x);
   }
 }
+
+pureClasses(GatedMLP, DecoderBlock, RotaryDecoder);
 
 type Differences<Config> = Omit<ModelFormat<Config>, 'prefix'> & { design(config: Config): Design };
 

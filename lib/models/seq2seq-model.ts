@@ -6,7 +6,7 @@ import { formatShape, readOptions, sameShape, type Schema } from '../core/rules.
 import type { Encoded } from './attention.js';
 import { SEQ2SEQ_INPUTS, type DecoderTokens, type EncoderDecoder, type Seq2SeqInputs } from './encoder-decoder.js';
 import { prefixOf, type Settings, type Task } from './format.js';
-import { GENERATE_SCHEMA, type GenerateOptions, type TokenConfig } from './generation/options.js';
+import { schemaWithout, type GenerateOptions, type TokenConfig } from './generation/options.js';
 import type { Predictor } from './generation/reader.js';
 import type { ModelParts } from './heads.js';
 import { PretrainedModel } from './model.js';
@@ -19,11 +19,9 @@ export interface Seq2SeqConfig extends TokenConfig, DecoderTokens {
 }
 
 /** A decoder that began again from the middle of its text would lose its start token, so there is no `slidingWindow`. */
-export type Seq2SeqGenerateOptions = Omit<GenerateOptions, 'slidingWindow'>;
+export type Seq2SeqGenerateOptions = Omit<GenerateOptions, 'slidingWindow' | 'cache'>;
 
-export const SEQ2SEQ_GENERATE_SCHEMA = Object.fromEntries(
-  Object.entries(GENERATE_SCHEMA).filter(([name]) => name !== 'slidingWindow'),
-) as Schema<Seq2SeqGenerateOptions>;
+export const SEQ2SEQ_GENERATE_SCHEMA: Schema<Seq2SeqGenerateOptions> = schemaWithout('slidingWindow', 'cache');
 
 export abstract class Seq2SeqModel<Config extends Seq2SeqConfig> extends PretrainedModel<Config> {
   /** The backbone. */

@@ -7,6 +7,13 @@ interface Forwarding {
 }
 type Hook = (module: Forwarding, inputs: unknown[], output?: unknown) => unknown;
 
+const wrappers = new WeakMap<object, () => object[]>();
+
+/** The functions that a module's `forward` runs: itself, or if it is a wrapper, what it wraps and the hooks. */
+export function callsOf(forward: object): object[] {
+  return wrappers.get(forward)?.() ?? [forward];
+}
+
 /** The hooks of one module. Each registration has its own entry, so one function may be registered twice. */
 export class Hooks {
   readonly #module: Forwarding;
@@ -35,6 +42,7 @@ export class Hooks {
     const own = Object.getOwnPropertyDescriptor(module, 'forward');
     const inner = module.forward;
     const wrapper = (...inputs: unknown[]): unknown => this.#run(inner, inputs);
+    wrappers.set(wrapper, () => [inner, ...this.#entries.map(({ hook }) => hook)]);
     Object.defineProperty(module, 'forward', { value: wrapper, writable: true, configurable: true });
     return () => {
       // If other code has wrapped `forward` since, restoring the original would remove its wrapper too.

@@ -9,6 +9,7 @@ mod formula;
 mod adaptive;
 pub mod argument;
 mod attention;
+mod cached_attention;
 mod check;
 mod classification;
 mod conv;
@@ -47,6 +48,7 @@ pub use reduce::require;
 
 pub const FAMILIES: &[&[definition::Op]] = &[
     attention::OPS,
+    cached_attention::OPS,
     classification::OPS,
     conv::OPS,
     create::OPS,

@@ -22,7 +22,7 @@ fn rotary_table(angles: &Tensor, interleaved: bool) -> Result<Vec<Tensor>> {
 }
 
 /// Turns `x`, `[..., features]`, in the table's precision.
-fn rotate(x: &Tensor, cos: &Tensor, sin: &Tensor, interleaved: bool) -> Result<Tensor> {
+pub fn rotate(x: &Tensor, cos: &Tensor, sin: &Tensor, interleaved: bool) -> Result<Tensor> {
     let (sizes, member_dim) = split(pairs_of(x)?, interleaved);
     ensure!(!cos.requires_grad() && !sin.requires_grad(), "needs angles that require no gradient");
     let last = x.dims() - 1;

@@ -4,11 +4,13 @@
 import { rmsNorm, type Tensor } from '../../core/index.js';
 import { init, Module, type Layer, type Parameter } from '../../nn/index.js';
 import { emptyParameter } from '../../nn/parameter.js';
+import { pureClasses } from '../../nn/purity.js';
 import { count, flag, integer, positive, size } from '../../core/rules.js';
 import type { AttentionInputs } from '../attention.js';
 import { layerCount, orNull, tokenIds, type Json } from '../config.js';
 import { LanguageModel } from '../language-model.js';
 import { anActivation, ScaledEmbedding, type Activation } from '../layers.js';
+import { wanted } from '../placement.js';
 import { readRopeJson } from '../rope-config.js';
 import { Rope } from '../rope.js';
 import { ROTARY_SCHEMA, WINDOW_SCHEMA, windowsOf, type RotaryConfig, type WindowConfig } from '../rotary-config.js';
@@ -59,7 +61,7 @@ class SandwichBlock extends DecoderBlock {
 
   override forward(input: Tensor, attention: AttentionInputs): Tensor {
     const attended = this.selfAttn.forward(this.inputLayernorm.forward(input), attention);
-    const x = input.add(this.postAttentionLayernorm.forward(attended));
+    const x = wanted(input, attention.cache).add(this.postAttentionLayernorm.forward(attended));
     return x.add(this.postFeedforwardLayernorm.forward(this.mlp.forward(this.preFeedforwardLayernorm.forward(x))));
   }
 }
@@ -69,6 +71,8 @@ class Gemma3 extends LanguageModel<Gemma3Config, RotaryDecoder> {
     return this.config.finalLogitSoftcapping;
   }
 }
+
+pureClasses(OffsetRMSNorm, SandwichBlock, Gemma3);
 
 /** `transformers` 5 gives each type of layer its own entry in `rope_parameters`. */
 function readJson(json: Json): Json {

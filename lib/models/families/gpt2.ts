@@ -3,18 +3,20 @@
 import type { Tensor } from '../../core/index.js';
 import { tracing } from '../../core/tracing.js';
 import type { FilePath } from '../../io/index.js';
-import { Dropout, Embedding, LayerNorm, type KvCache } from '../../nn/index.js';
+import { Dropout, Embedding, LayerNorm } from '../../nn/index.js';
+import { pureClasses } from '../../nn/purity.js';
 import { count, flag, fraction, integer, nonNegative, size, type Schema } from '../../core/rules.js';
-import { attend, causalVisibility, splitHeads, type Visibility } from '../attention.js';
+import { attend, causalVisibility, splitHeads, type LayerCache, type Visibility } from '../attention.js';
 import { layerCount, orNull, tokenIds } from '../config.js';
 import { answerHead, sequenceHead, TOKEN_HEAD_SCHEMA, tokenHead, type TokenHeadConfig } from '../decoder-heads.js';
-import { Decoder, type Context } from '../decoder.js';
+import { cacheOf, Decoder, type Context } from '../decoder.js';
 import type { Settings } from '../format.js';
 import { LanguageModel, type LanguageModelConfig } from '../language-model.js';
 import { ACTIVATIONS, anActivation, SnakeCaseModule, TransposedLinear, withNormalWeights } from '../layers.js';
 import type { Activation } from '../layers.js';
 import { loadModel } from '../loader.js';
 import { Block } from '../model.js';
+import { wanted } from '../placement.js';
 import type { PretrainedOptions } from '../pretrained.js';
 import type { Family } from '../registry.js';
 
@@ -84,8 +86,9 @@ class Attention extends SnakeCaseModule {
     this.dropout = config.attnPdrop;
   }
 
-  forward(x: Tensor, visibility: Visibility, cache?: KvCache): Tensor {
-    const heads = splitHeads(this.cAttn.forward(x), this.headDim).chunk(3, 1);
+  forward(x: Tensor, visibility: Visibility, cache?: LayerCache): Tensor {
+    const [queries, keys, values] = splitHeads(this.cAttn.forward(x), this.headDim).chunk(3, 1);
+    const heads = [wanted(queries, cache, 2), keys, values];
     const dropoutP = this.training ? this.dropout : 0;
     return this.cProj.forward(attend(heads, cache, { ...visibility, dropoutP, scale: this.scale }));
   }
@@ -125,8 +128,9 @@ class GPT2Block extends Block {
     this.drop = new Dropout(config.residPdrop);
   }
 
-  forward(input: Tensor, visibility: Visibility, cache?: KvCache): Tensor {
-    const x = input.add(this.drop.forward(this.attn.forward(this.ln1.forward(input), visibility, cache)));
+  forward(input: Tensor, visibility: Visibility, cache?: LayerCache): Tensor {
+    const attended = this.attn.forward(this.ln1.forward(input), visibility, cache);
+    const x = wanted(input, cache).add(this.drop.forward(attended));
     return x.add(this.drop.forward(this.mlp.forward(this.ln2.forward(x))));
   }
 
@@ -161,12 +165,12 @@ class Transformer extends Decoder {
   }
 
   protected features(context: Context): Tensor {
-    const { ids, positions, tokenTypeIds, cache } = context;
+    const { ids, positions, tokenTypeIds } = context;
     const visibility = causalVisibility(context);
     let x = this.embed(ids).add(this.wpe.forward(positions));
     if (tokenTypeIds) x = x.add(this.wte.forward(checkTypes(tokenTypeIds)));
     x = this.drop.forward(x);
-    for (const [layer, block] of this.h.entries()) x = block.run(x, visibility, cache?.[layer]);
+    for (const [layer, block] of this.h.entries()) x = block.run(x, visibility, cacheOf(context, layer));
     return this.lnF.forward(x);
   }
 }
@@ -226,3 +230,5 @@ export class GPT2 extends LanguageModel<GPT2Config, Transformer> {
     this.baseModel = backbone;
   }
 }
+
+pureClasses(Attention, MLP, GPT2Block, Transformer, GPT2);

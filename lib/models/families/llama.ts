@@ -1,6 +1,7 @@
 // Llama (Touvron et al., 2023), and the many models in its format, such as SmolLM.
 
 import type { FilePath } from '../../io/index.js';
+import { pureClasses } from '../../nn/purity.js';
 import { flag } from '../../core/rules.js';
 import type { Settings } from '../format.js';
 import { LanguageModel } from '../language-model.js';
@@ -50,4 +51,5 @@ export class Llama extends LanguageModel<LlamaConfig, RotaryDecoder> {
   }
 }
 
+pureClasses(Llama);
 LLAMA.models = { causalLM: (config) => new Llama(config) };

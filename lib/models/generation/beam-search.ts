@@ -3,7 +3,7 @@
 import { logSoftmax, tensor } from '../../core/index.js';
 import { editLogits } from './logits.js';
 import { OP, type Settings } from './options.js';
-import { Reader, type Predictor } from './reader.js';
+import type { OpenReader } from './reader.js';
 import { hasEnded } from './stopping.js';
 
 interface Hypothesis {
@@ -60,12 +60,12 @@ function best<T extends Hypothesis>(hypotheses: T[], count: number): T[] {
 }
 
 /** Each prompt with its likeliest continuation. The beams of a prompt are neighbouring rows of the model's batch. */
-export function beamSearch(model: Predictor, prompts: number[][], settings: Settings): number[][] {
+export function beamSearch(open: OpenReader, prompts: number[][], settings: Settings): number[][] {
   const { numBeams, endTokens } = settings;
   const searches = prompts.map((prompt, index) => new Search(prompt, index * numBeams, settings));
   const allBeams = (): Beam[] => searches.flatMap((search) => search.beams);
   const allTexts = (): number[][] => allBeams().map(({ text }) => text);
-  const reader = new Reader(model, allTexts(), settings);
+  const reader = open(allTexts());
 
   for (let added = 0; searches.some((search) => !search.isDone); added++) {
     const [beams, texts] = [allBeams(), allTexts()];

@@ -5,6 +5,7 @@ import { aTensor, callable, check, count, finite, flag, listOf, numberRule, oneO
 import { oneOrEach, optional, positive, size, type Rule, type Schema } from '../../core/rules.js';
 import { tokenIds } from '../config.js';
 import type { Tokenizer } from '../text/tokenizer.js';
+import { PromptCache } from './prompt-cache.js';
 import { SAMPLING_SCHEMA, type SamplingOptions } from './sampling.js';
 
 /** Gets each row's ids so far and its next token's logits, `[rows, vocab]`. It edits them in place, or returns others. */
@@ -46,6 +47,8 @@ export interface GenerateOptions extends SamplingOptions {
   slidingWindow?: boolean;
   /** Keeps the cached keys and values in 8 bits. */
   quantizedCache?: boolean;
+  /** Keeps the text's keys and values, so that a later prompt that starts the same reads only its new part. */
+  cache?: PromptCache;
   /** Called with each new token, and the index of its prompt. */
   onToken?: (token: number, row: number) => void;
 }
@@ -79,8 +82,15 @@ export const GENERATE_SCHEMA: Schema<GenerateOptions> = {
   attentionMask: [optional(aTensor)],
   slidingWindow: [flag, false],
   quantizedCache: [flag, false],
+  cache: [optional({ needs: 'a PromptCache', accepts: (value) => value instanceof PromptCache })],
   onToken: [optional(callable)],
 };
+
+/** The schema of a caller that lacks some of the options. */
+export function schemaWithout<Name extends keyof GenerateOptions>(...names: Name[]) {
+  const kept = Object.entries(GENERATE_SCHEMA).filter(([name]) => !names.includes(name as Name));
+  return Object.fromEntries(kept) as Schema<Omit<GenerateOptions, Name>>;
+}
 
 /** What generation needs to know of a model's vocabulary. */
 export interface TokenConfig {

@@ -56,7 +56,7 @@ export function padded(texts: number[][], config: TokenConfig, options: Generate
   return texts.map((text) => text.concat(Array<number>(length - text.length).fill(padding)));
 }
 
-function readPrompt(prompt: unknown, config: TokenConfig): number[] {
+export function readPrompt(prompt: unknown, config: TokenConfig): number[] {
   if (!Array.isArray(prompt) || prompt.length === 0) {
     const hint = typeof prompt === 'string' ? '. Pass tokenizer.encode(text)' : '';
     throw new Error(`${OP}: a prompt must be an array of one or more token ids, got ${describeValue(prompt)}${hint}`);

@@ -1,4 +1,4 @@
-// Feeding texts to a model through a cache. The prompts are read once; after that, each step reads only the newest tokens.
+// Feeding texts to any model through a `KvCache`. The prompts are read once; after that, each step reads only the newest tokens.
 
 import { arange, tensor, type Device, type Tensor } from '../../core/index.js';
 import type { KvCache } from '../../nn/index.js';
@@ -17,21 +17,33 @@ export function longest(texts: readonly (readonly number[])[]): number {
   return texts.reduce((most, text) => Math.max(most, text.length), 0);
 }
 
-export class Reader {
+/** The most tokens that a cache will have to hold. */
+export function roomFor(model: Predictor, prompts: number[][], { maxNewTokens }: { maxNewTokens: number }): number {
+  return Math.min(longest(prompts) + maxNewTokens, model.contextLength);
+}
+
+export interface TextReader {
+  /** The `[rows, vocab]` logits of what follows `texts`: at first the prompts, and then each time one token longer. */
+  read(texts: number[][]): Tensor;
+  /** Has each row go on from the text of the row that `sources` names, which must have the same prompt. */
+  reorder(sources: number[]): void;
+}
+
+export type OpenReader = (prompts: number[][]) => TextReader;
+
+export class Reader implements TextReader {
   readonly #model: Predictor;
   readonly #cache: KvCache[];
-  /** The most tokens that the cache will hold. */
   readonly #room: number;
   /** How much padding comes before each text, as `[rows, 1]`. Absent if none has any. */
   #padding: Tensor | undefined;
 
   constructor(model: Predictor, prompts: number[][], settings: { maxNewTokens: number; quantizedCache?: boolean }) {
     this.#model = model;
-    this.#room = Math.min(longest(prompts) + settings.maxNewTokens, model.contextLength);
+    this.#room = roomFor(model, prompts, settings);
     this.#cache = model.createCache(prompts.length, this.#room, { quantized: settings.quantizedCache });
   }
 
-  /** The `[rows, vocab]` logits of what follows `texts`: at first the prompts, and then each time one token longer. */
   read(texts: number[][]): Tensor {
     const { length } = this.#cache[0];
     if (length === 0) return this.#start(texts, this.#room);
@@ -39,7 +51,6 @@ export class Reader {
     return this.#feed(texts.map((text) => text.slice(-1)));
   }
 
-  /** Has each row go on from the text of the row that `sources` names, which must have the same prompt. */
   reorder(sources: number[]): void {
     if (sources.every((source, row) => source === row)) return;
     const rows = this.#asTensor(sources);

@@ -3,6 +3,7 @@
 import { conv2d, linear, type DType, type Tensor } from '../../core/index.js';
 import { fraction, positive } from '../../core/rules.js';
 import { Conv2d, Dropout, init, Linear, Module } from '../../nn/index.js';
+import { pureClasses } from '../../nn/purity.js';
 import { QuantizedLinear } from '../../nn/quantized.js';
 import { saveSettings } from '../../nn/saved-settings.js';
 import { TransposedLinear } from '../layers.js';
@@ -97,3 +98,5 @@ export class LoRAAdapter extends Module {
     return this.up.weight.mul(this.scale).matmul(this.down.weight);
   }
 }
+
+pureClasses(LoRAAdapter);

@@ -18,6 +18,7 @@ import type { Rule } from '../../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import { type Linear, Module } from '../../nn/index.js';
 import { aModule } from '../../nn/module.js';
+import { pureFunction } from '../../nn/purity.js';
 import { QuantizedLinear } from '../../nn/quantized.js';
 import { TransposedLinear } from '../layers.js';
 import { LoRAAdapter, type AdaptableLayer } from './adapter.js';
@@ -141,6 +142,24 @@ export class LoRA extends Module {
     for (const undo of this.#undo.splice(0)) undo();
   }
 
+  /** @internal */
+  adapts(model: Module): boolean {
+    return model === this.#model;
+  }
+
+  /** @internal Runs `work` with these adapters on the model, and then puts back those that it had. */
+  during<T>(work: () => T): T {
+    if (this.isActive) return work();
+    const replaced = activeOn(this.#model);
+    this.activate();
+    try {
+      return work();
+    } finally {
+      this.remove();
+      for (const lora of replaced) lora.activate();
+    }
+  }
+
   /** Adds each adapter into its layer's weight and removes it. The model gives the same results, at its old speed. */
   merge(): void {
     if (this.#isMerged) return;
@@ -192,9 +211,8 @@ function attach(layer: AdaptableLayer, adapter: LoRAAdapter): () => void {
   // As a field of its layer, an adapter follows the model's train(), eval() and to().
   layer.lora = adapter.train(layer.training);
   for (const parameter of adapter.parameters()) parameter.hotSwapDevice(layer.weight.device);
-  const hook = (layer as Linear).registerForwardHook((_, [input], output) =>
-    output.add(adapter.forward(input)).to(output.dtype),
-  );
+  const adapt = (_: Linear, [input]: [Tensor], output: Tensor) => output.add(adapter.forward(input)).to(output.dtype);
+  const hook = (layer as Linear).registerForwardHook(pureFunction(adapt));
   return () => {
     hook.remove();
     delete layer.lora;

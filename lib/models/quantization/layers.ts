@@ -4,6 +4,7 @@ import type { Index, Tensor } from '../../core/index.js';
 import { formatShape, sameShape } from '../../core/rules.js';
 import { Embedding, Linear, type Module, type Parameter, type StateDict } from '../../nn/index.js';
 import { fillPlaceholders } from '../../nn/placeholders.js';
+import { pureClasses } from '../../nn/purity.js';
 import { QuantizedWeight } from '../../nn/quantized-weight.js';
 import { QuantizedEmbedding, QuantizedLayer, QuantizedLinear } from '../../nn/quantized.js';
 import { replaceMembers } from '../../nn/replace.js';
@@ -19,6 +20,8 @@ class ScaledQuantizedEmbedding extends QuantizedEmbedding {
     return scaledByWidth(super.forward(ids), this.embeddingDim);
   }
 }
+
+pureClasses(ScaledQuantizedEmbedding);
 
 /** A subclass with a `forward` of its own has no quantised twin. */
 function hasTwin(module: Module): module is FloatLayer {

@@ -84,7 +84,7 @@ impl Backend for Cpu {
             Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. } | Resample { .. } => {
                 dtype == DType::F32
             }
-            Attention(_) | MatmulMap { .. } => dtype.compute() == DType::F32,
+            Attention(_) | CachedAttention { .. } | MatmulMap { .. } => dtype.compute() == DType::F32,
             Nonzero | Triangle { .. } | QuantizedMatmul { .. } | Unpack { .. } => true,
             _ => false,
         }
@@ -119,6 +119,7 @@ impl Backend for Cpu {
             Kernel::ConvBackwardWeight { window, groups } => conv::backward_weight(&window, groups, inputs, outputs),
             Kernel::Attention(options) => attention::forward(&options, inputs, outputs),
             Kernel::AttentionBackward(options) => attention::backward(&options, inputs, outputs),
+            Kernel::CachedAttention { scale, window } => attention::cached(scale, window, inputs, outputs),
             Kernel::MaxPool { window } => pooling::max(&window, inputs, outputs),
             Kernel::MaxPoolBackward { window } => pooling::max_backward(&window, inputs, outputs),
             Kernel::AvgPool { window, count_padding } => pooling::average(&window, count_padding, inputs, outputs),

@@ -196,6 +196,14 @@ pub enum Kernel {
     /// The mask is bool (true attends) or is added to the scores. A row with nothing to attend to gives zeros.
     Attention(Attention),
     AttentionBackward(Attention),
+    /// Causal attention for texts that each have a lane of a cache: by default, the one with their row's number.
+    /// The last `counts` of a row's tokens, by default all, are text, which then has `ends` tokens. The rest is padding,
+    /// whose results mean nothing. q and k are turned by the table, if any, and k and v are written to the cache.
+    /// The queries are those of the last tokens, and each sees `window` keys at most. A place out of range is an error.
+    CachedAttention {
+        scale: f64,
+        window: usize,
+    },
 }
 
 impl Kernel {
@@ -321,6 +329,14 @@ impl Kernel {
             Attention(_) => {
                 of(&[per_head("q", q), per_head("k", k), per_head("v", v), mask], &[per_head("y", y), log_sums])
             }
+            CachedAttention { .. } => {
+                let (new, held) = ("b kv t d", "lanes kv capacity d");
+                let [ends, counts, lanes] = ["ends", "counts", "lanes"].map(|name| int64(name, "b"));
+                let [cos, sin] = ["cos", "sin"].map(|name| wide(name, "b one t two pairs").optional());
+                let [q, k, v, y] = [per_head("q", q), per_head("k", new), per_head("v", new), per_head("y", q)];
+                let inputs = [q, k, v, ends, counts.optional(), lanes.optional(), cos, sin];
+                of(&inputs, &[y, same("keys", held), same("values", held)]).updating(true).failing(true)
+            }
             AttentionBackward(_) => of(
                 &[
                     per_head("dy", y),
@@ -352,6 +368,7 @@ impl Kernel {
         match self {
             Map(map) | Reduce { map, .. } | MatmulMap { map, .. } => map.stream.as_mut(),
             Attention(options) | AttentionBackward(options) => options.dropout.as_mut().map(|(_, stream)| stream),
+            CachedAttention { .. } => None,
             Matmul { .. } | Gather { .. } | Scatter { .. } | Scan { .. } | Sort { .. } | Collective(_) => None,
             Softmax { .. } | SoftmaxBackward { .. } | CrossEntropy { .. } | CrossEntropyBackward { .. } => None,
             ColumnSoftmax { .. } | ColumnSoftmaxBackward { .. } => None,

@@ -101,11 +101,12 @@ unsafe fn attend<T: Stored>(
 /// Turns one query's products with `keys` into weights, and gives its highest score and the sum of the weights.
 #[inline(always)]
 unsafe fn weigh<T: Stored>(head: &Head<T>, query: usize, keys: &Range<usize>, lines: &mut [Line]) -> [f32; 2] {
-    let end = if head.options.causal { (query + 1).clamp(keys.start, keys.end) } else { keys.end };
+    let Range { start, end } = head.in_reach(&(query..query + 1), keys);
     let (scores, hidden) = lines.as_flattened_mut().split_at_mut(end - keys.start);
     let scale = head.options.scale as f32;
     scores.iter_mut().for_each(|score| *score *= scale);
     hidden.fill(f32::NEG_INFINITY);
+    scores[..start - keys.start].fill(f32::NEG_INFINITY);
     // SAFETY: the mask has an element for each score.
     unsafe {
         if let Some(mask) = head.allowed {

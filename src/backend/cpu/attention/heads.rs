@@ -18,6 +18,8 @@ pub struct Heads<'a, T> {
     added: Option<Batch<'a, T>>,
     /// Query heads for each key and value head.
     pub group: usize,
+    past: usize,
+    window: usize,
 }
 
 impl<'a, T: Stored> Heads<'a, T> {
@@ -27,7 +29,12 @@ impl<'a, T: Stored> Heads<'a, T> {
         let mask = inputs.get(3).and_then(Input::as_array);
         let allowed = mask.filter(|mask| mask.dtype() == DType::Bool).map(Batch::of);
         let added = mask.filter(|mask| mask.dtype() != DType::Bool).map(Batch::of);
-        Heads { options, q, k, v, allowed, added, group: q.count() / k.count() }
+        Heads { options, q, k, v, allowed, added, group: q.count() / k.count(), past: 0, window: usize::MAX }
+    }
+
+    /// For causal queries that come after `past` keys, and that each see `window` keys at most. It has no backward.
+    pub fn after(self, past: usize, window: usize) -> Self {
+        Heads { past, window, ..self }
     }
 
     /// About how many multiply-adds forward takes. With few queries, the time goes into reading the keys.
@@ -40,7 +47,7 @@ impl<'a, T: Stored> Heads<'a, T> {
     pub fn head(&self, index: usize) -> Head<T> {
         let (q, k, v) = (self.q.matrix(index), self.k.matrix(index / self.group), self.v.matrix(index / self.group));
         let (allowed, added) = (self.allowed.map(|mask| mask.matrix(index)), self.added.map(|mask| mask.matrix(index)));
-        Head { options: *self.options, index, q, k, v, allowed, added }
+        Head { options: *self.options, index, q, k, v, allowed, added, past: self.past, window: self.window }
     }
 }
 
@@ -52,16 +59,28 @@ pub struct Head<T> {
     pub v: Matrix<T>,
     pub allowed: Option<Matrix<Bool>>,
     pub added: Option<Matrix<T>>,
+    /// See [`Heads::after`].
+    pub past: usize,
+    pub window: usize,
 }
 
 impl<T: Stored> Head<T> {
+    /// Those of `keys` that come neither too late nor too early for all of `queries`.
+    #[inline(always)]
+    pub fn in_reach(&self, queries: &Range<usize>, keys: &Range<usize>) -> Range<usize> {
+        if !self.options.causal {
+            return keys.clone();
+        }
+        let start = (self.past + queries.start + 1).saturating_sub(self.window);
+        start.clamp(keys.start, keys.end)..(self.past + queries.end).clamp(keys.start, keys.end)
+    }
+
     /// `keys`, less those at either end that none of `queries` may attend to. Padding then costs nothing.
     ///
     /// # Safety
     /// The ranges must lie inside the head.
     pub unsafe fn visible(&self, queries: &Range<usize>, keys: &Range<usize>) -> Range<usize> {
-        let Range { start, end } = *keys;
-        let end = if self.options.causal { end.min(queries.end).max(start) } else { end };
+        let Range { start, end } = self.in_reach(queries, keys);
         let Some(mask) = self.allowed else { return start..end };
         let (mut first, mut last) = (end, start);
         for query in queries.clone().take(if mask.row_step == 0 { 1 } else { usize::MAX }) {

@@ -3,9 +3,11 @@
 //! [`forward`](mod@forward) keeps each query's running maximum and sum, and rescales what it has so far when the maximum rises.
 //! [`backward`](mod@backward) computes each block of weights again from the saved log-sum-exp. Both give each query a lane of a
 //! vector; see [`scores`]. [`decode`] serves a few queries, which would leave most lanes idle.
+//! [`cached`](mod@cached) runs both forward ways on the filled part of a cache.
 //! 16-bit operands are read as they are stored, and all that is computed from them is float32.
 
 mod backward;
+mod cached;
 mod decode;
 mod forward;
 mod heads;
@@ -13,8 +15,9 @@ mod scores;
 #[cfg(test)]
 mod tests;
 
+use super::matmul::vector::Stored;
 use super::simd::FlushDenormals;
-use crate::backend::{Attention, Input, Output};
+use crate::backend::{Array, Attention, Input, Output};
 use crate::error::Result;
 use crate::tensor::DType;
 use half::{bf16, f16};
@@ -39,11 +42,17 @@ macro_rules! with_stored {
 pub fn forward(options: &Attention, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let _flush = FlushDenormals::begin();
     let [y, log_sums] = [0, 1].map(|i| outputs[i].expect("attention has two outputs"));
-    with_stored!(y.dtype(), T => {
-        let heads = Heads::<T>::new(options, inputs);
-        if decode::suits(&heads) { decode::run(&heads, y, log_sums) } else { forward::run(&heads, y, log_sums) }
-    });
+    with_stored!(y.dtype(), T => attend(&Heads::<T>::new(options, inputs), y, log_sums));
     Ok(())
+}
+
+pub fn cached(scale: f64, window: usize, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+    let _flush = FlushDenormals::begin();
+    with_stored!(inputs[0].array().dtype(), T => cached::run::<T>(scale, window, inputs, outputs))
+}
+
+fn attend<T: Stored>(heads: &Heads<T>, y: &Array, log_sums: &Array) {
+    if decode::suits(heads) { decode::run(heads, y, log_sums) } else { forward::run(heads, y, log_sums) }
 }
 
 pub fn backward(options: &Attention, inputs: &[Input], outputs: &[Output]) -> Result<()> {

@@ -163,7 +163,8 @@ impl Scores {
                 scores.add(mask.part(queries, keys), rooms[1]);
             }
             if head.options.causal {
-                scores.hide_future(queries.start, keys);
+                scores.hide_future(head.past + queries.start, keys);
+                scores.hide_distant(head.past + queries.start, head.window, keys);
             }
             scores
         }
@@ -183,11 +184,28 @@ impl Scores {
                     #[inline(always)]
                     |row, x| {
                         let hidden = (keys.start + row - first) as i32;
-                        lanes(|lane| {
-                            // All ones in a hidden lane. An `if` would compile to sixteen branches.
-                            let hide = ((lane as i32 - hidden) >> 31) as u32;
-                            f32::from_bits(x[lane].to_bits() & !hide | f32::NEG_INFINITY.to_bits() & hide)
-                        })
+                        lanes(|lane| hide_if_negative(x[lane], lane as i32 - hidden))
+                    },
+                );
+            }
+        }
+    }
+
+    /// Hides the keys that lie `window` or more before their query.
+    #[inline(always)]
+    unsafe fn hide_distant(&self, first_query: usize, window: usize, keys: &Range<usize>) {
+        for line in 0..self.block.lines() {
+            let first = first_query + line * LINE;
+            let for_any = (first + LINE).saturating_sub(window).clamp(keys.start, keys.end) - keys.start;
+            // SAFETY: the rows lie inside the block.
+            unsafe {
+                self.block.update(
+                    line,
+                    0..for_any,
+                    #[inline(always)]
+                    |row, x| {
+                        let seeing = (keys.start + row + window).saturating_sub(first) as i32;
+                        lanes(|lane| hide_if_negative(x[lane], seeing - 1 - lane as i32))
                     },
                 );
             }
@@ -250,6 +268,13 @@ impl Scores {
             }
         }
     }
+}
+
+/// An `if` would compile to a branch for each lane.
+#[inline(always)]
+fn hide_if_negative(score: f32, number: i32) -> f32 {
+    let hide = (number >> 31) as u32;
+    f32::from_bits(score.to_bits() & !hide | f32::NEG_INFINITY.to_bits() & hide)
 }
 
 /// What dropout multiplies the weights of one key by, for a line of queries that begins at `query`.

@@ -1,0 +1,34 @@
+// Which modules run only the library's own code. Their kernels follow from their fields and their inputs' shapes, and
+// nobody is watching the calls, so a replay can stand in for them unasked.
+import { traceMethods } from '../core/tracing.js';
+import { Dropout } from './activations.js';
+import { callsOf } from './hooks.js';
+import { Embedding, Linear } from './linear.js';
+import type { Module } from './module.js';
+import { LayerNorm, RMSNorm } from './norms.js';
+import { QuantizedEmbedding, QuantizedLinear } from './quantized.js';
+
+const pure = new WeakSet<object>();
+
+/** Vouches for a hook, or for a function that a module keeps in a field. */
+export function pureFunction<T extends object>(fn: T): T {
+  pure.add(fn);
+  return fn;
+}
+
+/** Vouches for these classes, but not for their subclasses. */
+export function pureClasses(...classes: { prototype: Module }[]): void {
+  for (const { prototype } of classes) {
+    // It replaces the methods, so it must come first.
+    traceMethods(prototype);
+    pure.add(prototype).add(prototype.forward);
+  }
+}
+
+/** Whether the module itself is pure. Those below it may not be. */
+export function isPure(module: Module): boolean {
+  const functions = Object.values(module).filter((value) => typeof value === 'function');
+  return [Object.getPrototypeOf(module), ...callsOf(module.forward), ...functions].every((part) => pure.has(part));
+}
+
+pureClasses(Dropout, Embedding, LayerNorm, Linear, QuantizedEmbedding, QuantizedLinear, RMSNorm);
