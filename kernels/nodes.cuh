@@ -41,6 +41,10 @@ BINARY(Eq, a == b)
 BINARY(Ne, a != b)
 BINARY(Lt, a < b)
 BINARY(Le, a <= b)
+BINARY(Copysign, copysign(a, b))
+BINARY(BitAnd, (i64)a & (i64)b)
+BINARY(BitOr, (i64)a | (i64)b)
+BINARY(BitXor, (i64)a ^ (i64)b)
 
 // Unlike `*`, these are never merged with an addition, so they round as the CPU does.
 INLINE f32 Mul(f32 a, f32 b) { return __fmul_rn(a, b); }

@@ -88,7 +88,7 @@ export function adopting<Values extends unknown[], Result>(
 function inheritAdopting(heir: object, source: object): void {
   for (const [key, member] of Object.entries(Object.getOwnPropertyDescriptors(source))) {
     if (key === 'constructor') continue;
-    if (key === 'grad') Object.defineProperty(heir, key, { ...member, get: adopting(member.get!) });
+    if (['grad', 'T', 'mT'].includes(key)) Object.defineProperty(heir, key, { ...member, get: adopting(member.get!) });
     if (typeof member.value === 'function')
       Object.defineProperty(heir, key, { ...member, value: adopting(member.value) });
   }

@@ -150,10 +150,10 @@ export class Tensor extends TensorHandle {
     return ops.get(this, index);
   }
 
-  /** Nested arrays of numbers, or of booleans. */
-  toArray(): NestedArray {
+  /** Nested arrays of numbers, or of booleans. `toArray<number[][]>()` tells the compiler which, unchecked. */
+  toArray<T extends NestedArray = NestedArray>(): T {
     describe(this, 'toArray');
-    return toNestedArray(this, this.shape, this.dtype);
+    return toNestedArray(this, this.shape, this.dtype) as T;
   }
 
   /** A flat copy in row-major order. int64 gives a `BigInt64Array`, bool a `Uint8Array`, 16-bit floats a `Float32Array`. */

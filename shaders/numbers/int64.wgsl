@@ -36,6 +36,9 @@ fn Eq(a: Int, b: Int) -> Int { return truth(all(a == b)); }
 fn Ne(a: Int, b: Int) -> Int { return truth(any(a != b)); }
 fn Lt(a: Int, b: Int) -> Int { return truth(less(a, b)); }
 fn Le(a: Int, b: Int) -> Int { return truth(!less(b, a)); }
+fn BitAnd(a: Int, b: Int) -> Int { return a & b; }
+fn BitOr(a: Int, b: Int) -> Int { return a | b; }
+fn BitXor(a: Int, b: Int) -> Int { return a ^ b; }
 
 fn FloorDiv(a: Int, b: Int) -> Int {
   if !is_true(b) {

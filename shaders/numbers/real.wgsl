@@ -83,6 +83,7 @@ fn Eq(a: Number, b: Number) -> Number { return truth(equal(a, b)); }
 fn Ne(a: Number, b: Number) -> Number { return truth(!equal(a, b)); }
 fn Lt(a: Number, b: Number) -> Number { return truth(less(a, b)); }
 fn Le(a: Number, b: Number) -> Number { return truth(are_numbers(a, b) && a <= b); }
+fn Copysign(a: Number, b: Number) -> Number { return with_sign(a, is_negative(b)); }
 
 // C's fmod. WGSL's % rounds a / b on the way, so this is long division on the mantissas.
 fn truncated_rest(a: Number, b: Number) -> Number {

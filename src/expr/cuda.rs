@@ -5,7 +5,7 @@ use super::{Node, Program};
 impl Program {
     /// The function `evaluate`, which computes one element in the type `C`.
     pub fn to_cuda(&self) -> String {
-        let Program { nodes, outputs, .. } = self.with_core_nodes();
+        let Program { nodes, outputs, .. } = self.with_gpu_nodes();
         let nodes = nodes.iter().enumerate().map(|(i, node)| format!("  const C v{i} = {};\n", expression(node)));
         let outputs = outputs.iter().enumerate().map(|(i, node)| format!("  out[{i}] = v{node};\n"));
         let body: String = nodes.chain(outputs).collect();

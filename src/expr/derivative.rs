@@ -36,6 +36,8 @@ impl Program {
 fn by_left(op: Binary, a: &Expr, b: &Expr, t: &Expr) -> Option<Expr> {
     Some(match op {
         Binary::FloorDiv | Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le => return None,
+        Binary::BitAnd | Binary::BitOr | Binary::BitXor => return None,
+        Binary::Copysign => t * (a.sign() * Expr::from(1.0).copysign(b)),
         Binary::Add | Binary::Sub | Binary::Remainder => t.clone(),
         Binary::Mul => t * b,
         Binary::Div => t / b,
@@ -49,6 +51,7 @@ fn by_left(op: Binary, a: &Expr, b: &Expr, t: &Expr) -> Option<Expr> {
 /// The part of the tangent of `y = op(a, b)` that comes from the tangent `t` of `b`.
 fn by_right(op: Binary, a: &Expr, b: &Expr, y: &Expr, t: &Expr) -> Option<Expr> {
     Some(match op {
+        Binary::Copysign => return None,
         Binary::Sub => -t,
         Binary::Div => -t * (a / b / b),
         Binary::Remainder => -t * a.floor_div(b),

@@ -7,6 +7,7 @@ mod derivative;
 mod nodes;
 mod program;
 pub mod random;
+pub mod special;
 mod wgsl;
 
 pub use build::{Expr, select};

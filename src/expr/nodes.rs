@@ -1,6 +1,6 @@
 //! The operations that an expression is made of.
 
-use super::{Expr, Node};
+use super::{Expr, Node, select, special};
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
 /// Each row is a variant, its method on [`Expr`], and the tangent of `y = op(x)` for a tangent `t` of `x`.
@@ -64,6 +64,9 @@ unary_nodes! { |x, y, t|
     Sigmoid sigmoid => t * (y * (1.0 - y));
     Erf erf => t * FRAC_2_SQRT_PI * (-x.square()).exp();
     Exp2 exp2 => t * y * LN_2, or Expr::from(2.0).pow(x);
+    Erfc erfc => t * -FRAC_2_SQRT_PI * (-x.square()).exp(), or special::erfc(x);
+    Erfinv erfinv => t * (1.0 / FRAC_2_SQRT_PI) * y.square().exp(), or special::erfinv(x);
+    Lgamma lgamma => t * special::digamma(x), or special::lgamma(x);
 }
 
 /// Each row is a variant, and its method on [`Expr`] unless an operator makes it. derivative.rs has their tangents.
@@ -91,5 +94,27 @@ binary_nodes! {
     Pow pow, Atan2 atan2,
     /// NaN if either side is, as is `Min`.
     Max max,
-    Min min, Eq eq, Ne ne, Lt lt, Le le
+    Min min, Eq eq, Ne ne, Lt lt, Le le,
+    Copysign copysign,
+    /// Of integers, as are the next two.
+    BitAnd bit_and,
+    BitOr bit_or, BitXor bit_xor
+}
+
+impl Binary {
+    /// A later node in core nodes, for registered back ends. The GPUs have their own code for these.
+    pub(super) fn expansion(self, a: &Expr, b: &Expr) -> Option<Expr> {
+        Some(match self {
+            // The angle tells -0 from 0.
+            Binary::Copysign => select(b.atan2(-1.0).lt(0.0), -a.abs(), a.abs()),
+            Binary::BitAnd => special::bit_and(a, b),
+            Binary::BitOr => a + b - special::bit_and(a, b),
+            Binary::BitXor => a + b - 2.0 * special::bit_and(a, b),
+            _ => return None,
+        })
+    }
+
+    pub fn is_core(self) -> bool {
+        self.expansion(&Expr::input(0), &Expr::input(1)).is_none()
+    }
 }

@@ -97,10 +97,23 @@ impl Program {
 
     /// The same program in the nodes that every back end has.
     pub fn with_core_nodes(&self) -> &'static Program {
+        self.expanded(true)
+    }
+
+    /// The same program in the nodes that the GPUs have: the core ones, and every binary one.
+    pub(super) fn with_gpu_nodes(&self) -> &'static Program {
+        self.expanded(false)
+    }
+
+    fn expanded(&self, expands_binary: bool) -> &'static Program {
         let mut built: Vec<Expr> = Vec::new();
         for node in &self.nodes {
             let node = node.map(|&operand| built[operand].clone());
-            let expansion = if let Node::Unary(op, x) = &node { op.expansion(x) } else { None };
+            let expansion = match &node {
+                Node::Unary(op, x) => op.expansion(x),
+                Node::Binary(op, a, b) if expands_binary => op.expansion(a, b),
+                _ => None,
+            };
             built.push(expansion.unwrap_or_else(|| Expr::new(node)));
         }
         Program::intern(&self.outputs.iter().map(|&node| built[node].clone()).collect::<Vec<_>>())

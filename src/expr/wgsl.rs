@@ -19,7 +19,7 @@ impl Program {
             Node::Binary(op, a, b) => format!("opaque({op:?}(v{a}, v{b}))"),
             Node::Select(condition, a, b) => format!("select(v{b}, v{a}, is_true(v{condition}))"),
         };
-        let Program { nodes, outputs, .. } = self.with_core_nodes();
+        let Program { nodes, outputs, .. } = self.with_gpu_nodes();
         let nodes: String =
             nodes.iter().enumerate().map(|(i, node)| format!("  let v{i} = {};\n", expression(node))).collect();
         let results: String = outputs.iter().map(|node| format!("v{node}, ")).collect();

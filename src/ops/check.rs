@@ -1,7 +1,7 @@
 //! Checks that many ops share.
 
 use crate::backend::Array;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::tensor::{DType, Scalar, Shape};
 
 /// A dim from 0, where a negative one counts from the end. A 0-d tensor accepts 0 and -1, as in PyTorch.
@@ -34,9 +34,16 @@ pub fn distinct_axes(list: &[i64], dims: usize) -> Result<Shape> {
 
 /// A position from 0 in a dim of `size`, where a negative one counts from the end.
 pub fn position(index: i64, size: usize, dim: usize) -> Result<usize> {
-    let size = size as i64;
-    ensure!((-size..size).contains(&index), "index {index} is out of range for dim {dim}, which has size {size}");
-    Ok(index.rem_euclid(size) as usize)
+    let count = size as i64;
+    if (-count..count).contains(&index) {
+        Ok(index.rem_euclid(count) as usize)
+    } else {
+        Err(out_of_range(index, size, dim))
+    }
+}
+
+pub fn out_of_range(index: i64, size: usize, dim: usize) -> Error {
+    invalid!("index {index} is out of range for dim {dim}, which has size {size}")
 }
 
 pub fn at_least_dims(x: &Array, dims: usize) -> Result<()> {

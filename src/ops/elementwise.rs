@@ -118,16 +118,19 @@ fn gated(gate: &Tensor, value: &Tensor, formula: &'static Formula) -> Result<Ten
     recomputable(&[gate, value], |inputs| formula.apply(Typing::FloatOnly, &[(&inputs[0]).into(), (&inputs[1]).into()]))
 }
 
-/// Counts from the nearer end, so that both ends are exact.
 pub fn lerp<'a>(start: Operand<'a>, end: Operand<'a>, weight: Operand<'a>) -> Result<Tensor> {
-    let formula = match weight.scalar().map(|weight| weight.to::<f64>().abs() < 0.5) {
+    lerp_formula(weight).apply(Typing::FloatOnly, &[start, end, weight])
+}
+
+/// Counts from the nearer end, so that both ends are exact.
+pub fn lerp_formula(weight: Operand) -> &'static Formula {
+    match weight.scalar().map(|weight| weight.to::<f64>().abs() < 0.5) {
         Some(true) => formula!(|start, end, weight| start + weight * (end - start)),
         Some(false) => formula!(|start, end, weight| end - (end - start) * (1.0 - weight)),
         None => formula!(|start, end, weight| {
             select(weight.abs().lt(0.5), start + weight * (end - start), end - (end - start) * (1.0 - weight))
         }),
-    };
-    formula.apply(Typing::FloatOnly, &[start, end, weight])
+    }
 }
 
 pub fn square(x: &Tensor) -> Result<Tensor> {
@@ -215,17 +218,22 @@ pub fn r#where<'a>(x: Operand<'a>, condition: &'a Tensor, other: Operand<'a>) ->
     compute!(typing, [x, condition, other], |x, condition, other| select(condition, x, other))
 }
 
-pub fn masked_fill<'a>(x: &'a Tensor, mask: &'a Tensor, value: Operand<'a>) -> Result<Tensor> {
+/// Checks the arguments of a masked fill, and gives the value as `x` would hold it.
+pub fn fill_value<'a>(x: &Tensor, mask: &Tensor, value: Operand<'a>) -> Result<Operand<'a>> {
     needs_bool("mask", mask)?;
     match value {
         Operand::Tensor(value) => has_shape("a tensor value", value, &[])?,
         Operand::Scalar(value) => fits(value, x.dtype())?,
     }
-    let value = if x.dtype() == DType::Bool {
+    Ok(if x.dtype() == DType::Bool {
         value.scalar().map_or(value, |v| i64::from(v.to::<f64>() != 0.0).into())
     } else {
         value
-    };
+    })
+}
+
+pub fn masked_fill<'a>(x: &'a Tensor, mask: &'a Tensor, value: Operand<'a>) -> Result<Tensor> {
+    let value = fill_value(x, mask, value)?;
     compute!(Typing::Exactly(x.dtype()), [x, mask, value], |x, mask, value| select(mask, value, x))
 }
 

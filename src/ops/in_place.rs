@@ -4,9 +4,11 @@
 //! computes a new tensor to take the old one's place, so nothing that the tape has saved changes.
 
 use super::argument::Value;
+use super::arithmetic::multiply_add;
 use super::definition::Written;
 use super::elementwise;
 use super::formula::{Formula, move_cpu_scalars};
+use super::indexing::Placement;
 use super::prelude::*;
 use super::view::{Region, region, splice};
 use crate::autograd::apart_from;
@@ -27,15 +29,20 @@ pub fn needs_distinct_elements(target: &Array) -> Result<()> {
 /// Checks a write of `sources` to `destination`, a part of `x`, and says whether it needs a gradient.
 fn needs_gradient(x: &Tensor, destination: &Array, sources: &[Operand]) -> Result<bool> {
     needs_distinct_elements(destination)?;
-    let mut tensors: SmallVec<[_; 4]> = sources.iter().map(Operand::tensor).collect();
-    if let Some(source) = tensors.iter().flatten().find(|source| !broadcasts_to(source.shape(), destination.shape())) {
+    if let Some(source) =
+        sources.iter().filter_map(Operand::tensor).find(|source| !broadcasts_to(source.shape(), destination.shape()))
+    {
         bail!(
             "the value must broadcast to the destination's shape {:?}, got {:?}",
             destination.shape(),
             source.shape()
         );
     }
-    tensors.push(Some(x));
+    is_recorded(x, sources)
+}
+
+fn is_recorded(x: &Tensor, sources: &[Operand]) -> Result<bool> {
+    let tensors: SmallVec<[_; 4]> = sources.iter().map(Operand::tensor).chain([Some(x)]).collect();
     if !Record::new(&tensors).is_active() || !x.dtype().is_float() {
         return Ok(false);
     }
@@ -60,16 +67,17 @@ fn replace(x: &Tensor, result: &Tensor) -> Result<Written> {
     Ok(Written(result))
 }
 
+/// As in PyTorch, a value drops the leading dims of size 1 that its destination of `dims` dims lacks.
+pub fn without_spare_dims(value: &Tensor, dims: usize) -> Result<Tensor> {
+    let spare = value.shape().iter().take(value.dims().saturating_sub(dims)).take_while(|&&size| size == 1);
+    reshaped(value, &value.shape()[spare.count()..])
+}
+
 /// Writes `value` to a region of `x`.
-fn assign(x: &Tensor, region: Region, value: Operand) -> Result<Written> {
+pub fn assign(x: &Tensor, region: Region, value: Operand) -> Result<Written> {
     let destination = x.view(region(x.layout()));
     value.scalar().map_or(Ok(()), |value| fits(value, x.dtype()))?;
-    // As in PyTorch, leading dims of size 1 that the destination lacks are dropped.
-    let fitted = |value: &Tensor| {
-        let spare =
-            value.shape().iter().take(value.dims().saturating_sub(destination.dims())).take_while(|&&size| size == 1);
-        convert(&reshaped(value, &value.shape()[spare.count()..])?, x.device(), value.dtype())
-    };
+    let fitted = |value: &Tensor| convert(&without_spare_dims(value, destination.dims())?, x.device(), value.dtype());
     let tensor = value.tensor().map(fitted).transpose()?;
     let value = tensor.as_ref().map_or(value, Operand::Tensor);
     if needs_gradient(x, &destination, &[value])? {
@@ -82,6 +90,34 @@ fn assign(x: &Tensor, region: Region, value: Operand) -> Result<Written> {
     x.storage().bump_version();
     store(separate.as_ref().map_or(value, Operand::Tensor).input(), &destination)?;
     Ok(Written(x.clone()))
+}
+
+/// Scatters into a region of `x`, which the placement's base holds in some shape. `as_region` undoes that.
+pub fn place(
+    x: &Tensor,
+    region: Region,
+    placement: &Placement,
+    add: bool,
+    as_region: impl FnOnce(&Tensor) -> Result<Tensor>,
+) -> Result<Written> {
+    // The base is a copy where strides could not express it, and 16-bit sums are taken in float32.
+    let is_direct = placement.base.shares_storage(x) && !(add && x.dtype().is_half());
+    if is_recorded(x, &[(&placement.source).into()])? || !is_direct {
+        return assign(x, region, (&as_region(&placement.copy(add)?)?).into());
+    }
+    needs_distinct_elements(&placement.base)?;
+    x.storage().bump_version();
+    placement.write(add).map(|()| Written(x.clone()))
+}
+
+fn scatter_(x: &Tensor, dim: i64, index: &Tensor, source: Operand, add: bool) -> Result<Written> {
+    let placement = Placement::of_elements(x, dim, index, source)?;
+    place(x, Rc::new(Layout::clone), &placement, add, |result| reshaped(result, x.shape()))
+}
+
+fn index_add_(x: &Tensor, dim: i64, index: &Tensor, source: &Tensor) -> Result<Written> {
+    let placement = Placement::of_slices(x, dim, index, source)?;
+    place(x, Rc::new(Layout::clone), &placement, true, |result| reshaped(result, x.shape()))
 }
 
 fn set(x: &Tensor, index: &[&Value], value: Operand) -> Result<Written> {
@@ -112,17 +148,32 @@ fn can_hold(x: &Tensor, result: DType) -> Result<()> {
     Ok(())
 }
 
-/// `x = formula(x, other)`.
-fn update(x: &Tensor, other: Operand, typing: Typing, formula: &'static Formula) -> Result<Written> {
-    let moved = move_cpu_scalars(&[x.into(), other])?.and_then(|mut moved| moved.pop().flatten());
-    let other = keeping_integers(x, moved.as_ref().map_or(other, Operand::Tensor));
-    let (compute, dtype) = typing.resolve(&[x.into(), other])?;
-    can_hold(x, dtype)?;
-    if needs_gradient(x, x, &[other])? {
-        return replace(x, &formula.apply(typing, &[x.into(), other])?);
+/// `x = formula(x, others...)`.
+fn update<const N: usize>(
+    x: &Tensor,
+    others: [Operand; N],
+    typing: Typing,
+    formula: &'static Formula,
+) -> Result<Written> {
+    let operands: SmallVec<[_; 4]> =
+        [x.into()].into_iter().chain(others.map(|other| keeping_integers(x, other))).collect();
+    if let Some(moved) = move_cpu_scalars(&operands)?.filter(|moved| moved[0].is_none()) {
+        let others = std::array::from_fn::<_, N, _>(|i| moved[i + 1].as_ref().map_or(others[i], Operand::Tensor));
+        return update(x, others, typing, formula);
     }
-    let separate = other.tensor().map(|other| apart_from(x, other)).transpose()?;
-    let inputs = [Input::Array(x), separate.as_ref().map_or(other, Operand::Tensor).input()];
+    let (compute, dtype) = typing.resolve(&operands)?;
+    can_hold(x, dtype)?;
+    if needs_gradient(x, x, &operands[1..])? {
+        return replace(x, &formula.apply(typing, &operands)?);
+    }
+    let mut separate = [const { None }; N];
+    let mut inputs = SmallVec::<[Input; 4]>::from_slice(&[Input::Array(x)]);
+    for (other, separate) in operands[1..].iter().zip(&mut separate) {
+        inputs.push(match other {
+            Operand::Tensor(other) => Input::Array(Option::insert(separate, apart_from(x, other)?).array()),
+            Operand::Scalar(value) => Input::Scalar(*value),
+        });
+    }
     x.storage().bump_version();
     dispatch(&Kernel::Map(Map::new(formula.program, compute)), &inputs, &[Some(x)])?;
     Ok(Written(x.clone()))
@@ -136,19 +187,38 @@ fn update_through(x: &Tensor, others: &[Operand], op: impl FnOnce() -> Result<Te
 }
 
 fn add_(x: &Tensor, other: Operand) -> Result<Written> {
-    update(x, other, Typing::Promoted, formula!(|x, other| x + other))
+    update(x, [other], Typing::Promoted, formula!(|x, other| x + other))
 }
 
 fn sub_(x: &Tensor, other: Operand) -> Result<Written> {
-    update(x, other, Typing::Numeric, formula!(|x, other| x - other))
+    update(x, [other], Typing::Numeric, formula!(|x, other| x - other))
 }
 
 pub fn mul_(x: &Tensor, other: Operand) -> Result<Written> {
-    update(x, other, Typing::Promoted, formula!(|x, other| x * other))
+    update(x, [other], Typing::Promoted, formula!(|x, other| x * other))
 }
 
 fn div_(x: &Tensor, other: Operand) -> Result<Written> {
-    update(x, other, Typing::Float, formula!(|x, other| x / other))
+    update(x, [other], Typing::Float, formula!(|x, other| x / other))
+}
+
+fn lerp_<'a>(x: &'a Tensor, end: Operand<'a>, weight: Operand<'a>) -> Result<Written> {
+    update(x, [end, weight], Typing::FloatOnly, elementwise::lerp_formula(weight))
+}
+
+fn addcmul_(x: &Tensor, a: &Tensor, b: &Tensor, value: Scalar) -> Result<Written> {
+    let (typing, formula) = multiply_add([x, a, b], value, false)?;
+    update(x, [a.into(), b.into(), Operand::Scalar(value)], typing, formula)
+}
+
+fn addcdiv_(x: &Tensor, a: &Tensor, b: &Tensor, value: Scalar) -> Result<Written> {
+    let (typing, formula) = multiply_add([x, a, b], value, true)?;
+    update(x, [a.into(), b.into(), Operand::Scalar(value)], typing, formula)
+}
+
+fn masked_fill_<'a>(x: &'a Tensor, mask: &'a Tensor, value: Operand<'a>) -> Result<Written> {
+    let value = elementwise::fill_value(x, mask, value)?;
+    update(x, [mask.into(), value], Typing::Exactly(x.dtype()), formula!(|x, mask, value| select(mask, value, x)))
 }
 
 fn clamp_(x: &Tensor, min: Option<Operand>, max: Option<Operand>) -> Result<Written> {
@@ -181,6 +251,12 @@ pub const OPS: &[Op] = ops![
     sub_(input, other),
     mul_(input, other),
     div_(input, other),
+    lerp_(input, end, weight),
+    addcmul_(input, tensor1, tensor2, value),
+    addcdiv_(input, tensor1, tensor2, value),
+    masked_fill_(input, mask, value),
+    scatter_(input, dim, index, src, add),
+    index_add_(input, dim, index, source),
     clamp_(input, min, max),
     relu_(input),
     leaky_relu_(input, negative_slope),

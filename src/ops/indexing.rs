@@ -20,7 +20,7 @@ pub fn as_index(index: &Tensor) -> Result<Tensor> {
 }
 
 /// Indexing treats a 0-d tensor as one of shape [1].
-fn with_a_dim(x: &Tensor) -> Result<Tensor> {
+pub fn with_a_dim(x: &Tensor) -> Result<Tensor> {
     if x.dims() == 0 { reshaped(x, &[1]) } else { Ok(x.clone()) }
 }
 
@@ -37,7 +37,7 @@ fn lies_within(index: &Array, name: &str, x: &Array, except: Option<usize>) -> R
     Ok(())
 }
 
-fn gathered(x: &Tensor, dim: usize, index: &Tensor) -> Result<Tensor> {
+pub fn gathered(x: &Tensor, dim: usize, index: &Tensor) -> Result<Tensor> {
     let output = Array::empty(index.shape(), x.dtype(), x.device())?;
     dispatch(&Kernel::Gather { dim }, &[Input::Array(x), Input::Array(index)], &[Some(&output)])?;
     Ok(Record::new(&[Some(x), Some(index)]).save_inputs([1]).rule(output, move |pass, _| {
@@ -71,6 +71,15 @@ fn add_at(dim: usize, index: &Array, source: &Array, output: &Array) -> Result<(
     store((&totals).into(), output)
 }
 
+fn write_at(dim: usize, index: &Array, source: &Array, output: &Array, add: bool) -> Result<()> {
+    let shape = output.shape();
+    ensure!(shape[dim] > 0 || index.size() == 0, "needs a dim with room for the indices, got dim {dim} of {shape:?}");
+    match add {
+        true => add_at(dim, index, source, output),
+        false => dispatch(&Kernel::Scatter { dim, add }, &[index.into(), source.into()], &[Some(output)]),
+    }
+}
+
 /// `base`, broadcast to `shape`, with `source` written or added at `index`.
 pub fn scattered(
     shape: &[usize],
@@ -80,18 +89,13 @@ pub fn scattered(
     source: &Tensor,
     add: bool,
 ) -> Result<Tensor> {
-    ensure!(shape[dim] > 0 || index.size() == 0, "needs a dim with room for the indices, got dim {dim} of {shape:?}");
     if add && source.dtype().is_half() {
         // A running sum of ones stalls at 256 in bfloat16.
         return widened(source, |source| scattered(shape, base, dim, index, source, add));
     }
     let output = Array::empty(shape, source.dtype(), source.device())?;
     store(base.input(), &output)?;
-    if add {
-        add_at(dim, index, source, &output)?;
-    } else {
-        dispatch(&Kernel::Scatter { dim, add }, &[Input::Array(index), Input::Array(source)], &[Some(&output)])?;
-    }
+    write_at(dim, index, source, &output, add)?;
     Ok(Record::new(&[base.tensor(), Some(index), Some(source)]).save_inputs([1]).rule(output, move |pass, input| {
         let (grad, index) = (pass.grad(), &pass.input(1)?);
         match input {
@@ -110,31 +114,66 @@ pub fn gather(x: &Tensor, dim: i64, index: &Tensor) -> Result<Tensor> {
     reshaped(&gathered(&x, dim, &places)?, index.shape())
 }
 
-fn scatter_any(x: &Tensor, dim: i64, index: &Tensor, source: Operand, add: bool) -> Result<Tensor> {
-    let (dim, base, index) = (axis(dim, x.dims())?, with_a_dim(x)?, with_a_dim(&as_index(index)?)?);
-    let source = match source {
-        Operand::Tensor(source) => with_a_dim(source)?,
-        Operand::Scalar(value) => {
-            expanded(&super::create::full(&[], value, x.dtype(), x.device().clone())?, index.shape())?
+/// A checked scatter: `source` goes to `index` along `dim` of `base`. The first two have one shape.
+#[derive(Clone)]
+pub struct Placement {
+    pub base: Tensor,
+    pub dim: usize,
+    pub index: Tensor,
+    pub source: Tensor,
+}
+
+impl Placement {
+    /// With an index for each element, as `scatter` takes.
+    pub fn of_elements(x: &Tensor, dim: i64, index: &Tensor, source: Operand) -> Result<Placement> {
+        let (dim, base, index) = (axis(dim, x.dims())?, with_a_dim(x)?, with_a_dim(&as_index(index)?)?);
+        let source = match source {
+            Operand::Tensor(source) => with_a_dim(source)?,
+            Operand::Scalar(value) => {
+                expanded(&super::create::full(&[], value, x.dtype(), x.device().clone())?, index.shape())?
+            }
+        };
+        same_dtype(x, &source)?;
+        if index.size() == 0 {
+            // PyTorch lets an empty index have any shape.
+            let shape = resized(base.shape(), dim, 0);
+            let source = reshaped(&narrowed(&source, 0, 0, 0), &shape)?;
+            return Ok(Placement { base, dim, index: reshaped(&index, &shape)?, source });
         }
-    };
-    same_dtype(x, &source)?;
-    if index.size() == 0 {
-        return clone(x);
+        lies_within(&index, "input", &base, Some(dim))?;
+        lies_within(&index, "src", &source, None)?;
+        let larger = (0..index.dims()).filter(|&dim| source.shape()[dim] > index.shape()[dim]);
+        let source = larger.fold(source.clone(), |source, dim| narrowed(&source, dim, 0, index.shape()[dim]));
+        Ok(Placement { base, dim, index, source })
     }
-    lies_within(&index, "input", &base, Some(dim))?;
-    lies_within(&index, "src", &source, None)?;
-    let larger = (0..index.dims()).filter(|&dim| source.shape()[dim] > index.shape()[dim]);
-    let source = larger.fold(source.clone(), |source, dim| narrowed(&source, dim, 0, index.shape()[dim]));
-    reshaped(&scattered(base.shape(), (&base).into(), dim, &index, &source, add)?, x.shape())
+
+    /// With an index for each slice, as `indexAdd` takes.
+    pub fn of_slices(x: &Tensor, dim: i64, index: &Tensor, source: &Tensor) -> Result<Placement> {
+        let (dim, base, source) = (axis(dim, x.dims())?, with_a_dim(x)?, with_a_dim(source)?);
+        let index = spread_index(index, dim, base.shape())?;
+        same_dtype(x, &source)?;
+        has_shape("source", &source, index.shape())?;
+        Ok(Placement { base, dim, index, source })
+    }
+
+    /// A copy of the base with the source written or added.
+    pub fn copy(&self, add: bool) -> Result<Tensor> {
+        scattered(self.base.shape(), (&self.base).into(), self.dim, &self.index, &self.source, add)
+    }
+
+    /// Writes or adds to the base itself, off the tape.
+    pub fn write(&self, add: bool) -> Result<()> {
+        let apart = |x: &Tensor| if x.shares_storage(&self.base) { clone(&x.detach()) } else { Ok(x.clone()) };
+        write_at(self.dim, apart(&self.index)?.array(), apart(&self.source)?.array(), &self.base, add)
+    }
 }
 
 fn scatter(x: &Tensor, dim: i64, index: &Tensor, source: Operand) -> Result<Tensor> {
-    scatter_any(x, dim, index, source, false)
+    reshaped(&Placement::of_elements(x, dim, index, source)?.copy(false)?, x.shape())
 }
 
 fn scatter_add(x: &Tensor, dim: i64, index: &Tensor, source: Operand) -> Result<Tensor> {
-    scatter_any(x, dim, index, source, true)
+    reshaped(&Placement::of_elements(x, dim, index, source)?.copy(true)?, x.shape())
 }
 
 /// A list of indices, laid along `dim` and broadcast over the rest of `shape`.
@@ -158,11 +197,7 @@ fn index_select(x: &Tensor, dim: i64, index: &Tensor) -> Result<Tensor> {
 }
 
 pub fn index_add(x: &Tensor, dim: i64, index: &Tensor, source: &Tensor) -> Result<Tensor> {
-    let (dim, base, source) = (axis(dim, x.dims())?, with_a_dim(x)?, with_a_dim(source)?);
-    let index = spread_index(index, dim, base.shape())?;
-    same_dtype(x, &source)?;
-    has_shape("source", &source, index.shape())?;
-    reshaped(&scattered(base.shape(), (&base).into(), dim, &index, &source, true)?, x.shape())
+    reshaped(&Placement::of_slices(x, dim, index, source)?.copy(true)?, x.shape())
 }
 
 fn embedding(ids: &Tensor, weight: &Tensor, padding_idx: Option<i64>) -> Result<Tensor> {

@@ -2,10 +2,13 @@
 
 use super::argument::choice;
 use super::elementwise::div;
-use super::formula::{Formula, broadcast_shape};
+use super::formula::{Formula, broadcast_shape, promote};
 use super::prelude::*;
 use super::reduce::{ReducedDims, mean, require, sum};
+use super::statistics::floored;
+use super::view::unsqueeze;
 use crate::tensor::layout::broadcasts_to;
+use std::f64::consts::TAU;
 
 choice!(Reduction { None = "none", Mean = "mean", Sum = "sum" });
 choice!(KlReduction { None = "none", Mean = "mean", Sum = "sum", BatchMean = "batchmean" });
@@ -20,7 +23,7 @@ impl Reduction {
     }
 
     /// Computes and reduces a formula in one pass and at least float32, so that only the result is rounded to `dtype`.
-    fn of(self, dtype: DType, operands: &[Operand], losses: &'static Formula) -> Result<Tensor> {
+    pub fn of(self, dtype: DType, operands: &[Operand], losses: &'static Formula) -> Result<Tensor> {
         let typing = Typing::Exactly(dtype.compute());
         if self == Reduction::None {
             return cast(&losses.apply(typing, operands)?, dtype);
@@ -148,7 +151,70 @@ fn bce_with_logits_loss(
     reduction.of(Typing::FloatOnly.resolve(operands)?.1, operands, losses)
 }
 
+/// A variance for each element, or one that a dim shares. A last dim that it shares may be left out.
+fn checked_variance(x: &Tensor, variance: &Tensor) -> Result<Tensor> {
+    require(
+        &compute!(Typing::Predicate, [variance], |var| 1.0 - var.lt(0.0))?,
+        "var must be 0 or more, got one that is not",
+    )?;
+    if x.shape().split_last().is_some_and(|(_, rest)| rest == variance.shape()) {
+        return unsqueeze(variance, -1);
+    }
+    let differing: Shape =
+        variance.shape().iter().zip(x.shape()).filter(|(a, b)| a != b).map(|(&size, _)| size).collect();
+    ensure!(
+        variance.dims() == x.dims() && matches!(differing[..], [] | [1]),
+        "var must have shape {:?}, or that with one size 1 or without the last, got {:?}",
+        x.shape(),
+        variance.shape()
+    );
+    Ok(variance.clone())
+}
+
+fn gaussian_nll_loss(
+    x: &Tensor,
+    target: &Tensor,
+    var: Operand,
+    full: bool,
+    eps: f64,
+    reduction: Reduction,
+) -> Result<Tensor> {
+    let tensor = var.tensor().map(|var| floored(&checked_variance(x, var)?, eps)).transpose()?;
+    let number = var.scalar().map_or(0.0, Scalar::to::<f64>);
+    ensure!(number >= 0.0, "var must be 0 or more, got {number}");
+    let var = tensor.as_ref().map_or(number.max(eps).into(), Operand::Tensor);
+    let operands = &[x.into(), target.into(), var, if full { 0.5 * TAU.ln() } else { 0.0 }.into()];
+    let losses = formula!(|x, target, var, constant| 0.5 * (var.log() + (x - target).square() / var) + constant);
+    reduction.of(promote(operands).or_float(), operands, losses)
+}
+
+fn poisson_nll_loss(
+    x: &Tensor,
+    target: &Tensor,
+    is_log: bool,
+    full: bool,
+    eps: f64,
+    reduction: Reduction,
+) -> Result<Tensor> {
+    /// Stirling's approximation of ln(t!).
+    fn stirling(t: &Expr) -> Expr {
+        select(t.le(1.0), 0.0, t * t.log() - t + 0.5 * (TAU * t).log())
+    }
+    let losses = match (is_log, full) {
+        (true, false) => formula!(|x, t, _eps| x.exp() - t * x),
+        (true, true) => formula!(|x, t, _eps| x.exp() - t * x + stirling(t)),
+        (false, false) => formula!(|x, t, eps| x - t * (x + eps).log()),
+        (false, true) => formula!(|x, t, eps| x - t * (x + eps).log() + stirling(t)),
+    };
+    let operands = &[x.into(), target.into(), eps.into()];
+    reduction.of(promote(operands).or_float(), operands, losses)
+}
+
 pub const OPS: &[Op] = ops![
+    #[autocast(Float32)]
+    gaussian_nll_loss(input, target, var, full, eps, reduction),
+    #[autocast(Float32)]
+    poisson_nll_loss(input, target, log_input, full, eps, reduction),
     #[autocast(Float32)]
     mse_loss(input, target, reduction),
     #[autocast(Float32)]

@@ -6,15 +6,20 @@ pub mod definition;
 #[macro_use]
 mod formula;
 
+mod activation;
 mod adaptive;
 pub mod argument;
+mod arithmetic;
 mod attention;
+mod bag;
 mod cached_attention;
 mod check;
 mod classification;
 mod conv;
+mod counting;
 mod create;
 mod differentiate;
+mod distance;
 mod einsum;
 mod elementwise;
 mod fused;
@@ -29,6 +34,7 @@ mod norm;
 mod optimizer;
 mod ordering;
 mod pool;
+mod products;
 mod quantized;
 pub mod random;
 mod rearrange;
@@ -36,8 +42,15 @@ mod recurrent;
 mod reduce;
 mod resample;
 mod rotary;
+mod running;
+mod scatter;
+mod search;
+mod selection;
+mod shape;
 mod softmax;
+mod special;
 mod statistics;
+mod subscript;
 mod transfer;
 mod view;
 mod vocabulary;
@@ -47,12 +60,19 @@ pub use elementwise::{div, eq, ne};
 pub use reduce::require;
 
 pub const FAMILIES: &[&[definition::Op]] = &[
+    activation::OPS,
+    activation::TABLE,
+    arithmetic::OPS,
+    arithmetic::TABLE,
     attention::OPS,
     cached_attention::OPS,
+    bag::OPS,
     classification::OPS,
     conv::OPS,
+    counting::OPS,
     create::OPS,
     differentiate::OPS,
+    distance::OPS,
     einsum::OPS,
     elementwise::OPS,
     elementwise::TABLE,
@@ -68,6 +88,7 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     adaptive::OPS,
     ordering::OPS,
     pool::OPS,
+    products::OPS,
     quantized::OPS,
     random::OPS,
     rearrange::OPS,
@@ -75,8 +96,16 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     reduce::OPS,
     resample::OPS,
     rotary::OPS,
+    running::OPS,
+    scatter::OPS,
+    search::OPS,
+    selection::OPS,
+    shape::OPS,
     softmax::OPS,
+    special::OPS,
+    special::TABLE,
     statistics::OPS,
+    subscript::OPS,
     transfer::OPS,
     view::OPS,
     vocabulary::OPS,

@@ -17,7 +17,7 @@ pub fn along(x: &Tensor, dim: usize, work: impl FnOnce(&Tensor) -> Result<Tensor
     }
 }
 
-fn kernel_input(x: &Tensor) -> Result<Tensor> {
+pub fn kernel_input(x: &Tensor) -> Result<Tensor> {
     contiguous(&cast(&x.detach(), x.dtype().compute())?)
 }
 

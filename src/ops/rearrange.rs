@@ -12,7 +12,7 @@ use super::transfer::item;
 use super::view::{expanded, flatten, narrowed, regrouped, reversed, splice};
 use std::rc::Rc;
 
-fn tile(x: &Tensor, repeats: &[usize]) -> Result<Tensor> {
+pub fn tile(x: &Tensor, repeats: &[usize]) -> Result<Tensor> {
     let dims = x.dims().max(repeats.len());
     let padded = |sizes: &[usize]| regrouped(sizes, 0..0, &vec![1; dims - sizes.len()]);
     let pairs = || padded(repeats).into_iter().zip(padded(x.shape()));

@@ -100,7 +100,7 @@ impl ReducedDims {
         }))
     }
 
-    fn needs_elements(self, x: &Array) -> Result<()> {
+    pub fn needs_elements(self, x: &Array) -> Result<()> {
         ensure!(
             self.count(x.shape()) > 0,
             "needs at least one element to choose from, got an empty dim in {:?}",
@@ -158,7 +158,7 @@ fn prod(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
     reshaped(&product, &over.result_shape(x.shape()))
 }
 
-fn arg_extreme(op: ReduceOp, x: &Tensor, dim: Option<i64>, keepdim: bool) -> Result<Tensor> {
+pub fn arg_extreme(op: ReduceOp, x: &Tensor, dim: Option<i64>, keepdim: bool) -> Result<Tensor> {
     needs_number(x.dtype())?;
     let over = ReducedDims::new(x, dim.map(|dim| vec![dim]), keepdim)?;
     over.needs_elements(x)?;
@@ -187,7 +187,7 @@ fn logical(op: ReduceOp, x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> R
     if x.dtype() == DType::U8 { cast(&truth, DType::U8) } else { Ok(truth) }
 }
 
-fn any(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+pub fn any(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
     logical(ReduceOp::Sum, x, dims, keepdim)
 }
 

@@ -55,7 +55,7 @@ pub fn transposed(x: &Tensor, a: usize, b: usize) -> Tensor {
     Record::new(&[Some(x)]).rule(x.view(layout), move |pass, _| Ok(transposed(pass.grad(), a, b)))
 }
 
-fn inverse(order: &[usize]) -> Shape {
+pub fn inverse(order: &[usize]) -> Shape {
     let mut inverse = Shape::from_slice(order);
     order.iter().enumerate().for_each(|(place, &dim)| inverse[dim] = place);
     inverse
@@ -69,6 +69,13 @@ pub fn in_order(x: &Tensor, order: &[usize], work: impl FnOnce(&Tensor) -> Resul
 pub fn permuted(x: &Tensor, order: &[usize]) -> Tensor {
     let inverse = inverse(order);
     Record::new(&[Some(x)]).rule(x.view(x.layout().permute(order)), move |pass, _| Ok(permuted(pass.grad(), &inverse)))
+}
+
+/// `x` with dim `from` at place `to`, and the others in their order.
+pub fn moved(x: &Tensor, from: usize, to: usize) -> Tensor {
+    let mut order: Shape = (0..x.dims()).filter(|&dim| dim != from).collect();
+    order.insert(to, from);
+    permuted(x, &order)
 }
 
 pub fn expanded(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
@@ -177,19 +184,21 @@ fn select(x: &Tensor, dim: i64, index: i64) -> Result<Tensor> {
 pub fn diagonal(x: &Tensor, offset: i64, dim1: i64, dim2: i64) -> Result<Tensor> {
     at_least_dims(x, 2)?;
     let [a, b] = distinct_axes(&[dim1, dim2], x.dims())?[..] else { unreachable!() };
-    let skip = |dim: usize, count: i64| x.shape()[dim].min(count.max(0) as usize);
+    Ok(part(x, diagonal_region(x.shape(), offset, a, b)))
+}
+
+/// A diagonal of dims `a` and `b`, which lies along a new last dim.
+pub fn diagonal_region(shape: &[usize], offset: i64, a: usize, b: usize) -> Region {
+    let skip = |dim: usize, count: i64| shape[dim].min(count.max(0) as usize);
     let (row, column) = (skip(a, offset.saturating_neg()), skip(b, offset));
-    let length = (x.shape()[a] - row).min(x.shape()[b] - column);
-    Ok(part(
-        x,
-        Rc::new(move |layout| {
-            let square = layout.slice(a, row, length, 1).slice(b, column, length, 1);
-            let mut view = square.select(a.max(b), 0).select(a.min(b), 0);
-            view.shape.push(length);
-            view.strides.push(square.strides[a] + square.strides[b]);
-            view
-        }),
-    ))
+    let length = (shape[a] - row).min(shape[b] - column);
+    Rc::new(move |layout| {
+        let square = layout.slice(a, row, length, 1).slice(b, column, length, 1);
+        let mut view = square.select(a.max(b), 0).select(a.min(b), 0);
+        view.shape.push(length);
+        view.strides.push(square.strides[a] + square.strides[b]);
+        view
+    })
 }
 
 /// The region that `slice` and `set` name: for each dim an index, `[start, end, step]`, or nothing for all of it.

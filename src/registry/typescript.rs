@@ -18,7 +18,8 @@ pub fn declarations() -> String {
     let member = |dtype: DType| format!("{}: '{dtype}',\n", dtype.name().to_uppercase());
     let dtypes = DType::ALL.map(member).concat();
     let unary = names(Unary::ALL.iter().filter(|op| op.is_core()));
-    let (binary, ops) = (names(Binary::ALL.iter()), super::all().iter().map(method).collect::<String>());
+    let (binary, ops) =
+        (names(Binary::ALL.iter().filter(|op| op.is_core())), super::all().iter().map(method).collect::<String>());
     format!(
         "/** The element types, in the order of their native numbers. Each is also a plain string, such as `'float32'`. */
         export const DType = Object.freeze({{\n{dtypes}}} as const);\n

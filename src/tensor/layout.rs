@@ -130,9 +130,16 @@ impl Layout {
         self.offset.wrapping_add_signed(back)..self.offset.wrapping_add_signed(on) + 1
     }
 
-    /// Whether two elements share a place. Of the views that ops make, only a broadcast can cause that.
+    /// Whether two elements may share a place, as in a broadcast or in sliding windows.
     pub fn overlaps_itself(&self) -> bool {
-        self.size() > 0 && self.shape.iter().zip(&self.strides).any(|(&size, &stride)| size > 1 && stride == 0)
+        if self.is_contiguous() {
+            return false;
+        }
+        let dims = self.shape.iter().zip(&self.strides).filter(|(size, _)| **size > 1);
+        let mut steps: SmallVec<[_; INLINE_DIMS]> = dims.map(|(&size, stride)| (stride.unsigned_abs(), size)).collect();
+        steps.sort_unstable();
+        // Each dim must step past all that the shorter steps reach.
+        steps.iter().try_fold(0, |reach, &(step, size)| (step > reach).then(|| reach + step * (size - 1))).is_none()
     }
 
     /// The stride along `dim` of a result with `dims` dims that this layout is broadcast to.

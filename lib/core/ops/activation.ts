@@ -1,5 +1,6 @@
 // Activations, each as a function and as a method.
 
+import { onBehalfOf } from '../options.js';
 import { addMethods, ops, type Tensor } from '../tensor.js';
 import { withDType, type DTypeOptions } from './composed.js';
 
@@ -66,6 +67,48 @@ export function dropout(input: Tensor, p = 0.5, training = true): Tensor {
   return ops.dropout(input, p, training);
 }
 
+/** `relu`, capped at 6. */
+export function relu6(input: Tensor): Tensor {
+  return onBehalfOf('relu6', () => ops.hardtanh(input, 0, 6));
+}
+
+export function hardtanh(input: Tensor, minVal = -1, maxVal = 1): Tensor {
+  return ops.hardtanh(input, minVal, maxVal);
+}
+
+/** A straight line from 0 at -3 to 1 at 3. */
+export function hardsigmoid(input: Tensor): Tensor {
+  return ops.hardsigmoid(input);
+}
+
+/** x * hardsigmoid(x). */
+export function hardswish(input: Tensor): Tensor {
+  return ops.hardswish(input);
+}
+
+export function selu(input: Tensor): Tensor {
+  return ops.selu(input);
+}
+
+export function logSigmoid(input: Tensor): Tensor {
+  return ops.logSigmoid(input);
+}
+
+/** x / (1 + |x|). */
+export function softsign(input: Tensor): Tensor {
+  return ops.softsign(input);
+}
+
+/** The first half of a dim, times the sigmoid of the second. */
+export function glu(input: Tensor, dim = -1): Tensor {
+  return ops.glu(input, dim);
+}
+
+/** `leakyRelu` with a learned slope: one, or one for each channel. */
+export function prelu(input: Tensor, weight: Tensor): Tensor {
+  return ops.prelu(input, weight);
+}
+
 abstract class ActivationMethods {
   relu(this: Tensor): Tensor {
     return relu(this);
@@ -111,6 +154,48 @@ abstract class ActivationMethods {
 
   logSoftmax(this: Tensor, dim = -1, options?: DTypeOptions): Tensor {
     return logSoftmax(this, dim, options);
+  }
+
+  /** `relu`, capped at 6. */
+  relu6(this: Tensor): Tensor {
+    return relu6(this);
+  }
+
+  hardtanh(this: Tensor, minVal = -1, maxVal = 1): Tensor {
+    return hardtanh(this, minVal, maxVal);
+  }
+
+  /** A straight line from 0 at -3 to 1 at 3. */
+  hardsigmoid(this: Tensor): Tensor {
+    return hardsigmoid(this);
+  }
+
+  /** x * hardsigmoid(x). */
+  hardswish(this: Tensor): Tensor {
+    return hardswish(this);
+  }
+
+  selu(this: Tensor): Tensor {
+    return selu(this);
+  }
+
+  logSigmoid(this: Tensor): Tensor {
+    return logSigmoid(this);
+  }
+
+  /** x / (1 + |x|). */
+  softsign(this: Tensor): Tensor {
+    return softsign(this);
+  }
+
+  /** The first half of a dim, times the sigmoid of the second. */
+  glu(this: Tensor, dim = -1): Tensor {
+    return glu(this, dim);
+  }
+
+  /** `leakyRelu` with a learned slope: one, or one for each channel. */
+  prelu(this: Tensor, weight: Tensor): Tensor {
+    return prelu(this, weight);
   }
 }
 

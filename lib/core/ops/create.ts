@@ -117,6 +117,11 @@ export function eye(...values: unknown[]): Tensor {
   return make('eye', options, 'float32', (...at) => ops.eye(n, m ?? n, ...at));
 }
 
+/** A tensor to be written later. Do not rely on its contents. */
+export function emptyLike(like: Tensor, options?: TensorOptions): Tensor {
+  return makeLike('emptyLike', like, options, (...at) => ops.full(like.shape, 0, ...at));
+}
+
 export function zerosLike(like: Tensor, options?: TensorOptions): Tensor {
   return makeLike('zerosLike', like, options, (...at) => ops.full(like.shape, 0, ...at));
 }

@@ -1,15 +1,43 @@
 // Each of these changes the tensor and returns it. src/ops/in_place.rs has the rules for gradients.
 
+import { asMask } from '../masks.js';
 import { onBehalfOf } from '../options.js';
 import { isFloat } from '../rules.js';
 import { addMethods, type Operand, ops, type Tensor } from '../tensor.js';
 import { type AddOptions, divideRounding, type DivOptions, scaled } from './composed.js';
-import type { SliceIndex } from './indexing.js';
+import { addsUp, asIndex, asSubscripts, type Index, type SliceIndex, type Subscript } from './indexing.js';
+import type { ValueOptions } from './special.js';
 
 abstract class InPlaceMethods {
   /** Writes to what `slice(...index)` reads. `x.set([0, [1, 3]], v)` is `x[0, 1:3] = v`. */
   set<T extends Tensor>(this: T, index: number | readonly SliceIndex[], value: Operand): T {
     return ops.set(this, index, value) as T;
+  }
+
+  /** Writes to what `index(...indices)` reads. With `accumulate` it adds, once for each time that an element is named. */
+  indexPut_<T extends Tensor>(
+    this: T,
+    indices: readonly Subscript[],
+    values: Operand,
+    options?: { accumulate?: boolean },
+  ): T {
+    return ops.indexPut_(this, asSubscripts('indexPut_', indices, this), values, options?.accumulate ?? false) as T;
+  }
+
+  scatter_<T extends Tensor>(this: T, dim: number, index: Index, src: Operand, options?: { reduce?: 'add' }): T {
+    return ops.scatter_(this, dim, asIndex('scatter_', index, this), src, addsUp('scatter_', options)) as T;
+  }
+
+  scatterAdd_<T extends Tensor>(this: T, dim: number, index: Index, src: Operand): T {
+    return onBehalfOf('scatterAdd_', () => this.scatter_(dim, index, src, { reduce: 'add' }));
+  }
+
+  indexAdd_<T extends Tensor>(this: T, dim: number, index: Index, source: Tensor, options?: AddOptions): T {
+    return ops.indexAdd_(this, dim, asIndex('indexAdd_', index, this), scaled('indexAdd_', source, options)) as T;
+  }
+
+  maskedFill_<T extends Tensor>(this: T, mask: Tensor, value: Operand): T {
+    return ops.maskedFill_(this, asMask(mask), value) as T;
   }
 
   add_<T extends Tensor>(this: T, other: Operand, options?: AddOptions): T {
@@ -33,6 +61,18 @@ abstract class InPlaceMethods {
       throw new Error(`div_: the result is ${quotient.dtype}, which a tensor of ${this.dtype} cannot hold`);
     }
     return onBehalfOf('div_', () => ops.copy_(this, quotient) as T);
+  }
+
+  lerp_<T extends Tensor>(this: T, end: Operand, weight: Operand): T {
+    return ops.lerp_(this, end, weight) as T;
+  }
+
+  addcmul_<T extends Tensor>(this: T, tensor1: Tensor, tensor2: Tensor, options?: ValueOptions): T {
+    return ops.addcmul_(this, tensor1, tensor2, options?.value ?? 1) as T;
+  }
+
+  addcdiv_<T extends Tensor>(this: T, tensor1: Tensor, tensor2: Tensor, options?: ValueOptions): T {
+    return ops.addcdiv_(this, tensor1, tensor2, options?.value ?? 1) as T;
   }
 
   clamp_<T extends Tensor>(this: T, min?: Operand | null, max?: Operand | null): T {

@@ -10,15 +10,21 @@ import './indexing.js';
 import { cat, stack } from './rearrange.js';
 import './reduction.js';
 import './shape.js';
+import './shorthand.js';
+import './special.js';
 
 export * from './activation.js';
 export * from './create.js';
+export * from './distance.js';
+export * from './elementwise-functions.js';
 export * from './loss.js';
 export * from './norm.js';
 export * from './product.js';
 export * from './rearrange.js';
+export * from './reduction-functions.js';
 export * from './spatial.js';
-export type { Index, SliceIndex } from './indexing.js';
+export * from './statistics.js';
+export type { Index, SliceIndex, Subscript } from './indexing.js';
 export type { Dims, Ranked } from './reduction.js';
 
 Object.assign(Tensor, { zeros, ones, empty, full, rand, randn, stack, cat, noGrad });

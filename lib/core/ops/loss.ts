@@ -88,3 +88,36 @@ export function bceWithLogitsLoss(input: Tensor, target: Tensor, options?: BceWi
   const { weight, reduction = 'mean', posWeight } = options ?? {};
   return ops.bceWithLogitsLoss(input, target, weight, reduction, posWeight);
 }
+
+export interface GaussianNllOptions extends LossOptions {
+  /** Adds the constant term. */
+  full?: boolean;
+  /** The least variance. */
+  eps?: number;
+}
+
+export interface PoissonNllOptions extends LossOptions {
+  /** Whether the input is the logarithm of the rate. By default it is. */
+  logInput?: boolean;
+  /** Adds Stirling's approximation of the term that only the target decides. */
+  full?: boolean;
+  /** Added to a rate before its logarithm is taken. */
+  eps?: number;
+}
+
+/** The negative log-likelihood of `target` under normal distributions with the means `input`. */
+export function gaussianNllLoss(
+  input: Tensor,
+  target: Tensor,
+  variance: Tensor | number,
+  options?: GaussianNllOptions,
+): Tensor {
+  const { full = false, eps = 1e-6, reduction = 'mean' } = options ?? {};
+  return ops.gaussianNllLoss(input, target, variance, full, eps, reduction);
+}
+
+/** The negative log-likelihood of the counts `target` under Poisson distributions. */
+export function poissonNllLoss(input: Tensor, target: Tensor, options?: PoissonNllOptions): Tensor {
+  const { logInput = true, full = false, eps = 1e-8, reduction = 'mean' } = options ?? {};
+  return ops.poissonNllLoss(input, target, logInput, full, eps, reduction);
+}

@@ -39,3 +39,18 @@ export function where(condition: Tensor, input: Operand, other: Operand): Tensor
 export function oneHot(input: Index, numClasses = -1): Tensor {
   return ops.oneHot(asIndex('oneHot', input), numClasses);
 }
+
+/** Each list of coordinates, spread over the grid of them all. With `'xy'` the first two dims swap. */
+export function meshgrid(tensors: readonly Tensor[], options?: { indexing?: 'ij' | 'xy' }): Tensor[] {
+  return ops.meshgrid(tensors, options?.indexing ?? 'ij');
+}
+
+/** Moves channels into space: `[..., c × r × r, h, w]` becomes `[..., c, h × r, w × r]`. */
+export function pixelShuffle(input: Tensor, upscaleFactor: number): Tensor {
+  return ops.pixelShuffle(input, upscaleFactor);
+}
+
+/** Undoes `pixelShuffle`. */
+export function pixelUnshuffle(input: Tensor, downscaleFactor: number): Tensor {
+  return ops.pixelUnshuffle(input, downscaleFactor);
+}

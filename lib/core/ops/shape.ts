@@ -35,6 +35,21 @@ abstract class ShapeMethods {
     return ops.expand(this, listed('expand', 'size', size));
   }
 
+  /** The same as `expand`. */
+  broadcastTo(this: Tensor, ...size: Sizes<'size'>): Tensor {
+    return onBehalfOf('broadcastTo', () => ops.expand(this, listed('broadcastTo', 'size', size)));
+  }
+
+  /** A view with some dims in new places, and the others in their order. */
+  movedim(this: Tensor, source: number | readonly number[], destination: number | readonly number[]): Tensor {
+    return ops.movedim(this, source, destination);
+  }
+
+  /** A view of the windows of `size` elements along a dim, `step` apart. A new last dim runs through each. */
+  unfold(this: Tensor, dimension: number, size: number, step: number): Tensor {
+    return onBehalfOf('unfold', () => ops.slidingWindows(this, dimension, size, step));
+  }
+
   transpose(this: Tensor, dim0 = 0, dim1 = 1): Tensor {
     return ops.transpose(this, dim0, dim1);
   }
@@ -73,6 +88,21 @@ abstract class ShapeMethods {
     return ops.diagonal(this, offset, dim1, dim2);
   }
 
+  /** A matrix with this vector on a diagonal, or a copy of a diagonal of this matrix. */
+  diag(this: Tensor, diagonal = 0): Tensor {
+    return ops.diag(this, diagonal);
+  }
+
+  /** Zeros, with the last dim of this along a diagonal of two new dims. */
+  diagEmbed(this: Tensor, offset = 0, dim1 = -2, dim2 = -1): Tensor {
+    return ops.diagEmbed(this, offset, dim1, dim2);
+  }
+
+  /** The sum of a matrix's diagonal. */
+  trace(this: Tensor): Tensor {
+    return ops.trace(this);
+  }
+
   /** Zeros above the diagonal. */
   tril(this: Tensor, diagonal = 0): Tensor {
     return ops.tril(this, diagonal);
@@ -88,6 +118,11 @@ abstract class ShapeMethods {
     return ops.flip(this, listed('flip', 'dims', dims));
   }
 
+  /** A copy turned by `k` quarter turns, from the first of `dims` towards the second. */
+  rot90(this: Tensor, k = 1, dims: readonly number[] = [0, 1]): Tensor {
+    return ops.rot90(this, k, dims);
+  }
+
   roll(this: Tensor, shifts: number | readonly number[], dims?: number | readonly number[]): Tensor {
     return ops.roll(this, shifts, dims);
   }
@@ -95,6 +130,11 @@ abstract class ShapeMethods {
   /** Repeats the whole tensor along each dim. */
   tile(this: Tensor, ...dims: Sizes<'dims'>): Tensor {
     return ops.tile(this, listed('tile', 'dims', dims));
+  }
+
+  /** `tile`, with a count for every dim. */
+  repeat(this: Tensor, ...repeats: Sizes<'repeats'>): Tensor {
+    return ops.repeat(this, listed('repeat', 'repeats', repeats));
   }
 
   /** Repeats each element. */

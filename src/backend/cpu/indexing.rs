@@ -1,10 +1,11 @@
 //! The Gather and Scatter kernels. Where one index serves a whole row, as in an embedding, the row moves at once.
 
+use super::elementwise::lane::{Lane, with_lane};
 use super::memory::address;
 use super::simd::vectorized;
 use super::threads;
 use super::walk::{StridedLoop, place};
-use crate::backend::Array;
+use crate::backend::{Array, ReduceOp};
 use crate::error::{Error, Result};
 use crate::tensor::Element;
 use crate::with_element;
@@ -22,20 +23,32 @@ pub fn gather(dim: usize, source: &Array, index: &Array, output: &Array) -> Resu
     pairing.finish()
 }
 
-/// All that falls on one element comes from one task, in the index's order, so the thread count changes no result.
 pub fn scatter(dim: usize, add: bool, index: &Array, source: &Array, output: &Array) -> Result<()> {
     let pairing = Pairing::new(dim, output, index, source);
-    let dtype = output.dtype();
+    with_element!(output.dtype(), T => match add {
+        true => update(&pairing, index.size(), sum::<T>),
+        false => update(&pairing, index.size(), |_, value: T| value),
+    })
+}
+
+pub fn scatter_reduce(dim: usize, op: ReduceOp, index: &Array, source: &Array, output: &Array) -> Result<()> {
+    let pairing = Pairing::new(dim, output, index, source);
+    with_lane!(output.dtype(), T => match op {
+        ReduceOp::Max => update(&pairing, index.size(), T::larger),
+        ReduceOp::Min => update(&pairing, index.size(), T::smaller),
+        _ => update(&pairing, index.size(), T::times),
+    })
+}
+
+/// All that falls on one element comes from one task, in the index's order, so the thread count changes no result.
+fn update<T>(pairing: &Pairing, size: usize, combine: impl Fn(T, T) -> T + Copy + Sync) -> Result<()> {
     let run = |range: Range<usize>, share: Share| {
-        with_element!(dtype, T => if add {
-            // SAFETY: both point at elements of their arrays, and no other task reaches this output element.
-            pairing.visit(range, share, |output: *mut T, source: *mut T| unsafe { output.write(sum(output.read(), source.read())) });
-        } else {
-            // SAFETY: as above.
-            pairing.visit(range, share, |output: *mut T, source: *mut T| unsafe { output.write(source.read()) });
-        })
+        // SAFETY: both point at elements of their arrays, and no other task reaches this output element.
+        pairing.visit(range, share, move |output: *mut T, source: *mut T| unsafe {
+            output.write(combine(output.read(), source.read()));
+        });
     };
-    let (size, group) = (index.size(), pairing.group.max(1));
+    let group = pairing.group.max(1);
     let shares_rows = size / group < threads::count() && pairing.moves_rows() && pairing.walk.row_length() >= 16;
     if shares_rows && size >= 2 * TASK_ELEMENTS {
         // Every task reads all the indices, which are few beside the rows that they move.

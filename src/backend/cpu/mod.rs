@@ -1,6 +1,7 @@
 //! The CPU back end: one file per kernel family, over shared memory, thread and SIMD helpers.
 
 mod attention;
+mod bags;
 mod column_softmax;
 mod conv;
 mod convert;
@@ -19,6 +20,7 @@ mod recurrent;
 mod resample;
 mod rows;
 mod scan;
+mod search;
 pub mod simd;
 mod softmax;
 mod sort;
@@ -85,6 +87,8 @@ impl Backend for Cpu {
                 dtype == DType::F32
             }
             Attention(_) | CachedAttention { .. } | MatmulMap { .. } => dtype.compute() == DType::F32,
+            BagSums { .. } | BagWinners { .. } => dtype == DType::F32,
+            Search { .. } | Select | RunningExtreme { .. } | ScatterReduce { .. } => dtype == dtype.compute(),
             Nonzero | Triangle { .. } | QuantizedMatmul { .. } | Unpack { .. } => true,
             _ => false,
         }
@@ -131,6 +135,12 @@ impl Backend for Cpu {
             Kernel::Triangle { diagonal, upper } => triangle::run(diagonal, upper, input(0), output()),
             Kernel::QuantizedMatmul { format } => quantized::product::run(format, inputs, output()),
             Kernel::Unpack { format, rows } => quantized::unpack::run(format, rows, inputs, output()),
+            Kernel::Search { right } => search::run(right, input(0), input(1), output()),
+            Kernel::Select => sort::rank::run(input(0), input(1), output()),
+            Kernel::RunningExtreme { largest } => scan::extremes(largest, input(0), output(), outputs[1]),
+            Kernel::ScatterReduce { dim, op } => indexing::scatter_reduce(dim, op, input(0), input(1), output()),
+            Kernel::BagSums { padding } => bags::sums(padding, inputs, output()),
+            Kernel::BagWinners { padding } => bags::winners(padding, inputs, output()),
             Kernel::Nonzero => nonzero::run(input(0), output()),
             Kernel::Resample { along, transposed } => resample::run(along, transposed, input(0), output()),
             _ => super::unsupported(kernel),

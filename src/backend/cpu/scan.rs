@@ -1,4 +1,4 @@
-//! The Scan kernel: running sums or products along each row of the last dim.
+//! The Scan and RunningExtreme kernels: running sums, products or extremes along each row of the last dim.
 
 use super::elementwise::lane::{Lane, with_lane};
 use super::memory::{Pointer, elements};
@@ -49,4 +49,35 @@ fn scan_rows<T: Lane, const ROWS: usize>(
         running = std::array::from_fn(|row| combine(running[row], values[row * width + column].cast()));
         (0..ROWS).for_each(|row| out[row * width + column] = running[row].cast());
     }
+}
+
+pub fn extremes(largest: bool, x: &Array, output: &Array, places: Option<&Array>) -> Result<()> {
+    with_lane!(x.dtype(), T => match largest {
+        true => follow::<T>(x, output, places, |value, best| value >= best),
+        false => follow::<T>(x, output, places, |value, best| value <= best),
+    });
+    Ok(())
+}
+
+fn follow<T: Lane>(x: &Array, output: &Array, places: Option<&Array>, overtakes: impl Fn(T, T) -> bool + Sync) {
+    let (width, values) = (x.shape()[x.dims() - 1], elements::<T>(x));
+    let (out, places) = (Pointer::<T>::of(output), places.map(Pointer::<i64>::of));
+    threads::for_ranges(values.len() / width, TASK_ELEMENTS / width, |rows| {
+        for start in rows.map(|row| row * width) {
+            // SAFETY: both outputs are contiguous and shaped like x, and each row is in one range.
+            let (out, mut places) =
+                unsafe { (out.slice_mut(start, width), places.map(|places| places.slice_mut(start, width))) };
+            let mut best = (values[start], 0);
+            for (column, (out, &value)) in out.iter_mut().zip(&values[start..]).enumerate() {
+                if overtakes(value, best.0) || value.is_nan() {
+                    // A branch that is rarely taken frees each step from waiting on the one before.
+                    best = std::hint::black_box((value, column));
+                }
+                *out = best.0;
+                if let Some(places) = &mut places {
+                    places[column] = best.1 as i64;
+                }
+            }
+        }
+    });
 }

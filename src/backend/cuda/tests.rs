@@ -42,7 +42,7 @@ fn takes_integers(program: &Program) -> bool {
     use Unary::{Abs, Ceil, Floor, Neg, Round, Trunc};
     program.nodes.iter().all(|node| match node {
         Node::Unary(op, _) => [Neg, Abs, Floor, Ceil, Round, Trunc].contains(op),
-        Node::Binary(op, ..) => ![Binary::Div, Binary::Atan2].contains(op),
+        Node::Binary(op, ..) => ![Binary::Div, Binary::Atan2, Binary::Copysign].contains(op),
         _ => true,
     })
 }

@@ -182,6 +182,30 @@ pub enum Kernel {
     },
     /// The coordinates of a bool mask's true elements, in row-major order. The caller has counted them.
     Nonzero,
+    /// For each value, how many of its row of `sorted` are below it, or with `right` not above it. NaN is past them all.
+    /// Like the next three, it takes a compute dtype.
+    Search {
+        right: bool,
+    },
+    /// The positions that `Sort` would put at `ranks` in each row.
+    Select,
+    /// The extreme so far along the last dim, and its position. The last of equal values wins, and NaN beats all.
+    RunningExtreme {
+        largest: bool,
+    },
+    /// A `Scatter` that combines by Product, Max or Min.
+    ScatterReduce {
+        dim: usize,
+        op: ReduceOp,
+    },
+    /// Row `b` sums the rows of the table that `ids[bounds[b]..bounds[b + 1]]` name, but for `padding`.
+    BagSums {
+        padding: Option<i64>,
+    },
+    /// For the same bags, the first id with the largest value of each feature, or -1. NaN beats all.
+    BagWinners {
+        padding: Option<i64>,
+    },
     /// `x weightᵀ + bias` in float32, for a weight packed as [`WeightFormat::parts`] says.
     /// It may round x to 8 bits in blocks of 32. A row's result does not depend on the other rows.
     QuantizedMatmul {
@@ -242,7 +266,7 @@ impl Kernel {
                 of(&[same("source", "*").strided(), int64("index", "..").strided()], &[same("out", "..").strided()])
                     .failing(true)
             }
-            Scatter { .. } => {
+            Scatter { .. } | ScatterReduce { .. } => {
                 of(&[int64("index", "..").strided(), same("source", "..").strided()], &[same("out", "*").strided()])
                     .updating(true)
                     .failing(true)
@@ -326,6 +350,15 @@ impl Kernel {
                     _ => of(&[same("x", "m k"), values, scales, factors, same("bias", "n").optional()], &out),
                 }
             }
+            Search { .. } => of(&[same("sorted", "rows n"), same("values", rows)], &[int64("out", rows)]),
+            Select => of(&[same("x", rows), int64("ranks", "rows count")], &[int64("out", "rows count")]),
+            RunningExtreme { .. } => of(&[same("x", "..")], &[same("y", ".."), int64("places", "..").optional()]),
+            BagSums { .. } | BagWinners { .. } => {
+                let out = if let BagSums { .. } = self { same("out", "bags d") } else { int64("out", "bags d") };
+                let scales = same("scales", "n one").optional();
+                of(&[same("table", "count d"), int64("ids", "n"), int64("bounds", "edges"), scales], &[out])
+                    .failing(true)
+            }
             Attention(_) => {
                 of(&[per_head("q", q), per_head("k", k), per_head("v", v), mask], &[per_head("y", y), log_sums])
             }
@@ -372,6 +405,8 @@ impl Kernel {
             Matmul { .. } | Gather { .. } | Scatter { .. } | Scan { .. } | Sort { .. } | Collective(_) => None,
             Softmax { .. } | SoftmaxBackward { .. } | CrossEntropy { .. } | CrossEntropyBackward { .. } => None,
             ColumnSoftmax { .. } | ColumnSoftmaxBackward { .. } => None,
+            Search { .. } | Select | RunningExtreme { .. } | ScatterReduce { .. } => None,
+            BagSums { .. } | BagWinners { .. } => None,
             Norm { .. } | NormBackward { .. } | AddNorm { .. } | AddNormBackward { .. } => None,
             Conv { .. } | ConvBackwardInput { .. } | ConvBackwardWeight { .. } => None,
             MaxPool { .. } | MaxPoolBackward { .. } | AvgPool { .. } | AvgPoolBackward { .. } => None,

@@ -174,8 +174,12 @@ pub fn compose_layouts(input: &Layout, made: &Layout, view: &Layout) -> Option<L
         _ if size == 1 || stride == 0 => Some(0),
         dim => dim.map(|dim| spread.strides[dim]),
     };
-    if let Some(strides) =
-        view.shape.iter().zip(&view.strides).map(stride).collect::<Option<_>>().filter(|_| view.offset == 0)
+    // Sliding windows can walk one dim twice.
+    let walk_alike = |a: usize, b: usize| {
+        view.shape[a].min(view.shape[b]) > 1 && view.strides[a] == view.strides[b] && view.strides[a] != 0
+    };
+    let is_plain = view.offset == 0 && (0..view.shape.len()).all(|dim| (0..dim).all(|other| !walk_alike(dim, other)));
+    if let Some(strides) = view.shape.iter().zip(&view.strides).map(stride).collect::<Option<_>>().filter(|_| is_plain)
     {
         return Some(Layout { shape: view.shape.clone(), strides, offset: input.offset });
     }

@@ -40,6 +40,7 @@ macro_rules! float_lane {
                     Tan => inlined!(tan(x)), Asin => inlined!(asin(x)), Acos => inlined!(acos(x)),
                     Atan => inlined!(atan(x)), Sinh => inlined!(sinh(x)), Cosh => inlined!(cosh(x)),
                     Tanh => inlined!(tanh(x)), Sigmoid => inlined!(sigmoid(x)), Erf => inlined!(erf(x)),
+                    Erfc => inlined!(erfc(x)), Erfinv => inlined!(erfinv(x)), Lgamma => inlined!(lgamma(x)),
                 });
                 match op {
                     Unary::Sin => mend_huge_angles(x, out, $T::sin),
@@ -77,6 +78,7 @@ macro_rules! float_lane {
                     Remainder => #[inline(always)] |a, b| remainder(b, quick_rest(a, b)),
                     Pow => inlined!($math::pow(a, b)),
                     Atan2 => inlined!($math::atan2(a, b)),
+                    Copysign => $T::copysign,
                 } else common_binary(op, a, b, out));
                 match op {
                     Binary::FloorDiv if has_any(out, $T::is_nan) => each_pair(a, b, out, |a, b| floor_div(a, b, a % b)),

@@ -39,6 +39,9 @@ macro_rules! integer_lane {
             fn binary(op: Binary, a: Side<Self>, b: Side<Self>, out: &mut [Self]) -> bool {
                 match op {
                     Binary::Sub => each_pair(a, b, out, $T::wrapping_sub),
+                    Binary::BitAnd => each_pair(a, b, out, |a, b| a & b),
+                    Binary::BitOr => each_pair(a, b, out, |a, b| a | b),
+                    Binary::BitXor => each_pair(a, b, out, |a, b| a ^ b),
                     Binary::FloorDiv | Binary::Remainder | Binary::Pow => return $other_binary(op, a, b, out),
                     _ => common_binary(op, a, b, out),
                 }

@@ -44,6 +44,9 @@ fn bounds_in(lane: DType, program: &Program, inputs: &[Input]) -> Option<SmallVe
                 let corners = [a.0 * b.0, a.0 * b.1, a.1 * b.0, a.1 * b.1];
                 fitting(corners.into_iter().map(|corner| (corner, corner)).reduce(union)?)
             }),
+            Node::Binary(Binary::BitAnd | Binary::BitOr | Binary::BitXor, a, b) => {
+                a.zip(b).map(|(a, b)| if union(union(a, b), (0, 1)) == (0, 1) { (0, 1) } else { limits(lane) })
+            }
             Node::Unary(Unary::Abs, a) => a.map(|a| fitting((0, a.1.max(-a.0))))?,
             Node::Binary(Binary::Max | Binary::Min, a, b) => Some(union(a?, b?)),
             Node::Binary(Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le, Some(_), Some(_)) => Some((0, 1)),

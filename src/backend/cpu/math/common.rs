@@ -1,7 +1,10 @@
 //! The functions that read the same in both precisions. single.rs and double.rs each supply `Float` and its constants.
 
 use super::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, LOG2_E, PI};
-use super::{ATAN, Bits, ERF, ERF_SATURATES, EXP, Float, LN_2_REST, SignedBits, log};
+use super::{
+    ATAN, Bits, ERF, ERF_SATURATES, ERFC, ERFC_VANISHES, ERFINV, EXP, Float, LGAMMA, LN_2_REST, STIRLING, SignedBits,
+    log, sin,
+};
 
 const FRACTION_BITS: u32 = Float::MANTISSA_DIGITS - 1;
 /// Floats this large have no fraction: adding it rounds to an integer, which lands in the sum's low bits.
@@ -162,6 +165,51 @@ pub fn sigmoid(x: Float) -> Float {
 pub fn erf(x: Float) -> Float {
     let size = at_most(x.abs(), ERF_SATURATES);
     scaled_minus_one(split_exp(polynomial(size, ERF).mul_add(size, -size))).copysign(x)
+}
+
+/// This and the next two follow their expansions in src/expr/special.rs, which explains them.
+#[inline(always)]
+pub fn erfc(x: Float) -> Float {
+    let a = at_most(x.abs(), ERFC_VANISHES);
+    let (scale, square) = (1.0 / (a + 3.0), a * a);
+    let rest = polynomial(Float::mul_add(-2.0, 3.0 * scale, 1.0), ERFC) * scale;
+    let tail = rest.mul_add(a.mul_add(-a, square), rest) * exp(-square);
+    if x == 0.0 {
+        1.0
+    } else if x < 0.0 {
+        2.0 - tail
+    } else {
+        tail
+    }
+}
+
+#[inline(always)]
+pub fn erfinv(x: Float) -> Float {
+    let s = (6.0 - log(x.mul_add(-x, 1.0))).sqrt();
+    x * s * if x.abs() == 1.0 { 1.0 } else { polynomial(8.0 / s - 2.25, ERFINV) }
+}
+
+#[inline(always)]
+pub fn lgamma(x: Float) -> Float {
+    let a = if x < -0.5 { -x } else { x };
+    let n = a.round_ties_even();
+    let z = a - n;
+    let mut product = if n == 0.0 {
+        a.abs() * (a + 1.0)
+    } else if n == 1.0 || n > 8.0 {
+        a
+    } else {
+        1.0
+    };
+    for k in [2.0, 3.0, 4.0, 5.0, 6.0, 7.0] {
+        product *= if (n > k) & (n <= 8.0) { z + k } else { 1.0 };
+    }
+    let (logarithm, r) = (log(product), 1.0 / a);
+    let small = z.mul_add(polynomial(z, LGAMMA), if n < 2.0 { -logarithm } else { logarithm });
+    let large = (a - 0.5).mul_add(logarithm - 1.0, polynomial(r * r, STIRLING).mul_add(r, 0.5 * (2.0 * PI).ln() - 0.5));
+    let direct = if n <= 8.0 { small } else { large };
+    let reflected = -log((a * (1.0 / PI) * sin(PI * z)).abs()) - direct;
+    if (x < -0.5) & (a < Float::INFINITY) { reflected } else { direct }
 }
 
 /// The polynomial covers the first eighth of the circle, and reflections give the rest.

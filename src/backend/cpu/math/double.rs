@@ -3,11 +3,14 @@
 #[path = "common.rs"]
 mod common;
 
+use crate::expr::special::{ERFC, ERFINV, LGAMMA, STIRLING};
 pub(super) use common::{ROUNDER, polynomial};
 use common::{power_of_two, split_log, whole_part, with_log_limits, with_power_sign, within_exp_range};
 use std::f64::consts::{self, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
 
-pub use common::{acos, asin, atan, atan2, cosh, erf, exp, exp2, expm1, log1p, sigmoid, sinh, tanh};
+pub use common::{
+    acos, asin, atan, atan2, cosh, erf, erfc, erfinv, exp, exp2, expm1, lgamma, log1p, sigmoid, sinh, tanh,
+};
 
 type Float = f64;
 type Bits = u64;
@@ -51,6 +54,7 @@ const ATAN: [f64; 20] = [
     -0.04221458999066842, 0.03668826708231341, -0.02997724205342145, 0.02207492450446183, -0.01398535609286523,
     0.0072565376192585745, -0.002915829809878796, 0.0008422435662719293, -0.0001545280430800128, 1.3462315945896328e-5,
 ];
+const ERFC_VANISHES: f64 = 28.0;
 const ERF_SATURATES: f64 = 6.0;
 /// `ln(1 - erf x) / x + 1` for `0 ≤ x ≤ 6`.
 #[rustfmt::skip]

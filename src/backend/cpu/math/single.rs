@@ -8,7 +8,9 @@ use common::{at_least, polynomial, power_of_two, split_exp, split_log, with_log_
 use std::f32::consts;
 use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E, LOG10_2, LOG10_E, PI};
 
-pub use common::{acos, asin, atan, atan2, cosh, erf, exp, exp2, expm1, log1p, sigmoid, sinh, tanh};
+pub use common::{
+    acos, asin, atan, atan2, cosh, erf, erfc, erfinv, exp, exp2, expm1, lgamma, log1p, sigmoid, sinh, tanh,
+};
 
 type Float = f32;
 type Bits = u32;
@@ -33,6 +35,49 @@ const ERF: [f32; 8] = [
     0.000_378_815_86,
     -4.037_972_8e-5,
 ];
+const ERFC_VANISHES: f32 = 10.5;
+/// These four are the polynomials of src/expr/special.rs, with as many terms as float32 needs.
+const ERFC: [f32; 10] = [
+    1.0740069,
+    -0.8833945,
+    0.59022844,
+    -0.31046653,
+    0.11952708,
+    -0.026837425,
+    -0.0012172093,
+    0.003079632,
+    -0.00049714226,
+    -0.00033315035,
+];
+const ERFINV: [f32; 13] = [
+    0.6783682,
+    -0.303808,
+    -0.08326098,
+    0.024511093,
+    0.062491346,
+    0.036848437,
+    -0.034130104,
+    -0.0524729,
+    0.014920896,
+    0.045246657,
+    -0.011198908,
+    -0.021810753,
+    0.009918098,
+];
+const LGAMMA: [f32; 11] = [
+    0.42278433,
+    0.32246703,
+    -0.0673523,
+    0.020580808,
+    -0.007385551,
+    0.0028905103,
+    -0.0011927539,
+    0.00050966954,
+    -0.00022315497,
+    9.945762e-05,
+    -4.4923727e-05,
+];
+const STIRLING: [f32; 2] = [1.0 / 12.0, -1.0 / 360.0];
 /// `(sin r / r - 1) / r²`, in powers of `r²`, for `|r| ≤ π / 2`.
 const SIN: [f32; 4] = [-0.166_666_6, 0.008_333_069, -0.000_198_097_78, 2.606_102_7e-6];
 /// `(atan t / t - 1) / t²`, in powers of `t²`, for `|t| ≤ 1`.

@@ -1,6 +1,7 @@
 //! The Sort kernel. Each value becomes an unsigned key with the same order, and keys are sorted by their digits.
 
 mod radix;
+pub mod rank;
 
 use super::elementwise::lane::{Lane, with_lane};
 use super::memory::{Pointer, elements};
