@@ -1,4 +1,4 @@
-// Every op against PyTorch. The cases are rows of scripts/fixtures/op_table.py and op_table_nn.py.
+// Every op against PyTorch. The cases are rows of scripts/fixtures/op_table*.py.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { test } from 'node:test';

@@ -131,8 +131,7 @@ export function checkCase(recorded, form, variant) {
 
   const inputs = tensors.filter((tensor) => tensor.requiresGrad);
   const result = leaving(inputs, run);
-  const outputs =
-    result instanceof weft.Tensor ? [result] : Array.isArray(result) ? result : [result.values, result.indices];
+  const outputs = result instanceof weft.Tensor ? [result] : Object.values(result);
   const describe = (dtype, shape) => `${dtype}[${shape}]`;
   assert.equal(
     outputs.map((output) => describe(output.dtype, output.shape)).join(' '),

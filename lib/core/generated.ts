@@ -67,6 +67,25 @@ type Callback<Tensor> = (...tensors: Tensor[]) => unknown;
 
 /** The addon's ops. */
 export interface NativeOps<Tensor> {
+  hardtanh(input: Tensor, minVal: number | bigint, maxVal: number | bigint): Tensor;
+  glu(input: Tensor, dim: Whole<Tensor>): Tensor;
+  /** Under autocast, in 16 bits. */
+  prelu(input: Tensor, weight: Tensor): Tensor;
+  hardsigmoid(x: Tensor | Scalar): Tensor;
+  hardswish(x: Tensor | Scalar): Tensor;
+  selu(x: Tensor | Scalar): Tensor;
+  logSigmoid(x: Tensor | Scalar): Tensor;
+  softsign(x: Tensor | Scalar): Tensor;
+  fmod(input: Tensor, other: Tensor | Scalar): Tensor;
+  addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar): Tensor;
+  addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar): Tensor;
+  bitwiseAnd(input: Tensor, other: Tensor | Scalar): Tensor;
+  bitwiseOr(input: Tensor, other: Tensor | Scalar): Tensor;
+  bitwiseXor(input: Tensor, other: Tensor | Scalar): Tensor;
+  bitwiseNot(input: Tensor): Tensor;
+  frac(x: Tensor | Scalar): Tensor;
+  copysign(input: Tensor | Scalar, other: Tensor | Scalar): Tensor;
+  logicalXor(input: Tensor | Scalar, other: Tensor | Scalar): Tensor;
   /** Under autocast, in 16 bits. */
   scaledDotProductAttention(
     query: Tensor,
@@ -94,6 +113,15 @@ export interface NativeOps<Tensor> {
     span: Whole<Tensor>,
   ): Tensor;
   stateStamp(tensors: Many<Tensor>): number;
+  embeddingBag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | Absent,
+    mode: 'sum' | 'mean' | 'max',
+    perSampleWeights: Tensor | Absent,
+    includeLastOffset: boolean,
+    paddingIdx?: Whole<Tensor> | Absent,
+  ): Tensor;
   crossEntropyLoss(
     input: Tensor,
     target: Tensor,
@@ -141,6 +169,10 @@ export interface NativeOps<Tensor> {
     groups: Whole<Tensor>,
     dilation: Many<Whole<Tensor>>,
   ): Tensor;
+  unique(input: Tensor, dim: Whole<Tensor> | Absent, returnInverse: boolean, returnCounts: boolean): (Tensor | null)[];
+  bincount(input: Tensor, weights: Tensor | Absent, minlength: Whole<Tensor>): Tensor;
+  histc(input: Tensor, bins: Whole<Tensor>, min: number | bigint, max: number | bigint): Tensor;
+  countNonzero(input: Tensor, dim?: Many<Whole<Tensor>> | Absent): Tensor;
   full(shape: Many<Whole<Tensor>>, value: Scalar, dtype: DType, device?: string | Absent): Tensor;
   arange(start: Scalar, end: Scalar, step: Scalar, dtype?: DType | Absent, device?: string | Absent): Tensor;
   linspace(
@@ -167,6 +199,42 @@ export interface NativeOps<Tensor> {
   setGradEnabled(on: boolean): void;
   checkpoint(fn: Callback<Tensor>, inputs: Many<Tensor>): void;
   customOp(output: Tensor, inputs: Many<Tensor>, backward: Callback<Tensor>): Tensor;
+  /** Under autocast, in float32. */
+  cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: number | bigint,
+    computeMode: 'use_mm_for_euclid_dist_if_necessary' | 'use_mm_for_euclid_dist' | 'donot_use_mm_for_euclid_dist',
+  ): Tensor;
+  /** Under autocast, in float32. */
+  pairwiseDistance(x1: Tensor, x2: Tensor, p: number | bigint, eps: number | bigint, keepdim: boolean): Tensor;
+  /** Under autocast, in float32. */
+  tripletMarginLoss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: number | bigint,
+    p: number | bigint,
+    eps: number | bigint,
+    swap: boolean,
+    reduction: 'none' | 'mean' | 'sum',
+  ): Tensor;
+  /** Under autocast, in float32. */
+  marginRankingLoss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: number | bigint,
+    reduction: 'none' | 'mean' | 'sum',
+  ): Tensor;
+  /** Under autocast, in float32. */
+  cosineEmbeddingLoss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: number | bigint,
+    reduction: 'none' | 'mean' | 'sum',
+  ): Tensor;
   /** Under autocast, in 16 bits. */
   einsum(equation: string, operands: Many<Tensor>): Tensor;
   gelu(input: Tensor, approximate: 'none' | 'tanh'): Tensor;
@@ -260,6 +328,12 @@ export interface NativeOps<Tensor> {
   sub_(input: Tensor, other: Tensor | Scalar): Tensor;
   mul_(input: Tensor, other: Tensor | Scalar): Tensor;
   div_(input: Tensor, other: Tensor | Scalar): Tensor;
+  lerp_(input: Tensor, end: Tensor | Scalar, weight: Tensor | Scalar): Tensor;
+  addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar): Tensor;
+  addcdiv_(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar): Tensor;
+  maskedFill_(input: Tensor, mask: Tensor, value: Tensor | Scalar): Tensor;
+  scatter_(input: Tensor, dim: Whole<Tensor>, index: Tensor, src: Tensor | Scalar, add: boolean): Tensor;
+  indexAdd_(input: Tensor, dim: Whole<Tensor>, index: Tensor, source: Tensor): Tensor;
   clamp_(input: Tensor, min?: Tensor | Scalar | Absent, max?: Tensor | Scalar | Absent): Tensor;
   relu_(input: Tensor): Tensor;
   leakyRelu_(input: Tensor, negativeSlope: number | bigint): Tensor;
@@ -282,6 +356,24 @@ export interface NativeOps<Tensor> {
   ): Tensor[];
   chunk(input: Tensor, chunks: Whole<Tensor>, dim: Whole<Tensor>): Tensor[];
   unbind(input: Tensor, dim: Whole<Tensor>): Tensor[];
+  /** Under autocast, in float32. */
+  gaussianNllLoss(
+    input: Tensor,
+    target: Tensor,
+    variance: Tensor | Scalar,
+    full: boolean,
+    eps: number | bigint,
+    reduction: 'none' | 'mean' | 'sum',
+  ): Tensor;
+  /** Under autocast, in float32. */
+  poissonNllLoss(
+    input: Tensor,
+    target: Tensor,
+    logInput: boolean,
+    full: boolean,
+    eps: number | bigint,
+    reduction: 'none' | 'mean' | 'sum',
+  ): Tensor;
   /** Under autocast, in float32. */
   mseLoss(input: Tensor, target: Tensor, reduction: 'none' | 'mean' | 'sum'): Tensor;
   /** Under autocast, in float32. */
@@ -466,6 +558,20 @@ export interface NativeOps<Tensor> {
     ceilMode: boolean,
     countIncludePad: boolean,
   ): Tensor;
+  /** Under autocast, in 16 bits. */
+  bmm(input: Tensor, mat2: Tensor): Tensor;
+  /** Under autocast, in 16 bits. */
+  mm(input: Tensor, mat2: Tensor): Tensor;
+  /** Under autocast, in 16 bits. */
+  mv(input: Tensor, vec: Tensor): Tensor;
+  /** Under autocast, in 16 bits. */
+  dot(input: Tensor, tensor: Tensor): Tensor;
+  kron(input: Tensor, other: Tensor): Tensor;
+  cross(input: Tensor, other: Tensor, dim: Whole<Tensor>): Tensor;
+  /** Under autocast, in 16 bits. */
+  tensordot(a: Tensor, b: Tensor, dimsA: Many<Whole<Tensor>>, dimsB: Many<Whole<Tensor>>): Tensor;
+  /** Under autocast, in 16 bits. */
+  bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias?: Tensor | Absent): Tensor;
   quantizedLinear(
     input: Tensor,
     parts: Many<Tensor>,
@@ -569,9 +675,73 @@ export interface NativeOps<Tensor> {
   rotaryTable(angles: Tensor, interleaved: boolean): Tensor[];
   rotate(input: Tensor, cos: Tensor, sin: Tensor, interleaved: boolean): Tensor;
   /** Under autocast, in float32. */
+  logcumsumexp(input: Tensor, dim: Whole<Tensor>): Tensor;
+  cummax(input: Tensor, dim: Whole<Tensor>, withIndices: boolean): Tensor[];
+  cummin(input: Tensor, dim: Whole<Tensor>, withIndices: boolean): Tensor[];
+  diff(
+    input: Tensor,
+    n: Whole<Tensor>,
+    dim: Whole<Tensor>,
+    prepend?: Tensor | Absent,
+    append?: Tensor | Absent,
+  ): Tensor;
+  scatterReduce(
+    input: Tensor,
+    dim: Whole<Tensor>,
+    index: Tensor,
+    src: Tensor,
+    reduce: 'sum' | 'prod' | 'mean' | 'amax' | 'amin',
+    includeSelf: boolean,
+  ): Tensor;
+  indexCopy(input: Tensor, dim: Whole<Tensor>, index: Tensor, source: Tensor): Tensor;
+  indexFill(input: Tensor, dim: Whole<Tensor>, index: Tensor, value: Tensor | Scalar): Tensor;
+  maskedScatter(input: Tensor, mask: Tensor, source: Tensor): Tensor;
+  takeAlongDim(input: Tensor, indices: Tensor, dim?: Whole<Tensor> | Absent): Tensor;
+  searchsorted(sortedSequence: Tensor, input: Tensor | Scalar, right: boolean, sorter?: Tensor | Absent): Tensor;
+  bucketize(input: Tensor | Scalar, boundaries: Tensor, right: boolean): Tensor;
+  isin(elements: Tensor | Scalar, testElements: Tensor | Scalar, invert: boolean): Tensor;
+  maxWithIndices(input: Tensor, dim: Whole<Tensor>, keepdim: boolean): Tensor[];
+  minWithIndices(input: Tensor, dim: Whole<Tensor>, keepdim: boolean): Tensor[];
+  medianWithIndices(input: Tensor, dim: Whole<Tensor>, keepdim: boolean): Tensor[];
+  median(input: Tensor, dim: Whole<Tensor> | Absent, keepdim: boolean): Tensor;
+  quantile(
+    input: Tensor,
+    q: Tensor | Scalar,
+    dim: Whole<Tensor> | Absent,
+    keepdim: boolean,
+    interpolation: 'linear' | 'lower' | 'higher' | 'midpoint' | 'nearest',
+  ): Tensor;
+  movedim(input: Tensor, source: Many<Whole<Tensor>>, destination: Many<Whole<Tensor>>): Tensor;
+  repeat(input: Tensor, repeats: Many<Whole<Tensor>>): Tensor;
+  diagEmbed(input: Tensor, offset: Whole<Tensor>, dim1: Whole<Tensor>, dim2: Whole<Tensor>): Tensor;
+  diag(input: Tensor, diagonal: Whole<Tensor>): Tensor;
+  trace(input: Tensor): Tensor;
+  rot90(input: Tensor, k: Whole<Tensor>, dims: Many<Whole<Tensor>>): Tensor;
+  slidingWindows(input: Tensor, dimension: Whole<Tensor>, size: Whole<Tensor>, step: Whole<Tensor>): Tensor;
+  meshgrid(tensors: Many<Tensor>, indexing: 'ij' | 'xy'): Tensor[];
+  pixelShuffle(input: Tensor, upscaleFactor: Whole<Tensor>): Tensor;
+  pixelUnshuffle(input: Tensor, downscaleFactor: Whole<Tensor>): Tensor;
+  /** Under autocast, in float32. */
   softmax(input: Tensor, dim: Whole<Tensor>): Tensor;
   /** Under autocast, in float32. */
   logSoftmax(input: Tensor, dim: Whole<Tensor>): Tensor;
+  logit(input: Tensor, eps?: number | bigint | Absent): Tensor;
+  asinh(x: Tensor | Scalar): Tensor;
+  acosh(x: Tensor | Scalar): Tensor;
+  atanh(x: Tensor | Scalar): Tensor;
+  erfc(x: Tensor | Scalar): Tensor;
+  /** Under autocast, in float32. */
+  erfinv(x: Tensor | Scalar): Tensor;
+  lgamma(x: Tensor | Scalar): Tensor;
+  digamma(x: Tensor | Scalar): Tensor;
+  sinc(x: Tensor | Scalar): Tensor;
+  hypot(input: Tensor | Scalar, other: Tensor | Scalar): Tensor;
+  logaddexp(input: Tensor | Scalar, other: Tensor | Scalar): Tensor;
+  xlogy(input: Tensor | Scalar, other: Tensor | Scalar): Tensor;
+  /** Under autocast, in float32. */
+  nansum(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean): Tensor;
+  nanmean(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean): Tensor;
+  cov(input: Tensor, correction: number | bigint, fweights?: Tensor | Absent, aweights?: Tensor | Absent): Tensor;
   var(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean, correction: number | bigint): Tensor;
   std(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean, correction: number | bigint): Tensor;
   /** Under autocast, in float32. */
@@ -582,6 +752,8 @@ export interface NativeOps<Tensor> {
   normalize(input: Tensor, p: number | bigint, dim: Many<Whole<Tensor>> | Absent, eps: number | bigint): Tensor;
   /** Under autocast, in float32. */
   cosineSimilarity(x1: Tensor, x2: Tensor, dim: Whole<Tensor>, eps: number | bigint): Tensor;
+  index(input: Tensor, indices: Many<unknown>): Tensor;
+  indexPut_(input: Tensor, indices: Many<unknown>, values: Tensor | Scalar, accumulate: boolean): Tensor;
   clone(input: Tensor): Tensor;
   contiguous(input: Tensor): Tensor;
   detach(input: Tensor): Tensor;

@@ -26,7 +26,6 @@ fn ramp(x: &Expr) -> Expr {
 fn hardtanh(x: &Tensor, low: f64, high: f64) -> Result<Tensor> {
     ensure!(low <= high, "minVal must be at most maxVal, got {low} and {high}");
     needs_number(x.dtype())?;
-    ensure!(x.dtype() != DType::U8 || low > -1.0, "minVal must be 0 or more for uint8, got {low}");
     let (least, most) = x.dtype().range();
     let bound = |value: f64| if x.dtype().is_float() { value.into() } else { (value.clamp(least, most) as i64).into() };
     clamp(x, Some(bound(low)), Some(bound(high)))

@@ -155,7 +155,7 @@ fn bce_with_logits_loss(
 fn checked_variance(x: &Tensor, variance: &Tensor) -> Result<Tensor> {
     require(
         &compute!(Typing::Predicate, [variance], |var| 1.0 - var.lt(0.0))?,
-        "var must be 0 or more, got one that is not",
+        "variance must be 0 or more, got one that is not",
     )?;
     if x.shape().split_last().is_some_and(|(_, rest)| rest == variance.shape()) {
         return unsqueeze(variance, -1);
@@ -164,7 +164,7 @@ fn checked_variance(x: &Tensor, variance: &Tensor) -> Result<Tensor> {
         variance.shape().iter().zip(x.shape()).filter(|(a, b)| a != b).map(|(&size, _)| size).collect();
     ensure!(
         variance.dims() == x.dims() && matches!(differing[..], [] | [1]),
-        "var must have shape {:?}, or that with one size 1 or without the last, got {:?}",
+        "variance must have shape {:?}, or that with one size 1 or without the last, got {:?}",
         x.shape(),
         variance.shape()
     );
@@ -181,7 +181,7 @@ fn gaussian_nll_loss(
 ) -> Result<Tensor> {
     let tensor = var.tensor().map(|var| floored(&checked_variance(x, var)?, eps)).transpose()?;
     let number = var.scalar().map_or(0.0, Scalar::to::<f64>);
-    ensure!(number >= 0.0, "var must be 0 or more, got {number}");
+    ensure!(number >= 0.0, "variance must be 0 or more, got {number}");
     let var = tensor.as_ref().map_or(number.max(eps).into(), Operand::Tensor);
     let operands = &[x.into(), target.into(), var, if full { 0.5 * TAU.ln() } else { 0.0 }.into()];
     let losses = formula!(|x, target, var, constant| 0.5 * (var.log() + (x - target).square() / var) + constant);
@@ -212,7 +212,7 @@ fn poisson_nll_loss(
 
 pub const OPS: &[Op] = ops![
     #[autocast(Float32)]
-    gaussian_nll_loss(input, target, var, full, eps, reduction),
+    gaussian_nll_loss(input, target, variance, full, eps, reduction),
     #[autocast(Float32)]
     poisson_nll_loss(input, target, log_input, full, eps, reduction),
     #[autocast(Float32)]

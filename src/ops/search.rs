@@ -38,6 +38,7 @@ fn comparable(operands: [Operand; 2]) -> Result<[Tensor; 2]> {
         bail!("needs a tensor, got two numbers");
     };
     let dtype = promote(&operands);
+    needs_number(dtype)?;
     let [a, b] = operands.map(|operand| match operand {
         Operand::Tensor(x) => cast(&x.detach(), dtype),
         Operand::Scalar(value) => full(&[], value, dtype, device.clone()),

@@ -15,7 +15,7 @@ elementwise! {
     acosh(x) -> Float = log_of_sum(x, x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()),
         gradient(_, g) = [g / ((x - 1.0) * (x + 1.0)).sqrt()];
     atanh(x) -> Float = (0.5 * (2.0 * x.abs() / (1.0 - x.abs())).log1p()).copysign(x),
-        gradient(_, g) = [g / ((1.0 - x) * (1.0 + x))];
+        gradient(_, g) = [g / (1.0 - x.square())];
     erfc(x) -> Float = x.erfc();
     #[autocast(Float32)] erfinv(x) -> Float = x.erfinv();
     lgamma(x) -> Float = x.lgamma();

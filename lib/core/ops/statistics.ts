@@ -100,8 +100,9 @@ abstract class StatisticsMethods {
     keepdim = false,
     options?: QuantileOptions,
   ): Tensor {
-    const dtype = this.dtype === 'float64' ? 'float64' : 'float32';
-    const fractions = Array.isArray(q) ? new Tensor(q, { dtype, device: this.device }) : (q as number | Tensor);
+    const listed = (): Tensor =>
+      new Tensor(q, { dtype: this.dtype === 'float64' ? 'float64' : 'float32', device: this.device });
+    const fractions = Array.isArray(q) ? onBehalfOf('quantile', listed) : (q as number | Tensor);
     return ops.quantile(this, fractions, dim, keepdim, options?.interpolation ?? 'linear');
   }
 
