@@ -50,8 +50,9 @@ const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
 const exported = Object.values(exports).flatMap((target) => /^\.\/dist\/(.*)\.js$/.exec(target.default)?.[1] ?? []);
 // The engine is private, but its tests load it.
 exported.push('models/generation/engine');
+const programs = ['cli/main', 'models/serving/worker'];
 const bundle = await rollup({
-  input: Object.fromEntries([...exported, 'cli/main'].map((name) => [name, resolve(MODULES, `${name}.js`)])),
+  input: Object.fromEntries([...exported, ...programs].map((name) => [name, resolve(MODULES, `${name}.js`)])),
   external: (request) => !request.startsWith('.') && !isAbsolute(request),
   treeshake: false,
   onwarn(warning) {

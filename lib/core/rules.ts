@@ -30,6 +30,10 @@ export const flag: Rule = { needs: 'true or false', accepts: (value) => typeof v
 export const text: Rule = { needs: 'a string', accepts: (value) => typeof value === 'string' };
 export const callable: Rule = { needs: 'a function', accepts: (value) => typeof value === 'function' };
 export const aTensor: Rule = { needs: 'a tensor', accepts: (value) => value instanceof Tensor };
+export const aSignal: Rule = {
+  needs: 'an AbortSignal',
+  accepts: (v) => typeof (v as AbortSignal)?.aborted === 'boolean',
+};
 export const record: Rule = { needs: 'a plain object', accepts: isPlainObject };
 export const list: Rule = { needs: 'an array', accepts: Array.isArray };
 /** For an option that the op it is passed to checks. */

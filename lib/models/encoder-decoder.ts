@@ -30,7 +30,11 @@ export interface DecoderTokens {
 }
 
 /** What a decoder is about to read, and a cache for each of its layers. */
-export type DecoderStep = Span & { cache?: readonly KvCache[] };
+export interface DecoderStep extends Span {
+  cache?: readonly KvCache[];
+  /** For a decoder that has positions. By default they count on from the cached tokens, padding included. */
+  positions?: Tensor;
+}
 
 export abstract class EncoderDecoder extends Backbone {
   /** The most tokens that the decoder reads. */

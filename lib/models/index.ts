@@ -27,6 +27,8 @@ export { PromptCache } from './generation/prompt-cache.js';
 export { Sampler, type SamplingOptions } from './generation/sampling.js';
 export type { LanguageModel, LanguageModelInputs } from './language-model.js';
 export { LoRA, type LoRAOptions } from './lora/lora.js';
+export { pipeline } from './pipeline.js';
+export type * from './serving/types.js';
 export type { LoadingInfo, PretrainedOptions } from './pretrained.js';
 export { loadProcessor, type Processor, type ProcessorOptions } from './processors/load.js';
 export type { ResNetConfig } from './resnet-config.js';

@@ -4,7 +4,8 @@ import type { Index, Tensor } from '../core/index.js';
 import type { Linear } from '../nn/index.js';
 import { formatShape, readOptions, sameShape, type Schema } from '../core/rules.js';
 import type { Encoded } from './attention.js';
-import { SEQ2SEQ_INPUTS, type DecoderTokens, type EncoderDecoder, type Seq2SeqInputs } from './encoder-decoder.js';
+import { SEQ2SEQ_INPUTS, type DecoderStep, type DecoderTokens } from './encoder-decoder.js';
+import type { EncoderDecoder, Seq2SeqInputs } from './encoder-decoder.js';
 import { prefixOf, type Settings, type Task } from './format.js';
 import { schemaWithout, type GenerateOptions, type TokenConfig } from './generation/options.js';
 import type { Predictor } from './generation/reader.js';
@@ -22,6 +23,9 @@ export interface Seq2SeqConfig extends TokenConfig, DecoderTokens {
 export type Seq2SeqGenerateOptions = Omit<GenerateOptions, 'slidingWindow' | 'cache'>;
 
 export const SEQ2SEQ_GENERATE_SCHEMA: Schema<Seq2SeqGenerateOptions> = schemaWithout('slidingWindow', 'cache');
+
+/** A decoder, and what the encoder made of a batch of inputs. */
+export type Seq2SeqPredictor = Predictor & { batch: number; encoded: Encoded };
 
 export abstract class Seq2SeqModel<Config extends Seq2SeqConfig> extends PretrainedModel<Config> {
   /** The backbone. */
@@ -66,19 +70,27 @@ export abstract class Seq2SeqModel<Config extends Seq2SeqConfig> extends Pretrai
     return features;
   }
 
-  /** Runs the encoder once, and gives the decoder as generation sees it. */
-  protected predictorFor(input: Index, attentionMask?: Tensor): Predictor & { batch: number } {
+  /** @internal Runs the encoder once, and gives the decoder as generation sees it. */
+  predictorFor(input: Index, attentionMask?: Tensor): Seq2SeqPredictor {
     const encoded: Encoded = { ...this.baseModel.encode(input, attentionMask), cache: new Map() };
     return {
+      encoded,
       batch: encoded.states.shape[0],
       contextLength: this.contextLength,
       device: encoded.states.device,
       createCache: (...sizes) => this.baseModel.createCache(...sizes),
-      predict: (ids, { cache }) => {
-        const features = this.baseModel.decode({ ids, past: cache[0].length, cache }, encoded);
-        return this.lmHead.forward(this.beforeHead(features.narrow(1, -1, 1)));
-      },
+      predict: (ids, { cache }) => this.nextLogits({ ids, past: cache[0].length, cache }, encoded),
     };
+  }
+
+  /** @internal The `[batch, 1, vocabSize]` logits of what follows the step's ids. */
+  nextLogits(step: DecoderStep, encoded: Encoded): Tensor {
+    return this.lmHead.forward(this.beforeHead(this.baseModel.decode(step, encoded).narrow(1, -1, 1)));
+  }
+
+  /** @internal What the decoder reads first for each input, and the options with the model's own defaults. */
+  opening({ batch }: Seq2SeqPredictor, options: Seq2SeqGenerateOptions) {
+    return { prompts: Array.from({ length: batch }, () => [this.config.decoderStartTokenId]), options };
   }
 
   protected override stateKey(field: string): string {

@@ -3,7 +3,7 @@
 import { existsSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import { getRngState, manualSeed, noGrad, setRngState } from '../core/index.js';
-import { check, flag, optional, readOptions, record, type Rule } from '../core/rules.js';
+import { aSignal, check, flag, optional, readOptions, record, type Rule } from '../core/rules.js';
 import type { Collated } from '../data/collate.js';
 import type { DatasetLike } from '../data/dataset.js';
 import { drawSeed, mixSeeds, range } from '../data/random.js';
@@ -37,8 +37,6 @@ export interface TrainerRunOptions {
   /** Whether to go on from the checkpoint in `outputDir`, if there is one. Default true. */
   resume?: boolean;
 }
-
-const aSignal: Rule = { needs: 'an AbortSignal', accepts: (v) => typeof (v as AbortSignal)?.aborted === 'boolean' };
 
 /** Trains any module that has a loss. Under `mpirun` each rank takes its share of every step. */
 export class Trainer<Sample = unknown, Batch = Collated<Awaited<Sample>>> {

@@ -125,8 +125,11 @@ export class TextToTextModel extends Seq2SeqModel<T5Config> {
     const inputs = new Prompts(input, config, options);
     const ids = padded(inputs.texts, config, options);
     const mask = this.#maskOf(ids, inputs);
-    const starts = ids.map(() => [config.decoderStartTokenId]);
-    return inputs.inSameForm(inInference(this, () => generate(this.predictorFor(ids, mask), config, starts, options)));
+    const texts = inInference(this, () => {
+      const predictor = this.predictorFor(ids, mask);
+      return generate(predictor, config, this.opening(predictor, options).prompts, options);
+    });
+    return inputs.inSameForm(texts);
   }
 
   protected override beforeHead(features: Tensor): Tensor {

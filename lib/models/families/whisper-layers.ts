@@ -125,7 +125,7 @@ export class TextDecoder extends SnakeCaseModule {
     this.layerNorm = new LayerNorm(config.dModel);
   }
 
-  forward(step: DecoderStep & { positions?: Tensor }, encoded?: Encoded): Tensor {
+  forward(step: DecoderStep, encoded?: Encoded): Tensor {
     if (this.training && this.#lacking) {
       throw new Error(
         `Whisper: ${this.#lacking} is not implemented. To train, turn it off in fromPretrained's { config }`,

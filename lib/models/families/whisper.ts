@@ -17,7 +17,7 @@ import { outputLayer } from '../layers.js';
 import { readLabelIds } from '../losses.js';
 import { originOf } from '../pretrained.js';
 import type { Family } from '../registry.js';
-import { Seq2SeqModel } from '../seq2seq-model.js';
+import { Seq2SeqModel, type Seq2SeqPredictor } from '../seq2seq-model.js';
 import { vocabularyLoss } from '../vocabulary-loss.js';
 import { WHISPER_FORMAT, type WhisperConfig } from './whisper-config.js';
 import { SoundEncoder, TextDecoder } from './whisper-layers.js';
@@ -75,17 +75,11 @@ export class SpeechToTextModel extends Seq2SeqModel<WhisperConfig> {
    * the task, and then the text. A row that ends early is padded. Dropout is off meanwhile.
    */
   generate(features: Tensor, options?: SpeechOptions): Tensor {
-    const { language, task, ...given } = readOptions(OP, options, SPEECH_SCHEMA);
-    const special = this.#specialTokens();
+    const given = readOptions(OP, options, SPEECH_SCHEMA);
     const texts = inInference(this, () => {
       const predictor = this.predictorFor(features);
-      const prompts = special.prompts(predictor, { language, task });
-      const {
-        maxNewTokens = this.contextLength - prompts[0].length,
-        suppressTokens = special.listed('suppress_tokens'),
-        beginSuppressTokens = special.listed('begin_suppress_tokens'),
-      } = given;
-      return generate(predictor, this.config, prompts, { ...given, maxNewTokens, suppressTokens, beginSuppressTokens });
+      const { prompts, options } = this.opening(predictor, given);
+      return generate(predictor, this.config, prompts, options);
     });
     const rows = padded(texts, this.config, given);
     return tensor(features.dims === 3 ? rows : rows[0], { dtype: 'int64', device: features.device });
@@ -94,6 +88,18 @@ export class SpeechToTextModel extends Seq2SeqModel<WhisperConfig> {
   /** The code of the language that is spoken in each row of features, such as 'en'. */
   detectLanguage(features: Tensor): string[] {
     return inInference(this, () => this.#specialTokens().detect('detectLanguage', this.predictorFor(features)));
+  }
+
+  /** @internal */
+  override opening(predictor: Seq2SeqPredictor, { language, task, ...given }: SpeechOptions) {
+    const special = this.#specialTokens();
+    const prompts = special.prompts(predictor, { language, task });
+    const {
+      maxNewTokens = this.contextLength - prompts[0].length,
+      suppressTokens = special.listed('suppress_tokens'),
+      beginSuppressTokens = special.listed('begin_suppress_tokens'),
+    } = given;
+    return { prompts, options: { ...given, maxNewTokens, suppressTokens, beginSuppressTokens } };
   }
 
   protected override stateKey(field: string): string {

@@ -10,7 +10,7 @@ import { LanePool } from './lane-pool.js';
 import { nextChunk, type LaneModel, type Pass, type Row } from './lanes.js';
 import type { TokenConfig } from './options.js';
 import { longest, Reader } from './reader.js';
-import { Job, type Request, type RequestOptions } from './request.js';
+import { attempt, Job, type Request, type RequestOptions } from './request.js';
 import { runsPure } from './session.js';
 
 export type { FinishReason, Request, RequestOptions } from './request.js';
@@ -171,13 +171,4 @@ export class Engine {
 
 function using<T>(adapter: LoRA | undefined, work: () => T): T {
   return adapter ? adapter.during(work) : work();
-}
-
-/** Does some work for those of `jobs` that have not ended. If it throws, they fail, and no others do. */
-function attempt(jobs: Job[], work: () => void): void {
-  try {
-    if (jobs.some((job) => !job.finishReason)) work();
-  } catch (error) {
-    for (const job of jobs) job.finish('error', error);
-  }
 }

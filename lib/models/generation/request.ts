@@ -54,7 +54,13 @@ export class Job implements Request {
   readonly #sampler: Sampler;
   readonly #onFinish: (job: Job) => void;
 
-  constructor(model: LaneModel, config: TokenConfig, prompt: unknown, given: unknown, onFinish: (job: Job) => void) {
+  constructor(
+    model: Pick<LaneModel, 'module' | 'contextLength'>,
+    config: TokenConfig,
+    prompt: unknown,
+    given: unknown,
+    onFinish: (job: Job) => void,
+  ) {
     const { adapter, ...options } = readOptions(OP, given as RequestOptions | undefined, SCHEMA);
     if (adapter && !adapter.adapts(model.module)) throw new Error(`${OP}: the adapter was made for another model`);
     this.text = readPrompt(prompt, config);
@@ -92,5 +98,14 @@ export class Job implements Request {
     [this.finishReason, this.error] = [reason, error];
     this.#onFinish(this);
     [this.lane, this.reader] = [undefined, undefined];
+  }
+}
+
+/** Does some work for those of `jobs` that have not ended. If it throws, they fail, and no others do. */
+export function attempt(jobs: Job[], work: () => void): void {
+  try {
+    if (jobs.some((job) => !job.finishReason)) work();
+  } catch (error) {
+    for (const job of jobs) job.finish('error', error);
   }
 }

@@ -2,7 +2,7 @@
 
 import { arange, cat, crossEntropyLoss, noGrad, normalize, onesLike, zeros, type Tensor } from '../../core/index.js';
 import { check, count, flag, listOf, numberRule, oneOrEach, optional, positive } from '../../core/rules.js';
-import { aTensor, readOptions, size, text } from '../../core/rules.js';
+import { aTensor, readOptions, size, text, type Schema } from '../../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import { Module } from '../../nn/index.js';
 import type { Json } from '../config.js';
@@ -33,6 +33,14 @@ export interface EmbedOptions {
   /** Scales each vector to length 1, if the model does not already. */
   normalizeEmbeddings?: boolean;
 }
+
+export const EMBED_SCHEMA: Schema<EmbedOptions> = {
+  prompt: [optional(text)],
+  promptName: [optional(text)],
+  batchSize: [size, 32],
+  truncateDim: [optional(size)],
+  normalizeEmbeddings: [flag, false],
+};
 
 export interface SentenceInputs {
   attentionMask?: Tensor;
@@ -180,15 +188,19 @@ export class SentenceEncoder extends Module {
   }
 
   #embed(op: string, texts: readonly string[], options?: EmbedOptions): Tensor {
-    const { batchSize, truncateDim, normalizeEmbeddings, ...choice } = readOptions<EmbedOptions>(op, options, {
-      prompt: [optional(text)],
-      promptName: [optional(text)],
-      batchSize: [size, 32],
-      truncateDim: [optional(size), (this.#parts.modelConfig.truncate_dim as number | null) ?? undefined],
-      normalizeEmbeddings: [flag, false],
-    });
-    const prompt = this.#prompt(op, choice);
+    const settings = readOptions(op, options, EMBED_SCHEMA);
+    const prompt = this.promptFor(op, settings);
     const rows = texts.map((given) => this.tokenizer.encode(prompt + given, { maxLength: this.maxSeqLength }));
+    return this.embedIds(op, rows, { ...settings, prompt });
+  }
+
+  /** @internal The vectors of texts that are tokenized already, `prompt` included. */
+  embedIds(
+    op: string,
+    rows: number[][],
+    { prompt = '', batchSize, normalizeEmbeddings, ...rest }: EmbedOptions,
+  ): Tensor {
+    const truncateDim = rest.truncateDim ?? (this.#parts.modelConfig.truncate_dim as number | null);
     let vectors = this.#runByLength(op, rows, batchSize!, this.#promptLength(prompt));
     if (truncateDim) vectors = vectors.narrow(1, 0, Math.min(truncateDim, vectors.shape[1]));
     return normalizeEmbeddings ? normalize(vectors, { dim: 1 }) : vectors;
@@ -212,7 +224,8 @@ export class SentenceEncoder extends Module {
     return cat(batches).indexSelect(0, Array.from(places));
   }
 
-  #prompt(op: string, { prompt, promptName }: EmbedOptions): string {
+  /** @internal */
+  promptFor(op: string, { prompt, promptName }: EmbedOptions): string {
     if (prompt !== undefined && promptName !== undefined)
       throw new Error(`${op}: takes prompt or promptName, got both`);
     const name = promptName ?? this.defaultPromptName;
