@@ -5,11 +5,14 @@
 
 import type { DType } from '@weft-ml/framework';
 
-/** Floats are uniform from 0.1 to 1.1, and integers from 0 up to `high`. */
+/** Floats are uniform from `low` or 0.1 to 1.1, and integers from `low` or 0 up to `high`. */
 export interface TensorSpec {
   shape: number[];
   dtype: DType;
+  low?: number;
   high?: number;
+  /** Added to each matrix's diagonal. */
+  diagonal?: number;
   /** The tensor is a view with its dims in this order. */
   permute?: number[];
   requiresGrad?: boolean;
@@ -31,6 +34,8 @@ const index = (high: number, ...shape: number[]): TensorSpec => of('int64', high
 const leaf = (...shape: number[]): TensorSpec => withGrad(f32(...shape));
 const withGrad = (spec: TensorSpec): TensorSpec => ({ ...spec, requiresGrad: true });
 const permuted = (spec: TensorSpec, ...permute: number[]): TensorSpec => ({ ...spec, permute });
+const from = (low: number, spec: TensorSpec): TensorSpec => ({ ...spec, low });
+const definite = (spec: TensorSpec): TensorSpec => ({ ...spec, diagonal: spec.shape.at(-1) });
 const layer = (layer: LayerSpec['layer'], ...args: LayerSpec['args']): LayerSpec => ({ layer, args });
 
 export const KINDS: Record<string, Row[]> = {
@@ -95,6 +100,7 @@ export const KINDS: Record<string, Row[]> = {
     ['logSoftmax', leaf(12, 20, 70, 70), 1],
     ['layerNorm', leaf(6000, 200), leaf(200), leaf(200)],
     ['groupNorm', leaf(24, 48, 30, 30), 6],
+    ['ctcLoss', leaf(200, 24, 30), from(1, index(30, 24, 40)), from(150, index(200, 24)), from(20, index(40, 24))],
     ['crossEntropyLoss', leaf(400, 3000), index(3000, 400)],
   ],
   indexing: [
@@ -114,6 +120,8 @@ export const KINDS: Record<string, Row[]> = {
     ['adaptiveAvgPool2d', leaf(12, 96, 26, 26), 7],
     ['maxPool2d', leaf(12, 24, 60, 60), 3, { stride: 2, padding: 1 }],
     ['avgPool2d', leaf(12, 24, 60, 60), 2],
+    ['gridSample', leaf(12, 24, 50, 50), from(-1.1, leaf(12, 50, 50, 2))],
+    ['gridSample', f32(12, 3, 200, 200), from(-1.1, f32(12, 200, 200, 2))],
   ],
   selection: [
     ['argmax', f32(24, 50_000), 1],
@@ -153,7 +161,19 @@ export const KINDS: Record<string, Row[]> = {
     ['conv2d', f32(6, 3, 160, 160), leaf(40, 3, 7, 7), null, { padding: 3, stride: 2 }],
     ['conv2d', leaf(6, 40, 40, 40), leaf(40, 40, 3, 3), null, { padding: 3, dilation: 3 }],
     ['conv1d', leaf(12, 60, 700), leaf(90, 60, 5), leaf(90)],
+    ['conv3d', leaf(3, 24, 14, 26, 26), leaf(40, 24, 3, 3, 3), leaf(40), { padding: 1 }],
     ['convTranspose2d', leaf(12, 80, 20, 20), leaf(80, 40, 4, 4), null, { stride: 2, padding: 1 }],
+  ],
+  linalg: [
+    ['linalg.cholesky', definite(f32(500, 500))],
+    ['linalg.cholesky', definite(leaf(300, 300))],
+    ['linalg.cholesky', definite(f32(200, 24, 24))],
+    ['linalg.solve', definite(f32(500, 500)), f32(500, 12)],
+    ['linalg.solve', definite(leaf(200, 24, 24)), leaf(200, 24, 3)],
+    ['linalg.svd', f32(200, 200)],
+    ['linalg.svd', leaf(40, 30, 20), false],
+    ['fft.rfft', f32(600, 1024)],
+    ['fft.rfft', leaf(3000, 400)],
   ],
   recurrent: [
     ['forward', layer('LSTM', 100, 150), f32(50, 20, 100)],

@@ -30,8 +30,9 @@ def snake_case(name: str) -> str:
 
 
 def find_op(name: str) -> Callable[..., Any]:
-    own = snake_case(name)
-    return SPELLINGS.get(name) or getattr(next(home for home in (F, torch, Tensor) if hasattr(home, own)), own)
+    namespace, _, own = snake_case(name).rpartition(".")
+    homes = [getattr(torch, namespace)] if namespace else [F, torch, Tensor]
+    return SPELLINGS.get(name) or getattr(next(home for home in homes if hasattr(home, own)), own)
 
 
 def make_arguments(specs: list[Any], leaves: list[Tensor]) -> tuple[list[Any], dict[str, Any]]:
@@ -51,7 +52,12 @@ def make(spec: Any, leaves: list[Tensor]) -> Any:
             leaves += layer.parameters()
             return layer
         case {"shape": shape, "dtype": dtype}:
-            values = torch.randint(spec["high"], shape) if "high" in spec else torch.rand(shape) + 0.1
+            if "high" in spec:
+                values = torch.randint(spec.get("low", 0), spec["high"], shape)
+            else:
+                values = torch.empty(shape).uniform_(spec.get("low", 0.1), 1.1)
+            if "diagonal" in spec:
+                values.diagonal(0, -2, -1).add_(spec["diagonal"])
             tensor = values.to(DEVICE, getattr(torch, dtype)).permute(*spec.get("permute", range(len(shape))))
             if spec.get("requiresGrad"):
                 leaves.append(tensor.requires_grad_())

@@ -34,20 +34,23 @@ function make(spec: unknown, leaves: ml.Tensor[]): unknown {
     return layer;
   }
   if (!isTensor(spec)) return spec;
-  const { shape, dtype, high, permute, requiresGrad = false } = spec;
-  const values = (high ? ml.randint(0, high, shape) : ml.uniform(shape, 0.1, 1.1)).to(dtype);
+  const { shape, dtype, low, high, diagonal, permute, requiresGrad = false } = spec;
+  const values = (high ? ml.randint(low ?? 0, high, shape) : ml.uniform(shape, low ?? 0.1, 1.1)).to(dtype);
+  if (diagonal) values.diagonal(0, -2, -1).add_(diagonal);
   const tensor = (permute ? values.permute(permute) : values).detach().setRequiresGrad(requiresGrad);
   if (requiresGrad) leaves.push(tensor);
   return tensor;
 }
 
-function stepOf([name, ...specs]: Row): Step {
+function stepOf([path, ...specs]: Row): Step {
   const leaves: ml.Tensor[] = [];
   const args = make(specs, leaves) as unknown[];
-  const [receiver, rest] = name in ml ? [ml, args] : [args[0], args.slice(1)];
+  const [name, namespace] = path.split('.').reverse();
+  const home = namespace ? ml[namespace as 'linalg' | 'fft'] : ml;
+  const [receiver, rest] = name in home ? [home, args] : [args[0], args.slice(1)];
   const forward = (): ml.Tensor => {
-    const result = (receiver as Callables)[name]!(...rest) as ml.Tensor | { values?: ml.Tensor; output?: ml.Tensor };
-    return result instanceof ml.Tensor ? result : (result.values ?? result.output!);
+    const result = (receiver as Callables)[name]!(...rest) as ml.Tensor | Record<string, ml.Tensor>;
+    return result instanceof ml.Tensor ? result : Object.values(result)[0];
   };
   if (leaves.length === 0) return forward;
   const gradOutput = ml.randnLike(forward());

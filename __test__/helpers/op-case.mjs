@@ -118,12 +118,21 @@ function checkSharing(output, input, expected) {
 export function prepare(recorded, form, variant) {
   const tensors = [];
   const args = decode(recorded.args, variant, tensors);
-  const name = form.replace('x.', '');
+  const [name, owner] = form.split('.').reverse();
   const inPlace = name.endsWith('_') || name === 'set';
   if (inPlace && tensors.some((tensor) => tensor.requiresGrad)) args[0] = args[0].clone();
-  const run = (given = args) => (form === name ? weft[name](...given) : given[0][name](...given.slice(1)));
+  const run = (given = args) =>
+    owner === 'x' ? given[0][name](...given.slice(1)) : (owner ? weft[owner] : weft)[name](...given);
   return { name, args, tensors, inPlace, run };
 }
+
+const sumSigns = (vectors) => vectors.detach().sum(-2, true).sign();
+
+/** An eigenvector's sign is arbitrary. These choose it as op_table_solvers.py does. */
+const WITHOUT_SIGNS = {
+  eigh: ({ eigenvalues, eigenvectors }) => [eigenvalues, eigenvectors.mul(sumSigns(eigenvectors))],
+  svd: ({ U, S, Vh }) => [U.mul(sumSigns(U)), S, Vh.mul(sumSigns(U).transpose(-1, -2))],
+};
 
 export function checkCase(recorded, form, variant) {
   const { name, args, tensors, inPlace, run } = prepare(recorded, form, variant);
@@ -131,7 +140,7 @@ export function checkCase(recorded, form, variant) {
 
   const inputs = tensors.filter((tensor) => tensor.requiresGrad);
   const result = leaving(inputs, run);
-  const outputs = result instanceof weft.Tensor ? [result] : Object.values(result);
+  const outputs = result instanceof weft.Tensor ? [result] : (WITHOUT_SIGNS[name] ?? Object.values)(result);
   const describe = (dtype, shape) => `${dtype}[${shape}]`;
   assert.equal(
     outputs.map((output) => describe(output.dtype, output.shape)).join(' '),

@@ -12,7 +12,7 @@ export interface BackendStats {
   /** Those that the back end ran itself. */
   ran: Partial<Record<KernelName, number>>;
   /** Those that went through the CPU. */
-  fallbacks: Partial<Record<KernelName, number>>;
+  fallbacks: Partial<Record<KernelName | 'host', number>>;
 }
 
 export class Adapter {

@@ -149,6 +149,17 @@ export interface NativeOps<Tensor> {
     groups: Whole<Tensor>,
   ): Tensor;
   /** Under autocast, in 16 bits. */
+  convTranspose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | Absent,
+    stride: Many<Whole<Tensor>>,
+    padding: Many<Whole<Tensor>>,
+    outputPadding: Many<Whole<Tensor>>,
+    groups: Whole<Tensor>,
+    dilation: Many<Whole<Tensor>>,
+  ): Tensor;
+  /** Under autocast, in 16 bits. */
   conv2d(
     input: Tensor,
     weight: Tensor,
@@ -160,6 +171,27 @@ export interface NativeOps<Tensor> {
   ): Tensor;
   /** Under autocast, in 16 bits. */
   convTranspose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | Absent,
+    stride: Many<Whole<Tensor>>,
+    padding: Many<Whole<Tensor>>,
+    outputPadding: Many<Whole<Tensor>>,
+    groups: Whole<Tensor>,
+    dilation: Many<Whole<Tensor>>,
+  ): Tensor;
+  /** Under autocast, in 16 bits. */
+  conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | Absent,
+    stride: Many<Whole<Tensor>>,
+    padding: 'valid' | 'same' | Many<Whole<Tensor>>,
+    dilation: Many<Whole<Tensor>>,
+    groups: Whole<Tensor>,
+  ): Tensor;
+  /** Under autocast, in 16 bits. */
+  convTranspose3d(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | Absent,
@@ -183,6 +215,16 @@ export interface NativeOps<Tensor> {
     device?: string | Absent,
   ): Tensor;
   eye(rows: Whole<Tensor>, columns: Whole<Tensor>, dtype: DType, device?: string | Absent): Tensor;
+  /** Under autocast, in float32. */
+  ctcLoss(
+    logProbs: Tensor,
+    targets: Tensor,
+    inputLengths: Tensor,
+    targetLengths: Tensor,
+    blank: Whole<Tensor>,
+    reduction: 'none' | 'mean' | 'sum',
+    zeroInfinity: boolean,
+  ): Tensor;
   backward(output: Tensor, gradient: Tensor | Absent, retainGraph: boolean): void;
   grad(
     output: Many<Tensor>,
@@ -318,6 +360,51 @@ export interface NativeOps<Tensor> {
   mish(x: Tensor | Scalar): Tensor;
   /** Under autocast, in float32. */
   softplus(x: Tensor | Scalar, beta: Tensor | Scalar, threshold: Tensor | Scalar): Tensor;
+  /** Under autocast, in float32. */
+  rfft(input: Tensor, n: Whole<Tensor> | Absent, dim: Whole<Tensor>, norm: 'backward' | 'forward' | 'ortho'): Tensor;
+  /** Under autocast, in float32. */
+  rfft2(
+    input: Tensor,
+    s: Many<Whole<Tensor>> | Absent,
+    dim: Many<Whole<Tensor>>,
+    norm: 'backward' | 'forward' | 'ortho',
+  ): Tensor;
+  /** Under autocast, in float32. */
+  irfft(input: Tensor, n: Whole<Tensor> | Absent, dim: Whole<Tensor>, norm: 'backward' | 'forward' | 'ortho'): Tensor;
+  /** Under autocast, in float32. */
+  irfft2(
+    input: Tensor,
+    s: Many<Whole<Tensor>> | Absent,
+    dim: Many<Whole<Tensor>>,
+    norm: 'backward' | 'forward' | 'ortho',
+  ): Tensor;
+  /** Under autocast, in float32. */
+  fft(input: Tensor, n: Whole<Tensor> | Absent, dim: Whole<Tensor>, norm: 'backward' | 'forward' | 'ortho'): Tensor;
+  /** Under autocast, in float32. */
+  fft2(
+    input: Tensor,
+    s: Many<Whole<Tensor>> | Absent,
+    dim: Many<Whole<Tensor>>,
+    norm: 'backward' | 'forward' | 'ortho',
+  ): Tensor;
+  /** Under autocast, in float32. */
+  ifft(input: Tensor, n: Whole<Tensor> | Absent, dim: Whole<Tensor>, norm: 'backward' | 'forward' | 'ortho'): Tensor;
+  /** Under autocast, in float32. */
+  ifft2(
+    input: Tensor,
+    s: Many<Whole<Tensor>> | Absent,
+    dim: Many<Whole<Tensor>>,
+    norm: 'backward' | 'forward' | 'ortho',
+  ): Tensor;
+  /** Under autocast, in float32. */
+  gridSample(
+    input: Tensor,
+    grid: Tensor,
+    mode: 'bilinear' | 'nearest' | 'bicubic',
+    paddingMode: 'zeros' | 'border' | 'reflection',
+    alignCorners: boolean,
+  ): Tensor;
+  affineGrid(theta: Tensor, size: Many<Whole<Tensor>>, alignCorners: boolean): Tensor;
   registerHook(input: Tensor, hook: Callback<Tensor>): number;
   removeHook(key: Whole<Tensor>): void;
   observeGrad(input: Tensor, key: Whole<Tensor>, observer: Callback<Tensor>): void;
@@ -356,6 +443,40 @@ export interface NativeOps<Tensor> {
   ): Tensor[];
   chunk(input: Tensor, chunks: Whole<Tensor>, dim: Whole<Tensor>): Tensor[];
   unbind(input: Tensor, dim: Whole<Tensor>): Tensor[];
+  /** Under autocast, in float32. */
+  pinv(input: Tensor, atol: number | bigint, rtol: number | bigint | Absent, hermitian: boolean): Tensor;
+  /** Under autocast, in float32. */
+  lstsq(input: Tensor, other: Tensor, rcond?: number | bigint | Absent): Tensor[];
+  /** Under autocast, in float32. */
+  matrixNorm(input: Tensor, ord: 'fro' | 'nuc' | number, dim: Many<Whole<Tensor>>, keepdim: boolean): Tensor;
+  /** Under autocast, in float32. */
+  matrixExp(input: Tensor): Tensor;
+  /** Under autocast, in float32. */
+  solve(input: Tensor, other: Tensor, left: boolean): Tensor;
+  /** Under autocast, in float32. */
+  inv(input: Tensor): Tensor;
+  /** Under autocast, in float32. */
+  det(input: Tensor): Tensor;
+  /** Under autocast, in float32. */
+  slogdet(input: Tensor): Tensor[];
+  /** Under autocast, in float32. */
+  logdet(input: Tensor): Tensor;
+  /** Under autocast, in float32. */
+  qr(input: Tensor, mode: 'reduced' | 'complete' | 'r'): Tensor[];
+  /** Under autocast, in float32. */
+  eigh(input: Tensor, uplo: 'L' | 'U'): Tensor[];
+  /** Under autocast, in float32. */
+  eigvalsh(input: Tensor, uplo: 'L' | 'U'): Tensor;
+  /** Under autocast, in float32. */
+  svd(input: Tensor, fullMatrices: boolean): Tensor[];
+  /** Under autocast, in float32. */
+  svdvals(input: Tensor): Tensor;
+  /** Under autocast, in float32. */
+  cholesky(input: Tensor, upper: boolean): Tensor;
+  /** Under autocast, in float32. */
+  choleskySolve(input: Tensor, input2: Tensor, upper: boolean): Tensor;
+  /** Under autocast, in float32. */
+  solveTriangular(input: Tensor, other: Tensor, upper: boolean, left: boolean, unitriangular: boolean): Tensor;
   /** Under autocast, in float32. */
   gaussianNllLoss(
     input: Tensor,
@@ -425,6 +546,16 @@ export interface NativeOps<Tensor> {
     weight: Tensor | Absent,
     bias: Tensor | Absent,
     training: boolean,
+    momentum: number | bigint,
+    eps: number | bigint,
+  ): Tensor;
+  instanceNorm(
+    input: Tensor,
+    runningMean: Tensor | Absent,
+    runningVar: Tensor | Absent,
+    weight: Tensor | Absent,
+    bias: Tensor | Absent,
+    useInputStats: boolean,
     momentum: number | bigint,
     eps: number | bigint,
   ): Tensor;
@@ -526,15 +657,22 @@ export interface NativeOps<Tensor> {
   argsort(input: Tensor, dim: Whole<Tensor>, descending: boolean): Tensor;
   sort(input: Tensor, dim: Whole<Tensor>, descending: boolean): Tensor[];
   topk(input: Tensor, k: Whole<Tensor>, dim: Whole<Tensor>, largest: boolean): Tensor[];
-  maxPool1d(
+  unfoldPatches(
     input: Tensor,
     kernelSize: Many<Whole<Tensor>>,
-    stride: Many<Whole<Tensor>>,
-    padding: Many<Whole<Tensor>>,
     dilation: Many<Whole<Tensor>>,
-    ceilMode: boolean,
+    padding: Many<Whole<Tensor>>,
+    stride: Many<Whole<Tensor>>,
   ): Tensor;
-  maxPool2d(
+  fold(
+    input: Tensor,
+    outputSize: Many<Whole<Tensor>>,
+    kernelSize: Many<Whole<Tensor>>,
+    dilation: Many<Whole<Tensor>>,
+    padding: Many<Whole<Tensor>>,
+    stride: Many<Whole<Tensor>>,
+  ): Tensor;
+  maxPool1d(
     input: Tensor,
     kernelSize: Many<Whole<Tensor>>,
     stride: Many<Whole<Tensor>>,
@@ -550,6 +688,15 @@ export interface NativeOps<Tensor> {
     ceilMode: boolean,
     countIncludePad: boolean,
   ): Tensor;
+  adaptiveMaxPool1d(input: Tensor, outputSize: Many<Whole<Tensor> | Absent>): Tensor;
+  maxPool2d(
+    input: Tensor,
+    kernelSize: Many<Whole<Tensor>>,
+    stride: Many<Whole<Tensor>>,
+    padding: Many<Whole<Tensor>>,
+    dilation: Many<Whole<Tensor>>,
+    ceilMode: boolean,
+  ): Tensor;
   avgPool2d(
     input: Tensor,
     kernelSize: Many<Whole<Tensor>>,
@@ -558,6 +705,24 @@ export interface NativeOps<Tensor> {
     ceilMode: boolean,
     countIncludePad: boolean,
   ): Tensor;
+  adaptiveMaxPool2d(input: Tensor, outputSize: Many<Whole<Tensor> | Absent>): Tensor;
+  maxPool3d(
+    input: Tensor,
+    kernelSize: Many<Whole<Tensor>>,
+    stride: Many<Whole<Tensor>>,
+    padding: Many<Whole<Tensor>>,
+    dilation: Many<Whole<Tensor>>,
+    ceilMode: boolean,
+  ): Tensor;
+  avgPool3d(
+    input: Tensor,
+    kernelSize: Many<Whole<Tensor>>,
+    stride: Many<Whole<Tensor>>,
+    padding: Many<Whole<Tensor>>,
+    ceilMode: boolean,
+    countIncludePad: boolean,
+  ): Tensor;
+  adaptiveMaxPool3d(input: Tensor, outputSize: Many<Whole<Tensor> | Absent>): Tensor;
   /** Under autocast, in 16 bits. */
   bmm(input: Tensor, mat2: Tensor): Tensor;
   /** Under autocast, in 16 bits. */
@@ -663,12 +828,14 @@ export interface NativeOps<Tensor> {
   any(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean): Tensor;
   all(input: Tensor, dim: Many<Whole<Tensor>> | Absent, keepdim: boolean): Tensor;
   require(condition: Tensor, message: string): void;
+  adaptiveAvgPool1d(input: Tensor, outputSize: Many<Whole<Tensor> | Absent>): Tensor;
   adaptiveAvgPool2d(input: Tensor, outputSize: Many<Whole<Tensor> | Absent>): Tensor;
+  adaptiveAvgPool3d(input: Tensor, outputSize: Many<Whole<Tensor> | Absent>): Tensor;
   interpolate(
     input: Tensor,
     size: Many<Whole<Tensor>> | Absent,
     scaleFactor: Many<number | bigint> | Absent,
-    mode: 'nearest' | 'linear' | 'bilinear' | 'trilinear',
+    mode: 'nearest' | 'area' | 'linear' | 'bilinear' | 'bicubic' | 'trilinear',
     alignCorners?: boolean | Absent,
   ): Tensor;
   rotaryEmbedding(input: Tensor, offset: Whole<Tensor>, base: number | bigint, interleaved: boolean): Tensor;
@@ -752,6 +919,30 @@ export interface NativeOps<Tensor> {
   normalize(input: Tensor, p: number | bigint, dim: Many<Whole<Tensor>> | Absent, eps: number | bigint): Tensor;
   /** Under autocast, in float32. */
   cosineSimilarity(x1: Tensor, x2: Tensor, dim: Whole<Tensor>, eps: number | bigint): Tensor;
+  /** Under autocast, in float32. */
+  stft(
+    input: Tensor,
+    nFft: Whole<Tensor>,
+    hopLength: Whole<Tensor> | Absent,
+    winLength: Whole<Tensor> | Absent,
+    window: Tensor | Absent,
+    center: boolean,
+    padMode: 'constant' | 'reflect' | 'replicate' | 'circular',
+    normalized: boolean,
+    onesided: boolean,
+  ): Tensor;
+  /** Under autocast, in float32. */
+  istft(
+    input: Tensor,
+    nFft: Whole<Tensor>,
+    hopLength: Whole<Tensor> | Absent,
+    winLength: Whole<Tensor> | Absent,
+    window: Tensor | Absent,
+    center: boolean,
+    normalized: boolean,
+    onesided?: boolean | Absent,
+    length?: Whole<Tensor> | Absent,
+  ): Tensor;
   index(input: Tensor, indices: Many<unknown>): Tensor;
   indexPut_(input: Tensor, indices: Many<unknown>, values: Tensor | Scalar, accumulate: boolean): Tensor;
   clone(input: Tensor): Tensor;

@@ -7,7 +7,7 @@ use super::bind::Location;
 use super::passes::Graph;
 use super::plan::{Failure, Plan, ReplayValues, Scratch};
 use super::trace::{Slot, SlotKind, Trace};
-use crate::backend::{Array, Captured, Device, Generator, Input, Storage, store};
+use crate::backend::{Array, Captured, Device, Generator, Input, Kernel, Storage, store};
 use crate::error::Result;
 use crate::tensor::{DType, Layout};
 use std::collections::HashMap;
@@ -46,7 +46,8 @@ impl CapturedReplay {
             matches!(graph.slots[view.slot].kind, SlotKind::Argument)
                 && graph.slots[view.slot].length > 8 * view.layout.size() + (1 << 16)
         };
-        if devices.any(|other| other != device) || arguments.clone().any(is_sparse) {
+        let needs_host = graph.steps.iter().any(|step| matches!(step.kernel, Kernel::Host(_)));
+        if needs_host || devices.any(|other| other != device) || arguments.clone().any(is_sparse) {
             return None;
         }
         let copied = arguments.chain(trace.results.iter().map(|result| &result.view)).map(|view| view.slot).collect();

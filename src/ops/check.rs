@@ -92,3 +92,8 @@ pub fn resized(shape: &[usize], dim: usize, size: usize) -> Shape {
     shape[dim] = size;
     shape
 }
+
+/// The gap between 1 and the next number, in the float that `dtype` computes in.
+pub fn epsilon(dtype: DType) -> f64 {
+    if dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() }
+}

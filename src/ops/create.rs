@@ -71,7 +71,7 @@ fn linspace(start: f64, end: f64, steps: usize, dtype: DType, device: Device) ->
     generate(Map::new(program, device.backend().widest_float()), &scalars, &[steps], dtype, &device)
 }
 
-fn eye(rows: usize, columns: usize, dtype: DType, device: Device) -> Result<Tensor> {
+pub fn eye(rows: usize, columns: usize, dtype: DType, device: Device) -> Result<Tensor> {
     let output = full(&[rows, columns], Scalar::Int(0), dtype, device)?;
     store(Input::Scalar(Scalar::Int(1)), super::view::diagonal(&output, 0, 0, 1)?.array())?;
     Ok(output)

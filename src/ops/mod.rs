@@ -18,21 +18,26 @@ mod classification;
 mod conv;
 mod counting;
 mod create;
+mod ctc;
 mod differentiate;
 mod distance;
 mod einsum;
 mod elementwise;
+mod fourier;
 mod fused;
+mod grid;
 mod hooks;
 mod in_place;
 mod indexing;
 mod join;
+mod linalg;
 mod loss;
 mod matmul;
 mod nonzero;
 mod norm;
 mod optimizer;
 mod ordering;
+mod patches;
 mod pool;
 mod products;
 mod quantized;
@@ -47,9 +52,11 @@ mod scatter;
 mod search;
 mod selection;
 mod shape;
+mod sliding;
 mod softmax;
 mod special;
 mod statistics;
+mod stft;
 mod subscript;
 mod transfer;
 mod view;
@@ -71,15 +78,22 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     conv::OPS,
     counting::OPS,
     create::OPS,
+    ctc::OPS,
     differentiate::OPS,
     distance::OPS,
     einsum::OPS,
     elementwise::OPS,
     elementwise::TABLE,
+    fourier::OPS,
+    grid::OPS,
     hooks::OPS,
     in_place::OPS,
     indexing::OPS,
     join::OPS,
+    linalg::functions::OPS,
+    linalg::lu::OPS,
+    linalg::orthogonal::OPS,
+    linalg::triangular::OPS,
     loss::OPS,
     matmul::OPS,
     nonzero::OPS,
@@ -87,6 +101,7 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     optimizer::OPS,
     adaptive::OPS,
     ordering::OPS,
+    patches::OPS,
     pool::OPS,
     products::OPS,
     quantized::OPS,
@@ -105,6 +120,7 @@ pub const FAMILIES: &[&[definition::Op]] = &[
     special::OPS,
     special::TABLE,
     statistics::OPS,
+    stft::OPS,
     subscript::OPS,
     transfer::OPS,
     view::OPS,

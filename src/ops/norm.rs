@@ -1,6 +1,6 @@
-//! Layer, RMS, group and batch normalisation: one kernel, told which elements share their statistics.
+//! Layer, RMS, group, instance and batch normalisation: one kernel, told which elements share their statistics.
 
-use super::elementwise::{add, mul, square, sub};
+use super::elementwise::{add, div, mul, square, sub};
 use super::fused::{self, Fused, Inputs, empty_like, given, input, statistic_array};
 use super::in_place::copy_;
 use super::prelude::*;
@@ -105,7 +105,7 @@ fn layer_norm(x: &Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f
 }
 
 fn rms_norm(x: &Tensor, weight: Option<&Tensor>, eps: Option<f64>) -> Result<Tensor> {
-    let eps = eps.unwrap_or(if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() });
+    let eps = eps.unwrap_or(epsilon(x.dtype()));
     recomputable(&[x].into_iter().chain(weight).collect::<Vec<_>>(), move |inputs| {
         over_trailing_dims(Normalization { norm: Norm::Rms, eps }, &inputs[0], inputs.get(1), None)
     })
@@ -152,11 +152,7 @@ fn batch_norm(
     at_least_dims(x, 2)?;
     let channels = &x.shape()[1..2];
     let (weight, bias) = (affine("weight", weight, channels)?, affine("bias", bias, channels)?);
-    let running = match (affine("runningMean", running_mean, channels)?, affine("runningVar", running_var, channels)?) {
-        (Some(mean), Some(variance)) => Some([mean, variance]),
-        (None, None) if training => None,
-        _ => bail!("needs both runningMean and runningVar, or in training neither"),
-    };
+    let running = running_statistics(running_mean, running_var, channels, training)?;
     if let (Some(running), false) = (&running, training) {
         return with_fixed_statistics(x, running, weight, bias, eps);
     }
@@ -171,18 +167,66 @@ fn batch_norm(
                 [mean, _, variance] => [mean.clone().into(), variance.clone().into()],
                 _ => op().moments(&cast(&rows, rows.dtype().compute())?).map(|[mean, variance, _]| [mean, variance])?,
             };
-            let unbiasing = [1.0, count as f64 / (count as f64 - 1.0)];
-            for ((running, moment), factor) in running.iter().zip(&moments).zip(unbiasing) {
-                let blended = compute!(
-                    Typing::FloatOnly,
-                    [running, &reshaped(moment, channels)?, 1.0 - momentum, momentum * factor],
-                    |running, moment, old, new| running * old + moment * new
-                )?;
-                copy_(running, &blended)?;
-            }
-            Ok(y)
+            follow(&running, &moments, count, momentum).map(|()| y)
         })
     })
+}
+
+#[expect(clippy::too_many_arguments, reason = "PyTorch's signature")]
+fn instance_norm(
+    x: &Tensor,
+    running_mean: Option<&Tensor>,
+    running_var: Option<&Tensor>,
+    weight: Option<&Tensor>,
+    bias: Option<&Tensor>,
+    use_input_stats: bool,
+    momentum: f64,
+    eps: f64,
+) -> Result<Tensor> {
+    at_least_dims(x, 2)?;
+    if !use_input_stats {
+        return batch_norm(x, running_mean, running_var, weight, bias, false, momentum, eps);
+    }
+    let (channels, count) = (x.shape()[1], x.shape()[2..].iter().product::<usize>());
+    ensure!(count != 1, "needs more than 1 value in each channel of an example, got shape {:?}", x.shape());
+    let running = running_statistics(running_mean, running_var, &[channels], true)?;
+    let y = group_norm(x, channels.max(1), weight, bias, eps)?;
+    let Some(running) = running.filter(|_| x.size() > 0) else { return Ok(y) };
+    mode::no_grad(|| {
+        let x = &cast(x, x.dtype().compute())?;
+        let within = ReducedDims::new(x, Some((2..x.dims() as i64).collect()), true)?;
+        let (means, over_batch) = (within.mean(x)?, ReducedDims::new(x, Some(vec![0]), false)?);
+        let squares = total!(within, Typing::FloatOnly, [x, &means], |x, mean| (x - mean).square())?;
+        let moments = [over_batch.mean(&means)?, div(&over_batch.mean(&squares)?, count as f64)?];
+        follow(&running, &moments, count, momentum).map(|()| y)
+    })
+}
+
+fn running_statistics(
+    mean: Option<&Tensor>,
+    variance: Option<&Tensor>,
+    channels: &[usize],
+    training: bool,
+) -> Result<Option<[Tensor; 2]>> {
+    match (affine("runningMean", mean, channels)?, affine("runningVar", variance, channels)?) {
+        (Some(mean), Some(variance)) => Ok(Some([mean, variance])),
+        (None, None) if training => Ok(None),
+        _ => bail!("needs both runningMean and runningVar, or in training neither"),
+    }
+}
+
+/// Moves the running statistics towards the mean and the biased variance of `count` values.
+fn follow(running: &[Tensor; 2], moments: &[Tensor; 2], count: usize, momentum: f64) -> Result<()> {
+    let unbiasing = [1.0, count as f64 / (count as f64 - 1.0)];
+    for ((running, moment), factor) in running.iter().zip(moments).zip(unbiasing) {
+        let blended = compute!(
+            Typing::FloatOnly,
+            [running, &reshaped(moment, running.shape())?, 1.0 - momentum, momentum * factor],
+            |running, moment, old, new| running * old + moment * new
+        )?;
+        copy_(running, &blended)?;
+    }
+    Ok(())
 }
 
 fn with_fixed_statistics(
@@ -211,4 +255,5 @@ pub const OPS: &[Op] = ops![
     #[autocast(Float32)]
     group_norm(input, num_groups, weight, bias, eps),
     batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps),
+    instance_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps),
 ];

@@ -6,8 +6,9 @@ use super::fused::{self, Fused, Inputs, empty_like, given, gradient_array};
 use super::indexing::{gather, select_along};
 use super::prelude::*;
 use super::reduce::{argmax, sum};
-use super::view::permuted;
-use super::window::{as_images, per_dim};
+use super::transfer::widened;
+use super::view::{flatten, narrowed, permuted};
+use super::window::{as_images, in_depth, is_batched, on_slices, output_sizes, per_dim};
 use crate::autograd::Backward;
 use crate::backend::Window;
 
@@ -47,7 +48,7 @@ impl Fused for MaxPool {
             )
         };
         let windows = permuted(&select_along(&select_along(x, 1, &taps(0)?)?, 3, &taps(1)?)?, &[0, 1, 3, 5, 2, 4]);
-        let windows = super::view::flatten(&windows, 4, 5)?;
+        let windows = flatten(&windows, 4, 5)?;
         reshaped(&gather(&windows, 4, &argmax(&windows, Some(4), true)?)?, &pooled_shape(x, self.size))
     }
 
@@ -111,100 +112,155 @@ impl Fused for AvgPool {
     }
 }
 
-fn pooling_window(
+/// What the user passes to any of these ops, beside the input.
+struct PoolArguments<'a> {
     rank: usize,
-    size: &[usize],
-    stride: &[usize],
-    padding: &[usize],
-    dilation: &[usize],
-) -> Result<Window> {
-    let window = Window {
-        size: per_dim("kernelSize", size, rank, 1)?,
-        stride: per_dim("stride", stride, rank, 1)?,
-        padding: per_dim("padding", padding, rank, 0)?,
-        dilation: per_dim("dilation", dilation, rank, 1)?,
-    };
-    let fits = (0..2).all(|dim| window.padding[dim] <= window.size[dim] / 2);
-    ensure!(fits, "padding must be at most half of kernelSize {size:?}, got {padding:?}");
-    Ok(window)
+    size: &'a [usize],
+    stride: &'a [usize],
+    padding: &'a [usize],
+    dilation: &'a [usize],
+    ceil: bool,
 }
 
-fn max_pool(x: &Tensor, rank: usize, window: Window, ceil: bool) -> Result<Tensor> {
-    needs_number(x.dtype())?;
-    as_images(x, rank, |images| {
-        let size = window.places(images.shape(), window.padding, ceil)?;
-        for dim in (0..2).filter(|&dim| window.dilation[dim] > images.shape()[dim + 1]) {
-            let first_tap = |place| {
-                ((place * window.stride[dim]) as i64 - window.padding[dim] as i64)
-                    .rem_euclid(window.dilation[dim] as i64)
-            };
-            let all_meet = (0..size[dim]).all(|place| first_tap(place) < images.shape()[dim + 1] as i64);
-            ensure!(
-                all_meet,
-                "each window must hold some of the input {:?}, got a dilation of {} that steps over it",
-                x.shape(),
-                window.dilation[dim]
-            );
+impl PoolArguments<'_> {
+    /// Calls `pool` with images, a window and its places. Volumes are pooled slice by slice, and then along the depth.
+    fn apply(&self, x: &Tensor, pool: impl Fn(&Tensor, Window, [usize; 2]) -> Result<Tensor>) -> Result<Tensor> {
+        let PoolArguments { rank, size, stride, padding, dilation, ceil } = *self;
+        needs_number(x.dtype())?;
+        let window = Window {
+            size: per_dim("kernelSize", size, rank, 1)?,
+            stride: per_dim("stride", stride, rank, 1)?,
+            padding: per_dim("padding", padding, rank, 0)?,
+            dilation: per_dim("dilation", dilation, rank, 1)?,
+        };
+        let [size_in_depth, stride, dilation] = [size, stride, dilation].map(|values| in_depth(values, 1));
+        let depth = Window { size: size_in_depth, stride, padding: in_depth(padding, 0), dilation };
+        let fits = [window, depth].iter().all(|window| (0..2).all(|dim| window.padding[dim] <= window.size[dim] / 2));
+        ensure!(fits, "padding must be at most half of kernelSize {size:?}, got {padding:?}");
+        let over = |images: &Tensor, window: Window| {
+            pool(images, window, window.places(images.shape(), window.padding, ceil)?)
+        };
+        as_images(x, rank, |images| {
+            if rank < 3 {
+                return over(images, window);
+            }
+            ensure!(images.shape()[4] > 0, "input must have some channels, got shape {:?}", x.shape());
+            let slices = on_slices(images, |images| over(images, window))?;
+            let pooled = over(&flatten(&slices, 2, 3)?, depth)?;
+            reshaped(&pooled, &resized(slices.shape(), 1, pooled.shape()[1]))
+        })
+    }
+
+    fn max(&self, x: &Tensor) -> Result<Tensor> {
+        self.apply(x, |images, window, size| {
+            for dim in (0..2).filter(|&dim| window.dilation[dim] > images.shape()[dim + 1]) {
+                let first_tap = |place| {
+                    ((place * window.stride[dim]) as i64 - window.padding[dim] as i64)
+                        .rem_euclid(window.dilation[dim] as i64)
+                };
+                let all_meet = (0..size[dim]).all(|place| first_tap(place) < images.shape()[dim + 1] as i64);
+                ensure!(
+                    all_meet,
+                    "each window must hold some of the input {:?}, got a dilation of {} that steps over it",
+                    x.shape(),
+                    window.dilation[dim]
+                );
+            }
+            fused::run(MaxPool { window, size }, &[Some(images)])
+        })
+    }
+
+    fn average(&self, x: &Tensor, count_padding: bool) -> Result<Tensor> {
+        let pool = |x: &Tensor| {
+            self.apply(x, |images, window, size| fused::run(AvgPool { window, size, count_padding }, &[Some(images)]))
+        };
+        if self.rank < 3 {
+            return pool(x);
         }
-        fused::run(MaxPool { window, size }, &[Some(images)])
-    })
+        // A mean of means must not be rounded in between.
+        needs_float(x)?;
+        is_batched(x, 3)?;
+        let is_smaller =
+            x.shape()[x.dims() - 3..].iter().zip(self.size.iter().cycle()).any(|(input, kernel)| input < kernel);
+        ensure!(
+            !is_smaller,
+            "input must be at least as large as kernelSize {:?}, got shape {:?}",
+            self.size,
+            x.shape()
+        );
+        widened(x, pool)
+    }
 }
 
-fn avg_pool(x: &Tensor, rank: usize, window: Window, ceil: bool, count_padding: bool) -> Result<Tensor> {
-    needs_number(x.dtype())?;
-    as_images(x, rank, |images| {
-        let size = window.places(images.shape(), window.padding, ceil)?;
-        fused::run(AvgPool { window, size, count_padding }, &[Some(images)])
-    })
+/// Evens out the windows along `dim` by gathering them side by side, each ending in repeats of its last element.
+fn evened(x: &Tensor, dim: usize, count: usize) -> Result<Tensor> {
+    let length = x.shape()[dim];
+    if length.is_multiple_of(count) {
+        return Ok(x.clone());
+    }
+    let (window, tap) =
+        (positions(&[count, 1], x.device())?, positions(&[(length + count - 1).div_ceil(count)], x.device())?);
+    let taps =
+        compute!(Typing::Promoted, [&window, &tap, length as i64, count as i64], |window, tap, length, count| {
+            ((window * length).floor_div(count) + tap).min(((window + 1.0) * length - 1.0).floor_div(count))
+        })?;
+    select_along(&contiguous(x)?, dim, &flatten(&taps, 0, 1)?)
 }
 
-fn max_pool1d(
-    x: &Tensor,
-    size: &[usize],
-    stride: &[usize],
-    padding: &[usize],
-    dilation: &[usize],
-    ceil: bool,
-) -> Result<Tensor> {
-    max_pool(x, 1, pooling_window(1, size, stride, padding, dilation)?, ceil)
+fn adaptive_max(x: &Tensor, rank: usize, sizes: &[Option<usize>]) -> Result<Tensor> {
+    needs_float(x)?;
+    let (sizes, first) = (output_sizes(x, rank, sizes)?, x.dims() - rank);
+    ensure!(x.shape()[first - 1] > 0, "input must have some channels, got shape {:?}", x.shape());
+    if sizes.contains(&0) {
+        return reshaped(&narrowed(x, first, 0, 0), &[&x.shape()[..first], &sizes].concat());
+    }
+    let even = as_images(x, rank, |images| {
+        let first = images.dims() - 1 - rank;
+        (first..).zip(&sizes).try_fold(images.clone(), |images, (dim, &count)| evened(&images, dim, count))
+    })?;
+    let size: &Shape = &even.shape()[first..].iter().zip(&sizes).map(|(length, count)| length / count).collect();
+    PoolArguments { rank, size, stride: size, padding: &[0], dilation: &[1], ceil: false }.max(&even)
 }
 
-fn max_pool2d(
-    x: &Tensor,
-    size: &[usize],
-    stride: &[usize],
-    padding: &[usize],
-    dilation: &[usize],
-    ceil: bool,
-) -> Result<Tensor> {
-    max_pool(x, 2, pooling_window(2, size, stride, padding, dilation)?, ceil)
+/// Defines each rank's max, average and adaptive max pooling.
+macro_rules! pools {
+    ($($rank:literal: $max:ident, $average:ident, $adaptive:ident;)+) => {
+        $(fn $max(
+            x: &Tensor,
+            size: &[usize],
+            stride: &[usize],
+            padding: &[usize],
+            dilation: &[usize],
+            ceil: bool,
+        ) -> Result<Tensor> {
+            PoolArguments { rank: $rank, size, stride, padding, dilation, ceil }.max(x)
+        }
+
+        fn $average(
+            x: &Tensor,
+            size: &[usize],
+            stride: &[usize],
+            padding: &[usize],
+            ceil: bool,
+            count_padding: bool,
+        ) -> Result<Tensor> {
+            PoolArguments { rank: $rank, size, stride, padding, dilation: &[1], ceil }.average(x, count_padding)
+        }
+
+        fn $adaptive(x: &Tensor, sizes: &[Option<usize>]) -> Result<Tensor> {
+            adaptive_max(x, $rank, sizes)
+        })+
+
+        pub const OPS: &[Op] = ops![$(
+            $max(input, &kernel_size, &stride, &padding, &dilation, ceil_mode),
+            $average(input, &kernel_size, &stride, &padding, ceil_mode, count_include_pad),
+            $adaptive(input, &output_size),
+        )+];
+    };
 }
 
-fn avg_pool1d(
-    x: &Tensor,
-    size: &[usize],
-    stride: &[usize],
-    padding: &[usize],
-    ceil: bool,
-    count_padding: bool,
-) -> Result<Tensor> {
-    avg_pool(x, 1, pooling_window(1, size, stride, padding, &[1])?, ceil, count_padding)
+pools! {
+    1: max_pool1d, avg_pool1d, adaptive_max_pool1d;
+    2: max_pool2d, avg_pool2d, adaptive_max_pool2d;
+    3: max_pool3d, avg_pool3d, adaptive_max_pool3d;
 }
-
-fn avg_pool2d(
-    x: &Tensor,
-    size: &[usize],
-    stride: &[usize],
-    padding: &[usize],
-    ceil: bool,
-    count_padding: bool,
-) -> Result<Tensor> {
-    avg_pool(x, 2, pooling_window(2, size, stride, padding, &[1])?, ceil, count_padding)
-}
-
-pub const OPS: &[Op] = ops![
-    max_pool1d(input, &kernel_size, &stride, &padding, &dilation, ceil_mode),
-    max_pool2d(input, &kernel_size, &stride, &padding, &dilation, ceil_mode),
-    avg_pool1d(input, &kernel_size, &stride, &padding, ceil_mode, count_include_pad),
-    avg_pool2d(input, &kernel_size, &stride, &padding, ceil_mode, count_include_pad),
-];

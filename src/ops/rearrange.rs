@@ -100,11 +100,11 @@ fn triangle(x: &Tensor, diagonal: i64, upper: bool) -> Result<Tensor> {
     Ok(Record::new(&[Some(x)]).rule(output, move |pass, _| triangle(pass.grad(), diagonal, upper)))
 }
 
-fn tril(x: &Tensor, diagonal: i64) -> Result<Tensor> {
+pub fn tril(x: &Tensor, diagonal: i64) -> Result<Tensor> {
     triangle(x, diagonal, false)
 }
 
-fn triu(x: &Tensor, diagonal: i64) -> Result<Tensor> {
+pub fn triu(x: &Tensor, diagonal: i64) -> Result<Tensor> {
     triangle(x, diagonal, true)
 }
 
@@ -137,7 +137,7 @@ fn extended(x: &Tensor, dim: usize, [before, after]: [usize; 2], mode: PadMode) 
 }
 
 /// `amounts` holds a before and an after for each dim, from the last. A negative one crops.
-fn pad(x: &Tensor, amounts: &[i64], mode: PadMode, value: Option<Scalar>) -> Result<Tensor> {
+pub fn pad(x: &Tensor, amounts: &[i64], mode: PadMode, value: Option<Scalar>) -> Result<Tensor> {
     let (pairs, odd) = amounts.as_chunks::<2>();
     ensure!(
         odd.is_empty() && pairs.len() <= x.dims(),

@@ -135,7 +135,7 @@ pub fn min(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> 
     ReducedDims::new(x, dims, keepdim)?.extreme(ReduceOp::Min, x)
 }
 
-fn prod(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
+pub fn prod(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool) -> Result<Tensor> {
     let over = ReducedDims::new(x, dims, keepdim)?;
     // With the reduced dims joined as the last, each element's gradient is the product of those before it
     // and those after. Dividing the whole product by it would fail at zeros.

@@ -2,12 +2,13 @@
 
 use super::argument::choice;
 use super::create::positions;
-use super::elementwise::{add, div, floor, masked_fill, minimum, sub};
+use super::elementwise::{add, div, floor, masked_fill, minimum, mul, sub};
 use super::indexing::select_along;
 use super::prelude::*;
 use super::reduce::{mean, sum};
 use super::transfer::widened;
 use super::view::{in_order, regrouped};
+use super::window::output_sizes;
 use crate::backend::Resampling;
 
 /// Gives the last dims of `x` new sizes, each by its rule.
@@ -69,29 +70,82 @@ fn adaptive_mean(x: &Tensor, dim: usize, size: usize) -> Result<Tensor> {
     div(&sum(&windows, within, false)?, &at_dim(&reshaped(&sub(&end, &start)?, &[size])?, dim, x)?)
 }
 
-fn adaptive_avg_pool2d(x: &Tensor, sizes: &[Option<usize>]) -> Result<Tensor> {
+fn adaptive_average(x: &Tensor, rank: usize, sizes: &[Option<usize>]) -> Result<Tensor> {
     needs_float(x)?;
-    let is_image = matches!(x.dims(), 3 | 4) && !x.shape()[x.dims() - 2..].contains(&0);
-    ensure!(is_image, "input must be [batch?, channels, height, width] with some pixels, got shape {:?}", x.shape());
-    ensure!(matches!(sizes.len(), 1 | 2), "outputSize must be one size or two, got {}", sizes.len());
-    let size = |dim: usize, given: Option<usize>| (given.unwrap_or(x.shape()[x.dims() - 2 + dim]), Resampling::Mean);
-    match [size(0, sizes[0]), size(1, sizes[sizes.len() - 1])] {
-        [(1, _), (1, _)] => mean(x, Some(vec![-2, -1]), true),
-        targets => widened(x, |x| resampled(x, &targets)),
+    let sizes = output_sizes(x, rank, sizes)?;
+    if sizes.iter().all(|&size| size == 1) {
+        return mean(x, Some((-(rank as i64)..0).collect()), true);
+    }
+    widened(x, |x| resampled(x, &sizes.iter().map(|&size| (size, Resampling::Mean)).collect::<Vec<_>>()))
+}
+
+fn adaptive_avg_pool1d(x: &Tensor, sizes: &[Option<usize>]) -> Result<Tensor> {
+    adaptive_average(x, 1, sizes)
+}
+
+fn adaptive_avg_pool2d(x: &Tensor, sizes: &[Option<usize>]) -> Result<Tensor> {
+    adaptive_average(x, 2, sizes)
+}
+
+fn adaptive_avg_pool3d(x: &Tensor, sizes: &[Option<usize>]) -> Result<Tensor> {
+    adaptive_average(x, 3, sizes)
+}
+
+choice!(Interpolation {
+    Nearest = "nearest",
+    Area = "area",
+    Linear = "linear",
+    Bilinear = "bilinear",
+    Bicubic = "bicubic",
+    Trilinear = "trilinear",
+});
+
+impl Interpolation {
+    /// The number of spatial dims that its name says, if it blends neighbours.
+    fn rank(self) -> Option<usize> {
+        match self {
+            Interpolation::Nearest | Interpolation::Area => None,
+            Interpolation::Linear => Some(1),
+            Interpolation::Bilinear | Interpolation::Bicubic => Some(2),
+            Interpolation::Trilinear => Some(3),
+        }
     }
 }
 
-choice!(Interpolation { Nearest = "nearest", Linear = "linear", Bilinear = "bilinear", Trilinear = "trilinear" });
-
 /// The rule that takes `length` elements to `size`, which lie `step` apart among them.
 fn interpolation_rule(mode: Interpolation, [length, size]: [usize; 2], step: f64, align_corners: bool) -> Resampling {
-    match (size == length, align_corners) {
-        _ if mode == Interpolation::Nearest => Resampling::Nearest { step },
-        (true, _) => Resampling::Linear { step: 1.0, centre: 0.0 },
-        (_, true) if size == 1 => Resampling::Linear { step: 0.0, centre: 0.0 },
-        (_, true) => Resampling::Linear { step: (length - 1) as f64 / (size - 1) as f64, centre: 0.0 },
-        (_, false) => Resampling::Linear { step, centre: 0.5 },
+    let (step, centre) = match align_corners {
+        true if size == 1 => (0.0, 0.0),
+        true => ((length - 1) as f64 / (size - 1) as f64, 0.0),
+        false => (step, 0.5),
+    };
+    match mode {
+        Interpolation::Nearest => Resampling::Nearest { step },
+        Interpolation::Area => Resampling::Mean,
+        Interpolation::Bicubic => Resampling::Cubic { step, centre },
+        _ if size == length => Resampling::Linear { step: 1.0, centre: 0.0 },
+        _ => Resampling::Linear { step, centre },
     }
+}
+
+/// Keys' weight for the `nth` of four elements, at a position that is `fraction` past the second.
+pub fn cubic_weight(fraction: &Expr, nth: &Expr) -> Expr {
+    const A: f64 = Resampling::CUBIC_SLOPE;
+    let d = &select(nth.le(1.0), fraction + (1.0 - nth), (nth - 1.0) - fraction);
+    let is_near = nth.ge(1.0) * nth.le(2.0);
+    select(is_near, ((A + 2.0) * d - (A + 3.0)) * d * d + 1.0, A * (((d - 5.0) * d + 8.0) * d - 4.0))
+}
+
+fn cubic(x: &Tensor, dim: usize, size: usize, step: f64, centre: f64) -> Result<Tensor> {
+    let (i, nth, float) = (&positions(&[size, 1], x.device())?, &positions(&[4], x.device())?, Typing::FloatOnly);
+    let source =
+        &compute!(Typing::Exactly(x.dtype()), [i, step, centre], |i, step, centre| (i + centre) * step - centre)?;
+    let last = (x.shape()[dim] - 1) as f64;
+    let taps =
+        compute!(float, [source, nth, last], |source, nth, last| (source.floor() + nth - 1.0).max(0.0).min(last))?;
+    let weights = compute!(float, [source, nth], |source, nth| cubic_weight(&(source - source.floor()), nth))?;
+    let terms = mul(&select_along(x, dim, &cast(&taps, DType::I64)?)?, &at_dim(&weights, dim, x)?)?;
+    sum(&terms, Some(vec![dim as i64 + 1]), false)
 }
 
 fn decomposed(x: &Tensor, dim: usize, size: usize, rule: Resampling) -> Result<Tensor> {
@@ -102,6 +156,7 @@ fn decomposed(x: &Tensor, dim: usize, size: usize, rule: Resampling) -> Result<T
         Resampling::Nearest { step } => {
             return pick(&compute!(Typing::Exactly(DType::F32), [i, step], |i, step| i * step)?);
         }
+        Resampling::Cubic { step, centre } => return cubic(x, dim, size, step, centre),
         Resampling::Mean => return adaptive_mean(x, dim, size),
     };
     let source = compute!(Typing::Exactly(x.dtype()), [i, step, centre], |i, step, centre| ((i + centre) * step
@@ -121,15 +176,17 @@ fn interpolate(
     align_corners: Option<bool>,
 ) -> Result<Tensor> {
     let rank = x.dims().saturating_sub(2);
-    let is_suited = if mode == Interpolation::Nearest { (1..=3).contains(&rank) } else { rank == mode as usize };
+    let is_suited = mode.rank().map_or((1..=3).contains(&rank), |needed| rank == needed);
     ensure!(
         is_suited && !x.shape()[2..].contains(&0),
-        "input must be [batch, channels] and 1, 2 or 3 spatial dims, as 'linear', 'bilinear' or 'trilinear' says, got shape {:?}",
+        "input must be [batch, channels] and 1, 2 or 3 spatial dims, as a mode's 'bi' or 'tri' says, got shape {:?}",
         x.shape()
     );
-    if mode == Interpolation::Nearest {
-        ensure!(align_corners.is_none(), "alignCorners is only for the linear modes, got it with 'nearest'");
-    } else {
+    ensure!(
+        align_corners.is_none() || mode.rank().is_some(),
+        "alignCorners is only for the linear and cubic modes, got it with 'nearest' or 'area'"
+    );
+    if mode != Interpolation::Nearest {
         needs_float(x)?;
     }
     let count = match (&sizes, &factors) {
@@ -151,5 +208,9 @@ fn interpolate(
     widened(x, |x| resampled(x, &targets))
 }
 
-pub const OPS: &[Op] =
-    ops![adaptive_avg_pool2d(input, &output_size), interpolate(input, size, scale_factor, mode, align_corners),];
+pub const OPS: &[Op] = ops![
+    adaptive_avg_pool1d(input, &output_size),
+    adaptive_avg_pool2d(input, &output_size),
+    adaptive_avg_pool3d(input, &output_size),
+    interpolate(input, size, scale_factor, mode, align_corners),
+];

@@ -1,11 +1,11 @@
 //! The rarer changes of shape, made of the views in view.rs.
 
-use super::create::{positions, zeros};
-use super::indexing::{index_add, with_a_dim};
+use super::indexing::with_a_dim;
 use super::prelude::*;
 use super::rearrange::tile;
 use super::reduce::sum;
-use super::view::{diagonal, diagonal_region, expanded, flatten, moved, permuted, regrouped, reversed, splice};
+use super::sliding::Slide;
+use super::view::{diagonal, diagonal_region, expanded, permuted, regrouped, reversed, splice};
 
 fn movedim(x: &Tensor, source: &[i64], destination: &[i64]) -> Result<Tensor> {
     ensure!(
@@ -63,20 +63,7 @@ pub fn sliding_windows(x: &Tensor, dim: i64, size: usize, step: usize) -> Result
     let length = base.shape()[dim];
     ensure!(size <= length, "size must be at most {length}, the size of dim {dim} of {:?}, got {size}", x.shape());
     ensure!(step > 0, "step must be 1 or more, got 0");
-    let count = if x.dims() == 0 { 1 } else { (length - size) / step + 1 };
-    let mut layout = base.layout().slice(dim, 0, count, step as isize);
-    layout.shape.push(size);
-    layout.strides.push(base.strides()[dim]);
-    crate::tensor::layout::checked_size(&layout.shape)?;
-    let windows = Record::new(&[Some(&base)]).rule(base.view(layout), move |pass, _| {
-        let (grad, device) = (pass.grad(), pass.grad().device());
-        let (window, within) = (positions(&[count, 1], device)?, positions(&[size], device)?);
-        let places = compute!(Typing::Promoted, [&window, step as i64, &within], |window, step, within| {
-            window * step + within
-        })?;
-        let terms = flatten(&moved(grad, grad.dims() - 1, dim + 1), dim as i64, dim as i64 + 1)?;
-        index_add(&zeros(pass.input_shape(0), grad)?, dim as i64, &flatten(&places, 0, -1)?, &terms)
-    });
+    let windows = Slide { size, stride: step, dilation: 1 }.windows(&base, dim)?;
     if x.dims() == 0 { reshaped(&windows, &[size]) } else { Ok(windows) }
 }
 

@@ -1,18 +1,21 @@
 //! What convolution and pooling share: their sliding window, and the channels-last form that their kernels take.
 //!
-//! A 1-d op is a 2-d one of height 1. Results stay channels-last in memory, so only a network's first layer copies.
+//! A 1-d op is a 2-d one of height 1. A 3-d op is a 2-d one on every slice, and a step of its own along the depth.
+//! Results stay channels-last in memory, so only a network's first layer copies.
 
 use super::create::positions;
 use super::indexing::select_along;
 use super::prelude::*;
 use super::rearrange::padded;
-use super::view::{permuted, regrouped};
+use super::sliding::Slide;
+use super::view::{flatten, in_order, regrouped};
 use crate::backend::Window;
 
 /// Larger settings would overflow the arithmetic on positions.
 const LARGEST_SETTING: usize = i32::MAX as usize;
 
 /// One value for each of an op's `rank` spatial dims, or one for all, as `[height, width]`.
+/// With a rank of 3 that leaves out the first value, which is the depth's.
 pub fn per_dim(name: &str, values: &[usize], rank: usize, least: usize) -> Result<[usize; 2]> {
     ensure!(
         values.len() == 1 || values.len() == rank,
@@ -20,22 +23,55 @@ pub fn per_dim(name: &str, values: &[usize], rank: usize, least: usize) -> Resul
     );
     let in_range = values.iter().all(|value| (least..=LARGEST_SETTING).contains(value));
     ensure!(in_range, "{name} must be from {least} to {LARGEST_SETTING}, got {values:?}");
-    Ok([if rank == 2 { values[0] } else { least }, values[values.len() - 1]])
+    Ok([if rank == 1 { least } else { values[values.len().saturating_sub(2)] }, values[values.len() - 1]])
 }
 
-/// Runs `work` on `[n?, c, h?, w]` seen as `[n, h, w, c]`, and gives its result the input's form.
-pub fn as_images(x: &Tensor, rank: usize, work: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-    let form = if rank == 2 { "channels, height, width" } else { "channels, length" };
+/// A 3-d op's setting for the depth, which [`per_dim`] has checked, as that of a window of width 1.
+pub fn in_depth(values: &[usize], least: usize) -> [usize; 2] {
+    [values[0], least]
+}
+
+/// Whether `x` has a batch dim before its channels and `rank` spatial dims.
+pub fn is_batched(x: &Array, rank: usize) -> Result<bool> {
+    let form = ["channels, length", "channels, height, width", "channels, depth, height, width"][rank - 1];
     let batched = x.dims() == rank + 2;
     ensure!(batched || x.dims() == rank + 1, "input must be [batch, {form}] or [{form}], got shape {:?}", x.shape());
+    let is_empty = x.shape()[x.dims() - rank..].contains(&0);
+    ensure!(!is_empty, "input must not be empty in a spatial dim, got shape {:?}", x.shape());
+    Ok(batched)
+}
+
+/// An adaptive pool's size for each of `rank` spatial dims, from one for each or one for all. `None` keeps the input's.
+pub fn output_sizes(x: &Array, rank: usize, sizes: &[Option<usize>]) -> Result<Shape> {
+    is_batched(x, rank)?;
+    ensure!(
+        [1, rank].contains(&sizes.len()),
+        "outputSize must be one size or one for each of {rank} dims, got {}",
+        sizes.len()
+    );
+    Ok(x.shape()[x.dims() - rank..].iter().zip(sizes.iter().cycle()).map(|(&own, size)| size.unwrap_or(own)).collect())
+}
+
+/// Runs `work` on `[n?, c, d?, h?, w]` seen as `[n, d?, h, w, c]`, and gives its result the input's form.
+pub fn as_images(x: &Tensor, rank: usize, work: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let batched = is_batched(x, rank)?;
     let shape = regrouped(x.shape(), 0..0, if batched { &[] } else { &[1] });
-    let images = reshaped(x, &regrouped(&shape, 2..2, if rank == 2 { &[] } else { &[1] }))?;
-    ensure!(!images.shape()[2..].contains(&0), "input must not be empty in a spatial dim, got shape {:?}", x.shape());
-    let result = permuted(&work(&permuted(&images, &[0, 2, 3, 1]))?, &[0, 3, 1, 2]);
-    reshaped(&result, &regrouped(result.shape(), 2..4 - rank, &[])[usize::from(!batched)..])
+    let images = reshaped(x, &regrouped(&shape, 2..2, if rank == 1 { &[1] } else { &[] }))?;
+    let result = in_order(&images, if rank == 3 { &[0, 2, 3, 4, 1] } else { &[0, 2, 3, 1] }, work)?;
+    reshaped(&result, &regrouped(result.shape(), 2..2 + usize::from(rank == 1), &[])[usize::from(!batched)..])
+}
+
+/// Runs `work` on the slices of volumes `[n, d, h, w, c]`, as `n * d` images.
+pub fn on_slices(volumes: &Tensor, work: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let result = work(&flatten(volumes, 0, 1)?)?;
+    reshaped(&result, &regrouped(result.shape(), 0..1, &volumes.shape()[..2]))
 }
 
 impl Window {
+    pub(super) fn slide(&self, dim: usize) -> Slide {
+        Slide { size: self.size[dim], stride: self.stride[dim], dilation: self.dilation[dim] }
+    }
+
     /// The distance from a window's first element to past its last.
     pub(super) fn span(&self, dim: usize) -> usize {
         (self.size[dim] - 1) * self.dilation[dim] + 1

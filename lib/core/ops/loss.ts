@@ -28,6 +28,13 @@ export interface BceWithLogitsOptions extends WeightedLossOptions {
   posWeight?: Tensor | null;
 }
 
+export interface CtcOptions extends LossOptions {
+  /** The class that stands for no label. By default 0. */
+  blank?: number;
+  /** A sequence that is too short for its labels counts as 0, where its loss would be infinite. */
+  zeroInfinity?: boolean;
+}
+
 /** For logits with the classes on the last dim, and a label or class probabilities for each row. */
 export function crossEntropyLoss(input: Tensor, target: Index, options?: CrossEntropyOptions): Tensor {
   const { weight, ignoreIndex = -100, reduction = 'mean', labelSmoothing = 0 } = options ?? {};
@@ -45,6 +52,22 @@ export function crossEntropyLoss(input: Tensor, target: Index, options?: CrossEn
 export function nllLoss(input: Tensor, target: Index, options?: NllOptions): Tensor {
   const { weight, ignoreIndex = -100, reduction = 'mean' } = options ?? {};
   return ops.nllLoss(input, asIndex('nllLoss', target, input), weight, ignoreIndex, reduction);
+}
+
+/**
+ * Connectionist temporal classification. `logProbs` is `[time, batch, classes]`, from a `logSoftmax`.
+ * `targets` has a padded row for each sequence, or holds them end to end.
+ */
+export function ctcLoss(
+  logProbs: Tensor,
+  targets: Index,
+  inputLengths: Index | number,
+  targetLengths: Index | number,
+  options?: CtcOptions,
+): Tensor {
+  const { blank = 0, reduction = 'mean', zeroInfinity = false } = options ?? {};
+  const [labels, steps, counts] = [targets, inputLengths, targetLengths].map((x) => asIndex('ctcLoss', x, logProbs));
+  return ops.ctcLoss(logProbs, labels, steps, counts, blank, reduction, zeroInfinity);
 }
 
 export function mseLoss(input: Tensor, target: Tensor, options?: LossOptions): Tensor {

@@ -15,6 +15,14 @@ export interface BatchNormFunctionOptions extends GroupNormFunctionOptions {
   momentum?: number;
 }
 
+export interface InstanceNormFunctionOptions extends GroupNormFunctionOptions {
+  runningMean?: Tensor | null;
+  runningVar?: Tensor | null;
+  /** Uses each example's own statistics, and moves any running ones towards them. True by default. */
+  useInputStats?: boolean;
+  momentum?: number;
+}
+
 /** Normalises as many trailing dims as `weight` has, or the last. */
 export function layerNorm(input: Tensor, weight?: Tensor | null, bias?: Tensor | null, eps = 1e-5): Tensor {
   return ops.layerNorm(input, weight, bias, eps);
@@ -40,6 +48,12 @@ export function batchNorm(
 ): Tensor {
   const { weight, bias, training = false, momentum = 0.1, eps = 1e-5 } = options ?? {};
   return ops.batchNorm(input, runningMean, runningVar, weight, bias, training, momentum, eps);
+}
+
+/** Normalises each channel of each example in `[batch, channels, ...]`. */
+export function instanceNorm(input: Tensor, options?: InstanceNormFunctionOptions): Tensor {
+  const { runningMean, runningVar, weight, bias, useInputStats = true, momentum = 0.1, eps = 1e-5 } = options ?? {};
+  return ops.instanceNorm(input, runningMean, runningVar, weight, bias, useInputStats, momentum, eps);
 }
 
 /** Scales to unit length along a dim. */

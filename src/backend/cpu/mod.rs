@@ -6,8 +6,11 @@ mod column_softmax;
 mod conv;
 mod convert;
 mod copy;
+mod ctc;
 mod elementwise;
 mod epilogue;
+mod grid;
+mod host;
 mod indexing;
 pub mod math;
 mod matmul;
@@ -86,6 +89,7 @@ impl Backend for Cpu {
             Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. } | Resample { .. } => {
                 dtype == DType::F32
             }
+            GridSample(_) | Ctc => dtype == DType::F32,
             Attention(_) | CachedAttention { .. } | MatmulMap { .. } => dtype.compute() == DType::F32,
             BagSums { .. } | BagWinners { .. } => dtype == DType::F32,
             Search { .. } | Select | RunningExtreme { .. } | ScatterReduce { .. } => dtype == dtype.compute(),
@@ -108,6 +112,7 @@ impl Backend for Cpu {
             Kernel::Matmul { accumulate } => matmul::run(accumulate, inputs, outputs),
             Kernel::MatmulMap { accumulate, map } => epilogue::run(accumulate, map, inputs, outputs),
             Kernel::Collective(collective) => crate::backend::collective::through_host(collective, inputs, outputs),
+            Kernel::Host(routine) => host::run(routine, inputs, outputs),
             Kernel::Softmax { log } => softmax::forward(log, inputs, outputs),
             Kernel::SoftmaxBackward { log } => softmax::backward(log, inputs, outputs),
             Kernel::ColumnSoftmax { log } => column_softmax::forward(log, input(0), output()),
@@ -130,6 +135,10 @@ impl Backend for Cpu {
             Kernel::AvgPoolBackward { window, count_padding } => {
                 pooling::average_backward(&window, count_padding, inputs, outputs)
             }
+            Kernel::GridSample(sampling) => grid::forward(sampling, inputs, output()),
+            Kernel::GridSampleBackward(sampling) => grid::backward(sampling, inputs, outputs),
+            Kernel::Ctc => ctc::forward(inputs, outputs),
+            Kernel::CtcBackward => ctc::backward(inputs, outputs),
             Kernel::Recurrence { cell } => recurrent::forward(cell, inputs, outputs),
             Kernel::RecurrenceBackward { cell } => recurrent::backward(cell, inputs, outputs),
             Kernel::Triangle { diagonal, upper } => triangle::run(diagonal, upper, input(0), output()),

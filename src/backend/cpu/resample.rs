@@ -21,6 +21,33 @@ struct Taps {
     weights: Vec<f32>,
 }
 
+const A: f32 = Resampling::CUBIC_SLOPE as f32;
+
+/// The distance to the `nth` of four elements, from a position that is `fraction` past the second.
+#[inline(always)]
+fn distance(fraction: f32, nth: usize) -> f32 {
+    (fraction - (nth as f32 - 1.0)).abs()
+}
+
+/// That element's weight, by Keys' cubic.
+#[inline(always)]
+pub fn cubic_weight(fraction: f32, nth: usize) -> f32 {
+    let d = distance(fraction, nth);
+    if matches!(nth, 1 | 2) { ((A + 2.0) * d - (A + 3.0)) * d * d + 1.0 } else { A * (((d - 5.0) * d + 8.0) * d - 4.0) }
+}
+
+/// The weight's derivative by `fraction`.
+#[inline(always)]
+pub fn cubic_slope(fraction: f32, nth: usize) -> f32 {
+    let d = distance(fraction, nth);
+    let slope = if matches!(nth, 1 | 2) {
+        (3.0 * (A + 2.0) * d - 2.0 * (A + 3.0)) * d
+    } else {
+        A * ((3.0 * d - 10.0) * d + 8.0)
+    };
+    if nth < 2 { slope } else { -slope }
+}
+
 /// Calls `tap` with each input of output `i` of `size`, and its weight. The arithmetic is PyTorch's, in float32.
 fn for_taps(rule: Resampling, [length, size]: [usize; 2], i: usize, mut tap: impl FnMut(usize, f32)) {
     match rule {
@@ -30,6 +57,13 @@ fn for_taps(rule: Resampling, [length, size]: [usize; 2], i: usize, mut tap: imp
             let (below, weight) = (source as usize, source - source.floor());
             tap(below.min(length - 1), 1.0 - weight);
             tap((below + 1).min(length - 1), weight);
+        }
+        Resampling::Cubic { step, centre } => {
+            let source = (i as f32 + centre as f32) * step as f32 - centre as f32;
+            for nth in 0..4 {
+                let input = (source.floor() as isize + nth as isize - 1).clamp(0, length as isize - 1);
+                tap(input as usize, cubic_weight(source - source.floor(), nth));
+            }
         }
         Resampling::Mean => {
             let window = i * length / size..((i + 1) * length).div_ceil(size);

@@ -189,6 +189,7 @@ fn run(gpu: &Gpu, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Resu
         Kernel::Scan { op } => order::scan(gpu, op, input(0), output()),
         Kernel::Sort { descending } => order::sort(gpu, descending, input(0), output()),
         Kernel::Collective(collective) => nccl::run(gpu, collective, inputs, output()),
+        Kernel::Host(_) => super::registered::run_on_cpu(&input(0).device().backend(), kernel, inputs, outputs),
         _ => fused::run(gpu, kernel, inputs, outputs),
     }
 }

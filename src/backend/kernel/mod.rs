@@ -85,6 +85,9 @@ pub enum Kernel {
     },
     /// Work between the ranks of a process group. Each output starts its storage.
     Collective(Collective),
+    /// A factorisation or a Fourier transform, in float32 or float64. Any other device lends its operands to the CPU.
+    /// They have the same leading dims and are not empty, and each output starts its storage.
+    Host(Routine),
 
     // The rest are fused kernels, which a back end has only if it says so. Their operands are not empty.
     /// A `Matmul`, on the first three inputs and the first output, and then a float32 `Map` on the others, whose outputs
@@ -167,6 +170,14 @@ pub enum Kernel {
         along: [Resampling; 2],
         transposed: bool,
     },
+    /// Reads each channel of x, which is `[n, c, ...]`, at the points of a grid. They name its last dim first.
+    GridSample(Sampling),
+    GridSampleBackward(Sampling),
+    /// The CTC loss of each sequence, which has so many `steps` and `labels`, and twice as many states and one.
+    /// `paths` holds the log-probability of each state after each step.
+    Ctc,
+    /// PyTorch's gradient, which is that of the logits behind a log-softmax. An infinite loss gives NaN, unless its own is 0.
+    CtcBackward,
     /// A recurrent layer over a sequence. `states` begins with the initial one, and `gates` is for the backward.
     Recurrence {
         cell: RecurrentCell,
@@ -234,9 +245,10 @@ impl Kernel {
     /// The inputs of a [`Kernel::MatmulMap`] that come before its Map's.
     pub const MATMUL_INPUTS: usize = 3;
 
-    /// The variant's name, such as `Matmul`.
+    /// The variant's name, such as `Matmul` or `HostCholesky`.
     pub fn name(&self) -> String {
-        format!("{self:?}").chars().take_while(char::is_ascii_alphanumeric).collect()
+        let text = if let Kernel::Host(routine) = self { format!("Host{routine:?}") } else { format!("{self:?}") };
+        text.chars().take_while(char::is_ascii_alphanumeric).collect()
     }
 
     /// What it reads and writes, and whether it can fail. There is no catch-all arm, so a new kernel must say.
@@ -275,6 +287,11 @@ impl Kernel {
             Sort { .. } => of(&[same("x", ".. width")], &[int64("out", ".. count")]),
             Collective(self::Collective::Gather) => of(&[same("x", "*")], &[same("out", "*")]).failing(true),
             Collective(_) => of(&[], &[same("out", "*")]).updating(true).failing(true),
+            Host(routine) => of(
+                &[same("a", ".. p q"), same("b", ".. r s").optional()],
+                &[same("x", ".. t u"), same("y", ".. v w").optional(), same("z", ".. i j").optional()],
+            )
+            .failing(!matches!(routine, Routine::Lu | Routine::Qr | Routine::MatrixExp | Routine::Fourier { .. })),
             Softmax { .. } => of(&[same("x", rows)], &[same("y", rows)]),
             SoftmaxBackward { .. } => of(&[same("dy", rows), same("y", rows)], &[same("dx", rows)]),
             ColumnSoftmax { .. } => of(&[same("x", matrices)], &[same("y", matrices)]),
@@ -319,6 +336,27 @@ impl Kernel {
             AvgPool { .. } => of(&[same("x", images)], &[same("y", pooled)]),
             AvgPoolBackward { .. } => of(&[same("dy", pooled)], &[same("dx", images)]),
             Resample { .. } => of(&[same("x", images)], &[same("y", pooled)]),
+            GridSample(_) | GridSampleBackward(_) => {
+                let (x, grid, y) = ("..", "n points rank", "n c points");
+                match self {
+                    GridSample(_) => of(&[same("x", x), same("grid", grid)], &[same("y", y)]),
+                    _ => of(
+                        &[same("dy", y), same("x", x), same("grid", grid)],
+                        &[same("dx", x).optional(), same("dgrid", grid).optional()],
+                    ),
+                }
+            }
+            Ctc | CtcBackward => {
+                let (scores, paths) = (same("scores", "t n classes"), same("paths", "n t states"));
+                let [states, steps, labels] = [int64("states", "n states"), int64("steps", "n"), int64("labels", "n")];
+                match self {
+                    Ctc => of(&[scores, states, steps, labels], &[same("loss", "n"), paths]),
+                    _ => of(
+                        &[scores, states, steps, labels, paths, same("dloss", "n")],
+                        &[same("dscores", "t n classes")],
+                    ),
+                }
+            }
             Recurrence { .. } | RecurrenceBackward { .. } => {
                 let (initial, shares, weight) = ("parts b h", "t b g", same("weight", "g h"));
                 let (states, gates) = (same("states", "parts steps b h"), same("gates", "t b saved"));
@@ -405,6 +443,7 @@ impl Kernel {
             Matmul { .. } | Gather { .. } | Scatter { .. } | Scan { .. } | Sort { .. } | Collective(_) => None,
             Softmax { .. } | SoftmaxBackward { .. } | CrossEntropy { .. } | CrossEntropyBackward { .. } => None,
             ColumnSoftmax { .. } | ColumnSoftmaxBackward { .. } => None,
+            Host(_) | GridSample(_) | GridSampleBackward(_) | Ctc | CtcBackward => None,
             Search { .. } | Select | RunningExtreme { .. } | ScatterReduce { .. } => None,
             BagSums { .. } | BagWinners { .. } => None,
             Norm { .. } | NormBackward { .. } | AddNorm { .. } | AddNormBackward { .. } => None,

@@ -4,6 +4,8 @@ use crate::expr::Program;
 use crate::expr::random::Stream;
 use crate::tensor::DType;
 
+pub use weft_linalg::{Routine, Transform};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Collective {
     /// Starts to combine its output, of a compute dtype, with the other ranks'. Nothing may touch it until `FinishReduce`.
@@ -86,8 +88,63 @@ pub enum Resampling {
     Nearest { step: f64 },
     /// The two on either side of `(i + centre) * step - centre`, each weighted by its nearness.
     Linear { step: f64, centre: f64 },
+    /// The four around `(i + centre) * step - centre`, weighted by Keys' cubic. The end ones stand for those beyond.
+    Cubic { step: f64, centre: f64 },
     /// The mean of those from `floor(i * inputs / outputs)` up to `ceil((i + 1) * inputs / outputs)`.
     Mean,
+}
+
+impl Resampling {
+    /// The slope of Keys' cubic at a distance of 1, as PyTorch and OpenCV choose it.
+    pub const CUBIC_SLOPE: f64 = -0.75;
+}
+
+/// How a value between elements is made from those around it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blend {
+    Nearest,
+    Linear,
+    Cubic,
+}
+
+impl Blend {
+    /// How many elements it reads along each dim.
+    pub fn taps(self) -> usize {
+        1 << self as usize
+    }
+}
+
+/// What lies outside an image.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Beyond {
+    Zeros,
+    Border,
+    Reflection,
+}
+
+/// Reading at coordinates where -1 and 1 are the outer edges of the end elements, or with `align_corners` their
+/// centres. NaN counts as -1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampling {
+    pub blend: Blend,
+    pub beyond: Beyond,
+    pub align_corners: bool,
+}
+
+impl Sampling {
+    /// Positions are clamped to this, which makes an infinite coordinate finite.
+    pub const FARTHEST: f64 = (1u64 << 40) as f64;
+
+    /// `(step, centre)`: along a dim of `size`, a coordinate means the position `coordinate * step + centre`.
+    pub fn scaling(self, size: usize) -> (f64, f64) {
+        ((size - usize::from(self.align_corners)) as f64 / 2.0, (size - 1) as f64 / 2.0)
+    }
+
+    /// The position of the first mirror, and the period of the reflections.
+    pub fn mirrors(self, size: usize) -> (f64, f64) {
+        let (step, centre) = self.scaling(size);
+        (centre - step, (4.0 * step).max(1.0))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,6 +1,6 @@
 //! Runs a kernel that a device lacks: its operands go to the CPU, and its results come back.
 
-use crate::backend::{Array, Buffer, Device, Input, Kernel, Output, Storage};
+use crate::backend::{Array, Backend, Buffer, Device, Input, Kernel, Output, Storage};
 use crate::error::Result;
 use crate::tensor::Layout;
 use std::collections::HashMap;
@@ -11,6 +11,18 @@ use std::rc::Rc;
 pub trait Memory {
     fn read(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()>;
     fn write(&self, buffer: Buffer, offset: usize, bytes: &[u8]) -> Result<()>;
+}
+
+/// A built-in back end writes a buffer only from its start.
+impl Memory for &dyn Backend {
+    fn read(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.download(buffer, offset, into)
+    }
+
+    fn write(&self, buffer: Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        ensure!(offset == 0, "internal error in Weft: a result from the host must start its storage");
+        self.upload(bytes, buffer)
+    }
 }
 
 /// The CPU's copy of the part of a buffer that a launch touches. Operands that share a buffer share this too,

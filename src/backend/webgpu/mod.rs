@@ -125,6 +125,7 @@ impl Backend for WebGpu {
             Kernel::Scan { op } => order::scan(gpu, op, input(0), output()),
             Kernel::Sort { descending } => order::sort(gpu, descending, input(0), output()),
             Kernel::Collective(collective) => crate::backend::collective::through_host(collective, inputs, outputs),
+            Kernel::Host(_) => super::registered::run_on_cpu(&input(0).device().backend(), kernel, inputs, outputs),
             Kernel::Softmax { log } => rows::softmax(gpu, log, input(0), output()),
             Kernel::SoftmaxBackward { log } => rows::softmax_backward(gpu, log, input(0), input(1), output()),
             Kernel::CrossEntropy { ignore_index } => rows::cross_entropy(gpu, ignore_index, inputs, outputs),
