@@ -81,7 +81,7 @@ test('every op refuses a spoiled argument clearly', () => {
   const failures = [];
   for (const { form, recorded } of examples.values()) {
     const { name, args, run } = prepare(recorded, form, VARIANT);
-    for (const { spoiled, mustRefuse } of spoilParts(args, form !== name)) {
+    for (const { spoiled, mustRefuse } of spoilParts(args, form.startsWith('x.'))) {
       const problem = complaint(name, () => run(spoiled), mustRefuse);
       const changed = () =>
         inspect(

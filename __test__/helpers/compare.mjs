@@ -65,7 +65,7 @@ export function assertClose(tensor, expected, what = 'result', tolerance = TOLER
 /** An error written for users, rather than a panic or a JS engine's own complaint. */
 export function assertClearError(error, op = '\\w+') {
   assert.ok(error instanceof Error, `threw ${error}`);
-  assert.match(error.message, new RegExp(`^${op}: \\S`));
+  assert.match(error.message, new RegExp(`^(linalg\\.|fft\\.)?${op}: \\S`));
   assert.doesNotMatch(
     error.message,
     /internal error|panic|is not a function|is not iterable|Cannot (read prop|convert)/i,

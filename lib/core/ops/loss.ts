@@ -1,5 +1,6 @@
 // Loss functions.
 
+import { onBehalfOf } from '../options.js';
 import { ops, type Tensor } from '../tensor.js';
 import { asIndex, type Index } from './indexing.js';
 
@@ -66,7 +67,9 @@ export function ctcLoss(
   options?: CtcOptions,
 ): Tensor {
   const { blank = 0, reduction = 'mean', zeroInfinity = false } = options ?? {};
-  const [labels, steps, counts] = [targets, inputLengths, targetLengths].map((x) => asIndex('ctcLoss', x, logProbs));
+  const [labels, steps, counts] = onBehalfOf('ctcLoss', () =>
+    [targets, inputLengths, targetLengths].map((index) => asIndex('ctcLoss', index, logProbs)),
+  );
   return ops.ctcLoss(logProbs, labels, steps, counts, blank, reduction, zeroInfinity);
 }
 
