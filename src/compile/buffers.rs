@@ -47,8 +47,8 @@ fn can_overwrite(graph: &Graph, step: &Step, input: Slot, output: Slot) -> bool 
     let first = layouts.next();
     let works_in_place = match step.kernel {
         Kernel::CrossEntropyBackward { .. } => to.device.backend().overwrites_logits(),
-        Kernel::MatmulMap { .. } => {
-            let (operands, product) = (&step.inputs[..Kernel::MATMUL_INPUTS], step.writes().next());
+        Kernel::MatmulMap { product, .. } => {
+            let (operands, product) = (&step.inputs[..product.inputs()], step.writes().next());
             operands.iter().filter_map(Operand::view).chain(product).all(|view| ![input, output].contains(&view.slot))
         }
         _ => matches!(step.kernel, Kernel::Map(_)),

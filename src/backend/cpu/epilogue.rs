@@ -3,12 +3,13 @@
 
 use super::elementwise::map::{self, Prepared};
 use super::matmul::{self, Runs};
+use super::quantized;
 use super::simd::FlushDenormals;
-use crate::backend::{Input, Kernel, Map, Output};
+use crate::backend::{Input, Map, Output, Product};
 use crate::error::Result;
 
-pub fn run(accumulate: bool, map: Map, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    let ((operands, inputs), (product, outputs)) = (inputs.split_at(Kernel::MATMUL_INPUTS), outputs.split_at(1));
+pub fn run(product: Product, map: Map, inputs: &[Input], outputs: &[Output]) -> Result<()> {
+    let ((operands, inputs), (result, outputs)) = (inputs.split_at(product.inputs()), outputs.split_at(1));
     let prepared = Prepared::<f32>::new(map, inputs, &outputs.iter().copied().flatten().collect::<Vec<_>>());
     let epilogue = |Runs { first, count, step }| {
         // A product takes denormals as 0, but a Map decides that for itself.
@@ -16,6 +17,11 @@ pub fn run(accumulate: bool, map: Map, inputs: &[Input], outputs: &[Output]) -> 
         // SAFETY: the outputs lie as the product does, and each of its elements comes here once.
         unsafe { prepared.run((0..count).map(|nth| first.start + nth * step..first.end + nth * step)) };
     };
-    let is_done = matmul::run_with_epilogue(accumulate, operands, product, Some(&epilogue))?;
+    let is_done = match product {
+        Product::Plain { accumulate } => matmul::run_with_epilogue(accumulate, operands, result, Some(&epilogue))?,
+        Product::Quantized { format } => {
+            quantized::product::run_with_epilogue(format, operands, result, Some(&epilogue))
+        }
+    };
     if is_done { Ok(()) } else { map::run(map, inputs, outputs) }
 }

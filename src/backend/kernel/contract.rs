@@ -114,8 +114,8 @@ pub fn check(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()
 }
 
 fn check_kernel(kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
-    if let Kernel::MatmulMap { accumulate, map } = *kernel {
-        let (matmul, (operands, map_inputs)) = (Kernel::Matmul { accumulate }, inputs.split_at(Kernel::MATMUL_INPUTS));
+    if let Kernel::MatmulMap { product, map } = *kernel {
+        let (matmul, (operands, map_inputs)) = (product.kernel(), inputs.split_at(product.inputs()));
         check_kernel(&matmul, operands, &outputs[..1])?;
         check_kernel(&Kernel::Map(map), map_inputs, &outputs[1..])?;
         let is_like_product = |x: &&Array| x.layout().is_contiguous() && Some(x.size()) == outputs[0].map(Array::size);

@@ -90,11 +90,11 @@ pub enum Kernel {
     Host(Routine),
 
     // The rest are fused kernels, which a back end has only if it says so. Their operands are not empty.
-    /// A `Matmul`, on the first three inputs and the first output, and then a float32 `Map` on the others, whose outputs
+    /// A product, on the first inputs and the first output, and then a float32 `Map` on the others, whose outputs
     /// are contiguous, as large as the product and apart from its inputs. The Map may read or overwrite the product,
     /// but only as a contiguous whole, so the two can take turns block by block. Only `compile` makes it.
     MatmulMap {
-        accumulate: bool,
+        product: Product,
         map: Map,
     },
     Softmax {
@@ -241,10 +241,36 @@ pub enum Kernel {
     },
 }
 
-impl Kernel {
-    /// The inputs of a [`Kernel::MatmulMap`] that come before its Map's.
-    pub const MATMUL_INPUTS: usize = 3;
+/// What a [`Kernel::MatmulMap`] begins with.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Product {
+    Plain { accumulate: bool },
+    Quantized { format: WeightFormat },
+}
 
+impl Product {
+    pub fn of(kernel: &Kernel) -> Option<Product> {
+        match *kernel {
+            Kernel::Matmul { accumulate } => Some(Product::Plain { accumulate }),
+            Kernel::QuantizedMatmul { format } => Some(Product::Quantized { format }),
+            _ => None,
+        }
+    }
+
+    pub fn kernel(self) -> Kernel {
+        match self {
+            Product::Plain { accumulate } => Kernel::Matmul { accumulate },
+            Product::Quantized { format } => Kernel::QuantizedMatmul { format },
+        }
+    }
+
+    /// How many inputs come before the Map's.
+    pub fn inputs(self) -> usize {
+        if let Product::Plain { .. } = self { 3 } else { 5 }
+    }
+}
+
+impl Kernel {
     /// The variant's name, such as `Matmul` or `HostCholesky`.
     pub fn name(&self) -> String {
         let text = if let Kernel::Host(routine) = self { format!("Host{routine:?}") } else { format!("{self:?}") };
@@ -273,7 +299,7 @@ impl Kernel {
                 &[same("out", ".. m n")],
             )
             .updating(accumulate),
-            MatmulMap { accumulate, .. } => Matmul { accumulate }.contract(),
+            MatmulMap { product, .. } => product.kernel().contract(),
             Gather { .. } => {
                 of(&[same("source", "*").strided(), int64("index", "..").strided()], &[same("out", "..").strided()])
                     .failing(true)

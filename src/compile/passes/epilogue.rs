@@ -4,7 +4,7 @@
 //! This pass runs last: the step that it makes reads its own output, which the others do not expect.
 
 use super::{Graph, Rewriter};
-use crate::backend::Kernel;
+use crate::backend::{Kernel, Product};
 use crate::compile::trace::{SlotKind, Step, View};
 use crate::tensor::DType;
 
@@ -30,8 +30,9 @@ pub fn fuse_into_products(graph: &mut Graph) {
 fn fuse(graph: &Graph, rewriter: &Rewriter, consumer: &Step, product: &View) -> Option<(usize, Step)> {
     let index = rewriter.last_write[product.slot]?;
     let matmul = rewriter.steps[index].as_ref()?;
-    let (&Kernel::Matmul { accumulate }, &Kernel::Map(map)) = (&matmul.kernel, &consumer.kernel) else { return None };
-    let (kernel, info) = (Kernel::MatmulMap { accumulate, map }, &graph.slots[product.slot]);
+    let Kernel::Map(map) = consumer.kernel else { return None };
+    let kernel = Kernel::MatmulMap { product: Product::of(&matmul.kernel)?, map };
+    let (accumulate, info) = (kernel.updates_outputs(), &graph.slots[product.slot]);
     let suits = map.compute == DType::F32
         && info.length >= SMALLEST
         && info.device.backend().supports(&kernel, info.dtype)

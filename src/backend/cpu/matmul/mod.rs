@@ -23,7 +23,7 @@ mod tiny;
 pub(super) mod vector;
 pub(super) mod words;
 
-pub(super) use floats::Runs;
+pub(super) use floats::{Epilogue, Runs};
 pub(super) use matrix::Batch;
 pub(super) use split::for_tasks;
 
@@ -32,7 +32,7 @@ use super::simd::FlushDenormals;
 use crate::backend::{Array, Input, Output};
 use crate::error::Result;
 use crate::tensor::{DType, Element};
-use floats::{Epilogue, Floats};
+use floats::Floats;
 use half::{bf16, f16};
 use matrix::Matrix;
 use std::borrow::Cow;

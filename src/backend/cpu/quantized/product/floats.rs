@@ -1,7 +1,7 @@
 //! Products with 16-bit weights, which are widened on their way to float32 multiply-adds.
 
+use super::Operands;
 use super::tile::{PANEL, store};
-use super::{Operands, for_parts};
 use crate::backend::cpu::matmul::matrix::{Matrix, blocks};
 use crate::backend::cpu::matmul::pack::aligned;
 use crate::backend::cpu::matmul::prefetch::prefetch;
@@ -48,7 +48,7 @@ pub unsafe fn multiply<T: Stored>(values: &[T], operands: &Operands) {
         _ => part_on!(Portable, inline(never), rows_by_vectors: 4 x 4),
     };
     // SAFETY: the caller's promise, and each part of the output is one task's own.
-    for_parts(operands, 0..operands.rows, [FEW_ROWS, WIDTH], 2 * DEPTH, &|rows, columns| unsafe {
+    operands.for_parts(operands.rows, [FEW_ROWS, WIDTH], 2 * DEPTH, &|rows, columns| unsafe {
         part(values, operands, rows, columns)
     });
 }

@@ -1,9 +1,9 @@
 //! Products with 8-bit and smaller weights: rounds the inputs, and shares the output among the threads.
 
+use super::Operands;
 use super::inputs::{BLOCK, Block};
 use super::kernels::MicroKernels;
 use super::tile::{PANEL, Tile, WORD, Weights};
-use super::{Operands, for_parts};
 use crate::backend::WeightFormat;
 use crate::backend::cpu::matmul::matrix::{blocks, even_size};
 use crate::backend::cpu::memory::Pointer;
@@ -32,7 +32,8 @@ pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], fact
         let rounded = Pointer(room.as_mut_ptr());
         for slab in blocks(0..operands.rows, slab_height) {
             // The rows of a tile lie interleaved. Those that pad the last tile keep whatever they held.
-            threads::for_ranges(slab.len().div_ceil(height), 256 / (height * count), |tiles| {
+            let grain = if operands.threads > 1 { 256 / (height * count) } else { usize::MAX };
+            threads::for_ranges(slab.len().div_ceil(height), grain, |tiles| {
                 for row in tiles.start * height..slab.len().min(tiles.end * height) {
                     // SAFETY: the room holds whole tiles, and each is one task's own.
                     let tile = unsafe { rounded.slice_mut(row / height * height * count, height * count) };
@@ -65,7 +66,7 @@ pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], fact
                     }
                 }
             };
-            for_parts(operands, slab.clone(), [height, kernel.columns], rows_in(CACHED), &part);
+            operands.for_parts(slab.len(), [height, kernel.columns], rows_in(CACHED), &part);
         }
     });
 }

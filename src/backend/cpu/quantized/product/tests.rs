@@ -55,8 +55,8 @@ fn products_equal_those_of_unpacked_weights() {
 
 #[test]
 fn a_row_is_the_same_in_any_batch_and_keeps_its_nan_to_itself() {
-    // So many rows are rounded in more than one go.
-    let (mut random, format, [m, k, n]) = (Random(0), WeightFormat::Q4K, [700, 4096, 20]);
+    // So many rows go in bands.
+    let (mut random, format, [m, k, n]) = (Random(0), WeightFormat::Q4K, [700, 512, 20]);
     let parts = random_parts(&mut random, format, [n, k], false);
     let mut x: Vec<f64> = (0..m * k).map(|_| random.uniform() - 0.5).collect();
     (x[k + 40], x[2 * k + 3]) = (f64::NAN, f64::INFINITY);
