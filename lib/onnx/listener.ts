@@ -12,8 +12,8 @@ import { type Example, outputsOf } from './signature.js';
 import { sizeOf, Slot, type Step, type Trace } from './trace.js';
 import { RESHAPES, Variable, VIEWS } from './views.js';
 
-/** They concern gradients alone. */
-const IGNORED = new Set(['setGradEnabled', 'setRequiresGrad']);
+/** They concern gradients, or only check values. */
+const IGNORED = new Set(['setGradEnabled', 'setRequiresGrad', 'require']);
 const READS = new Set(['item', 'get']);
 /** When these have nothing to do, which no size decides, they give their argument back. */
 const MAY_DO_NOTHING = new Set(['to', 'dropout']);

@@ -223,6 +223,12 @@ test('a float16 model', async () => {
   await assertAgrees(await exported(pick, ml.ones([1])), pick, [[ml.ones([1])]], 0);
 });
 
+test('a model over 2 GB must have its weights apart', async () => {
+  const huge = ml.ones([1, 1]).expand(2 ** 15, 2 ** 14);
+  const attempt = exported((ids) => ml.embedding(ids, huge), ml.arange(2), { externalData: false });
+  await assert.rejects(attempt, /one ONNX file holds 2 GB at most/);
+});
+
 test('weights in a file of their own', async () => {
   const model = new ml.Sequential(new ml.Linear(30, 41), new ml.Tanh(), new ml.Linear(41, 20));
   const graph = await exported(model, ml.randn([2, 30]), { externalData: true });

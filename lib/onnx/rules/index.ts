@@ -30,6 +30,7 @@ const decompositions = new Map(Object.entries(DECOMPOSITIONS)) as Map<string, De
 export const WRITES: ReadonlySet<string> = new Set(Object.keys(IN_PLACE));
 
 const RANDOM = ', which draws random numbers';
+const QUANTISED = " on quantised weights. Load the model with dtype: 'float32'";
 const SHAPED_BY_VALUES = ', whose shape depends on values';
 
 /** Each gives the end of a sentence that starts "cannot export dropout", if these arguments cannot be exported. */
@@ -40,6 +41,8 @@ const OBJECTIONS: Record<string, ((args: readonly unknown[]) => string | false) 
   dropout: ([, rate, training]) => training === true && rate !== 0 && ` in training${RANDOM}. Pass it this.training`,
   scaledDotProductAttention: (args) => args[4] !== 0 && ` with dropoutP${RANDOM}`,
   batchNorm: (args) => args[5] === true && Boolean(args[1] ?? args[2]) && ' in training, which changes its statistics',
+  quantizedLinear: () => QUANTISED,
+  unpackWeight: () => QUANTISED,
   nonzero: () => SHAPED_BY_VALUES,
   maskedSelect: () => SHAPED_BY_VALUES,
   repeatInterleave: ([, repeats]) => typeof repeats === 'object' && ` with a tensor of counts${SHAPED_BY_VALUES}`,
