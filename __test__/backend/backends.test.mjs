@@ -25,6 +25,13 @@ test('the default device, the example, and a back end with no kernels pass the s
   assert.deepEqual(ml.backendStats(bare).ran, {});
 });
 
+test('read() gives the values that a back end held at the call', async () => {
+  const x = ml.tensor([1, 2, 3], { device: register() });
+  const pending = x.slice([1]).read();
+  x.zero_();
+  assert.deepEqual(await pending, Float32Array.of(2, 3));
+});
+
 test('the suite catches a kernel that ignores strides', () => {
   const dense = (view) => ({
     ...view,

@@ -175,6 +175,16 @@ test('a signal stops it in a step or an evaluation, and the event loop turns mea
   }
 });
 
+test('the event loop turns between any two steps', async () => {
+  const turned = [];
+  const onStep = ({ step }) => {
+    assert.equal(turned.length, step - 1);
+    setImmediate(() => turned.push(step));
+  };
+  await run({ onStep });
+  assert.ok(turned.length > 2);
+});
+
 test("another run's checkpoint is refused, unless it is to start again", async () => {
   const outputDir = scratchFolder();
   await run({ outputDir });

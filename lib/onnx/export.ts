@@ -2,7 +2,7 @@
 
 import { Tensor } from '../core/index.js';
 import { callable, check, flag, list, listOf, optional, readOptions, record } from '../core/rules.js';
-import { checkPath, type FilePath } from '../io/checks.js';
+import { checkPath, type FilePath, warn } from '../io/checks.js';
 import { Module } from '../nn/index.js';
 import { writeModel } from './file.js';
 import { Lowering } from './lower.js';
@@ -29,7 +29,7 @@ export function exportModel(to: FilePath, model: unknown, exampleInputs: unknown
   check(OP, 'exampleInputs', args, { ...list, needs: "a tensor, or an array of the model's arguments" });
 
   const example = new Example(args as unknown[], options);
-  const { traces, limits } = new Survey(fn as AnyFunction, example);
+  const { traces, limits, cutShort } = new Survey(fn as AnyFunction, example);
   const inputNames = example.ports.map(({ name }) => name);
   const results = traces[0].outputs.map(({ slot, key }) => ({ key, dims: slot.shape.length }));
   const outputs = portsOf('output', results, options, inputNames);
@@ -40,5 +40,9 @@ export function exportModel(to: FilePath, model: unknown, exampleInputs: unknown
   const weightNames = new Map(state.map(([name, tensor]) => [tensor, name]));
   const lowered = new Lowering(traces, { inputs: example.ports, outputs }, limits, weightNames);
   const files = writeModel(path, lowered, options.externalData);
+  for (const axis of cutShort) {
+    const why = 'since the model reads that size and was tried no further. For more, give maxSizes';
+    warn(`${OP}: the graph refuses a '${axis}' above ${limits.get(axis)}, ${why}`);
+  }
   return { inputNames, outputNames, maxSizes: Object.fromEntries(limits), files };
 }

@@ -160,7 +160,9 @@ class Listener implements Tracer, Exporter {
       );
     }
     const step = this.#trace.add(op, args, forms);
-    this.#trace.work += STEP_WORK + workOf(step);
+    const made = op === 'weight' || VIEWS.has(op) ? 0 : sizeOf(forms[0]?.shape ?? []);
+    this.#trace.largest = Math.max(this.#trace.largest, made);
+    this.#trace.work += STEP_WORK + (RESHAPES.has(op) ? 0 : made) + scoresIn(step);
     return step;
   }
 
@@ -196,10 +198,8 @@ class Listener implements Tracer, Exporter {
   }
 }
 
-function workOf({ op, args, results }: Step): number {
-  if (op === 'weight' || VIEWS.has(op) || RESHAPES.has(op)) return 0;
-  const elements = results.reduce((total, { shape }) => total + sizeOf(shape), 0);
-  if (op !== 'scaledDotProductAttention') return elements;
+/** Attention computes far more than it gives. */
+function scoresIn({ op, args }: Step): number {
   const [query, key] = args as Slot[];
-  return elements + sizeOf(query.shape.slice(0, -1)) * key.shape.at(-2)!;
+  return op === 'scaledDotProductAttention' ? sizeOf(query.shape.slice(0, -1)) * key.shape.at(-2)! : 0;
 }

@@ -16,8 +16,10 @@ const FEWEST_SIZES = 3;
 /** How far an axis doubles: to `least` at any cost, and on to `most` while a run computes at most `work` elements. */
 const REACH = {
   hidden: { least: 0, most: 1024, work: 2 ** 21 },
-  exposed: { least: 64, most: 65536, work: 2 ** 27 },
+  exposed: { least: 64, most: 65536, work: 2 ** 30 },
 };
+/** Nor does it double to a tensor of more elements, or do several axes grow together to more work. */
+const [LARGEST_TENSOR, JOINT_WORK] = [2 ** 26, 2 ** 27];
 type Reach = (typeof REACH)['hidden'];
 
 /** Sizes at which code is likely to change course. The first few are tried at any cost, and the rest within a budget. */
@@ -34,6 +36,8 @@ export class Survey {
   readonly traces: Trace[];
   /** The largest size that the graph may accept, for the axes that need one. */
   readonly limits = new Map<string, number>();
+  /** The axes whose limit is only what was affordable to try. */
+  readonly cutShort: string[] = [];
   readonly #fn: (...args: unknown[]) => unknown;
   readonly #example: Example;
   /** Each outcome so far. A model may throw at a size that it does not take. */
@@ -92,30 +96,26 @@ export class Survey {
   }
 
   #explore(axis: string): Line {
-    const [line, size, most]: [Line, number, number?] = [
-      new Map(),
-      this.#example.sizes.get(axis)!,
-      this.#example.maxSizes.get(axis),
-    ];
+    const line: Line = new Map();
+    const [size, most] = [this.#example.sizes.get(axis)!, this.#example.maxSizes.get(axis)];
     for (const other of [this.#base.get(axis)!, 1, 2, 3, 5, size, size + 1]) this.#extend(axis, line, other);
     for (const other of [size - 1, 2 * size, size / 2, 3 * size, 4 * size]) {
       if (line.size <= FEWEST_SIZES) this.#extend(axis, line, other);
     }
     if (line.size < Math.min(FEWEST_SIZES, most ?? Infinity)) {
-      throw this.#failure(
-        `the axis '${axis}' cannot be dynamic`,
-        axis,
-        [size + 1, size - 1, 1, 2].find((other) => this.#hasFailed(axis, other)),
-      );
+      const failed = [size + 1, size - 1, 1, 2].find((other) => this.#hasFailed(axis, other));
+      throw this.#failure(`the axis '${axis}' cannot be dynamic`, axis, failed);
     }
     this.#grow(axis, line, REACH.hidden);
     if (most !== undefined && !this.#extend(axis, line, most))
       throw this.#failure(`maxSizes.${axis} is too large`, axis, most);
 
     const isExposed = this.#isExposed(line);
-    if (isExposed) {
-      this.#sweep(axis, line);
-      if (most === undefined) this.#closeIn(axis, line, this.#grow(axis, line, REACH.exposed));
+    if (isExposed) this.#sweep(axis, line);
+    if (isExposed && most === undefined) {
+      const tooLarge = this.#grow(axis, line, REACH.exposed);
+      if (tooLarge !== undefined) this.#closeIn(axis, line, tooLarge);
+      else if (largestIn(line) < REACH.exposed.most) this.cutShort.push(axis);
     }
     if (isExposed || most !== undefined) this.limits.set(axis, Math.max(largestIn(line), size));
     return line;
@@ -155,7 +155,8 @@ export class Survey {
   /** Doubles the axis. Gives the size at which the model threw, if it did. */
   #grow(axis: string, line: Line, { least, most, work }: Reach): number | undefined {
     // Attention takes four times the work at twice the length.
-    const mayGrow = (size: number): boolean => size < least || (size < most && 4 * line.get(size)!.work <= work);
+    const isCheap = (trace: Trace): boolean => 4 * trace.work <= work && 2 * trace.largest <= LARGEST_TENSOR;
+    const mayGrow = (size: number): boolean => size < least || (size < most && isCheap(line.get(size)!));
     for (let size = largestIn(line); mayGrow(size); size = largestIn(line)) {
       // A model may take only multiples of some size.
       const next = [2 ** Math.floor(Math.log2(2 * size)), 2 * size];
@@ -165,8 +166,8 @@ export class Survey {
   }
 
   /** Finds the model's own limit, such as the length of a table of positions. */
-  #closeIn(axis: string, line: Line, tooLarge: number | undefined): void {
-    for (let high = tooLarge ?? 0; high > largestIn(line) + 1;) {
+  #closeIn(axis: string, line: Line, tooLarge: number): void {
+    for (let high = tooLarge; high > largestIn(line) + 1;) {
       const middle = Math.floor((largestIn(line) + high) / 2);
       if (!this.#extend(axis, line, middle)) high = middle;
     }
@@ -183,7 +184,7 @@ export class Survey {
     if (this.limits.size === 0) return;
     for (let bound = 4; bound <= REACH.exposed.most; bound *= 2) {
       const trace = choosing((sizes) => sizes.findLast((size) => size <= bound) ?? sizes[0]);
-      if (trace && 2 ** (lines.size + 1) * trace.work > REACH.exposed.work) return;
+      if (trace && 2 ** (lines.size + 1) * trace.work > JOINT_WORK) return;
     }
   }
 }

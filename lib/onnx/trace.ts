@@ -44,8 +44,9 @@ export class Trace {
   readonly exposed = new Map<number, Set<number>>();
   /** Whether it has read values that sizes may have gone into. */
   exposesAll = false;
-  /** About how many elements the run computed. */
+  /** About how many elements the run computed, and the most that one step did. */
   work = 0;
+  largest = 0;
 
   /** Finding each step's line is slow, and errors need those of one trace only. */
   constructor(

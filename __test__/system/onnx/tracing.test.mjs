@@ -1,5 +1,6 @@
 // What a trace could get wrong: sizes, branches, values, shared memory and state. Each is right, or else refused.
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { test } from 'node:test';
@@ -155,6 +156,15 @@ test('the graph refuses sizes beyond those at which code that sees them was trie
   });
   await bounded.run(ml.ones([10, 3]));
   await assert.rejects(bounded.run(ml.ones([11, 3])), /batch must be at most 10/);
+});
+
+test('it warns of a limit that only the cost of trying has set', async () => {
+  const warning = once(process, 'warning');
+  const graph = await exported((x) => ml.zeros([x.shape[0], 2 ** 18], { dtype: 'bool' }), ml.ones([2, 1]), {
+    dynamicAxes,
+  });
+  assert.deepEqual(graph.maxSizes, { batch: 256 });
+  assert.match((await warning)[0].message, /refuses a 'batch' above 256.*maxSizes/);
 });
 
 test("it finds a model's own longest input, and a cache that the first call fills", async () => {
