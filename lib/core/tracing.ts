@@ -25,7 +25,8 @@ export interface Exporter {
   op(name: string, args: readonly unknown[], run: () => unknown): unknown;
   /** Gives the array that the caller of `shape` gets. */
   shapeRead(tensor: object, shape: number[]): number[];
-  sizeRead(tensor: object): void;
+  /** `reader` is the running method that hands the size to its caller, if that is not the getter. */
+  sizeRead(tensor: object, reader?: () => number): void;
 }
 
 /** @internal */

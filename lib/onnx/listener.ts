@@ -7,7 +7,7 @@ import { callSynchronous } from '../core/options.js';
 import { ops } from '../core/tensor.js';
 import { type Exporter, type Tracer, tracing } from '../core/tracing.js';
 import { OP, Refusal } from './refusal.js';
-import { decompose, objectionTo, WRITES } from './rules/index.js';
+import { decompose, objectionTo, rewrites, WRITES } from './rules/index.js';
 import { type Example, outputsOf } from './signature.js';
 import { sizeOf, Slot, type Step, type Trace } from './trace.js';
 import { RESHAPES, Variable, VIEWS } from './views.js';
@@ -68,6 +68,7 @@ class Listener implements Tracer, Exporter {
     if (name === 'customOp') return ops.detach(args[0] as Tensor);
     const objection = objectionTo(name, args);
     if (objection !== undefined) this.#refuse(`cannot export ${name}${objection}`);
+    if (rewrites.has(name)) return rewrites.get(name)!(...args);
     const first = args[0] instanceof Tensor ? this.#variableOf(args[0]) : undefined;
     if (WRITES.has(name) && first?.isOutside) {
       const remedy = 'A graph keeps nothing between runs: pass state in, and return it';
@@ -107,9 +108,9 @@ class Listener implements Tracer, Exporter {
     });
   }
 
-  sizeRead(tensor: object): void {
+  sizeRead(tensor: object, reader: () => number = getterOf('size')): void {
     const slot = this.#measure(tensor);
-    if (slot && !isCalledFromLibrary(getterOf('size'))) this.#trace.expose(slot);
+    if (slot && !isCalledFromLibrary(reader)) this.#trace.expose(slot);
   }
 
   /** A native call that is no op, so it reads the tensors that it gets. */

@@ -3,11 +3,10 @@
 import { Slot, type Step, type Trace } from './trace.js';
 
 /** Their results always share the memory of their first argument. */
-export const VIEWS = new Set(
-  'detach squeeze unsqueeze unflatten transpose permute expand narrow select diagonal slice split chunk unbind'.split(
-    ' ',
-  ),
-);
+export const VIEWS = new Set([
+  ...'detach squeeze unsqueeze unflatten transpose permute movedim expand'.split(' '),
+  ...'narrow select diagonal slice slidingWindows split chunk unbind'.split(' '),
+]);
 /** They share it or copy, as its layout has it. That can change with the sizes. */
 export const RESHAPES = new Set(['reshape', 'flatten', 'contiguous']);
 

@@ -9,15 +9,20 @@ import { exported } from './runtime.mjs';
 const VARIANT = { float: 'float32', strided: false };
 
 /** Those that the manual lists as having no graph. */
-const REFUSED = /Loss$|^(cumprod|nonzero|maskedSelect)$/;
+const REFUSED = new RegExp(
+  'Loss$|^(cum(prod|max|min)|logcumsumexp|median|quantile|histc|cov|kron|erfc|erfinv|lgamma|digamma|maskedScatter)',
+);
 /** The reasons for which other ops are refused with some arguments. */
-const REASONS = /a 0-d tensor|for which ONNX has no|in training|depends on values|is a tensor|Give it a size/;
+const REASONS =
+  /a 0-d tensor|for which ONNX has no|in training|depends on values|is a tensor|Give it a size|with a mask|with offsets|'mean'/;
 
 /** Runtimes have few kernels for other floats, differ on empty tensors and on NaN's rank, and raise integers as floats. */
 function isOrdinary({ forms: [form], args, outputs, outcome, anyFloat }) {
   const text = JSON.stringify([args, outputs]);
   if (outcome === 'error' || /float16|"data":\[\]/.test(text) || (!anyFloat && text.includes('float64'))) return false;
-  return !(/argm|sort|topk/.test(form) && text.includes('NaN')) && !(form === 'x.pow' && /"\d{17,}"/.test(text));
+  return (
+    !(/argm|WithIndices|sort|topk/.test(form) && text.includes('NaN')) && !(form === 'x.pow' && /"\d{17,}"/.test(text))
+  );
 }
 
 const byForm = new Map();

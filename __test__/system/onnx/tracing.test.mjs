@@ -59,6 +59,17 @@ const RIGHT = {
     z.view(-1).slice([0, null, 2]).fill_(7);
     return [y, first, before, turned, z];
   },
+  'indexing by tensors': (x) => {
+    const [rows, best, y] = [ml.arange(x.shape[0]), x.sum(2).argmax(1), x.clone()];
+    y.indexPut_([rows, best, [1]], 5).indexPut_([x.select(2, 3).gt(0.5)], 2);
+    y.index('...', 0).maskedFill_(x.select(2, 1).gt(0), -1);
+    return [
+      x.index(rows, best),
+      x.index(best.mul(0).sub(1), null, best.remainder(4)),
+      y,
+      x.takeAlongDim(best.reshape(-1, 1, 1), 1),
+    ];
+  },
   'a copy that a write does not reach': (x) => [x.to('float32', { copy: true }).zero_(), x],
   'integers and bools': (x) => [
     x.gt(0).sum(1),
@@ -103,6 +114,8 @@ const REFUSED = [
   [(x) => (x.shape[1] === 37 ? x.neg() : x.abs()), /something else at .*time = 37/],
   [(x) => (x.shape[0] > 20 && x.shape[1] > 20 ? x.neg() : x), /something else at batch = 32, time = 32/],
   [(x) => x.mul(x.shape[1] > 700 ? 2 : 3), /mul gets a number that follows from no size: 3 at .* 2 at .*time = 1024/],
+  [(x) => (x.numel() > 20_000 ? x.neg() : x), /something else/],
+  [(x) => x.index(x.gt(0)), /index with a mask/],
   [(x) => x.mul(Math.sin(x.shape[0])), /mul gets a number/],
   [(x) => x.mul(ml.onesLike(x).sum().item() > 5000 ? 2 : 3), /mul gets a number/],
   [

@@ -2,6 +2,7 @@
 
 import { describeValue, onBehalfOf } from '../options.js';
 import { addMethods, ops, Tensor } from '../tensor.js';
+import { tracing } from '../tracing.js';
 import type { Dims } from './reduction.js';
 
 function tensorGiven(op: string, other: Tensor): Tensor {
@@ -25,6 +26,7 @@ abstract class ShorthandMethods {
 
   /** The same as `size`. */
   numel(this: Tensor): number {
+    tracing.exporter?.sizeRead(this, ShorthandMethods.prototype.numel);
     return this.size;
   }
 

@@ -195,12 +195,6 @@ export const DECOMPOSITIONS = {
       .expand(sizes)
       .flatten(axis, axis + 1);
   },
-  indexAdd(x: Tensor, dim: number, index: Tensor, source: Tensor) {
-    const along = upTo(x.dims)
-      .map(() => 1)
-      .with(dim, -1);
-    return x.scatterAdd(dim, index.reshape(along).expand(source.shape), source);
-  },
 
   rotaryTable,
   rotate,

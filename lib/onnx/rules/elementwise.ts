@@ -79,14 +79,24 @@ const log1p: Formula = (op, x) => {
   return op('Sub', op('Log', sum), op('Where', op('Less', op('Abs', x), 0.5), lost, 0));
 };
 
+/** The reciprocal tells -0 from 0. */
+const isNegative: Formula = (op, x) => op('Or', op('Less', x, 0), op('Less', op('Reciprocal', x), 0));
+const signOf: Formula = (op, x) => op('Where', isNegative(op, x), -1, 1);
+
+/** The longer side is taken out, so that no square overflows. */
+const hypot: Formula = (op, a, b) => {
+  const sides = [op('Abs', a), op('Abs', b)];
+  const [long, short] = [op('Max', ...sides), op('Min', ...sides)];
+  const ratio = op('Where', op('Equal', long, short), 1, op('Div', short, long));
+  const length = op('Mul', long, op('Sqrt', op('Add', op('Mul', ratio, ratio), 1)));
+  return op('Where', op('Or', ...sides.map((side) => op('Equal', side, Infinity))), Infinity, length);
+};
+
 const atan2: Formula = (op, y, x) => {
-  // The reciprocal tells -0 from 0.
-  const isNegative = (value: string): string => op('Or', op('Less', value, 0), op('Less', op('Reciprocal', value), 0));
-  const sign = op('Where', isNegative(y), -1, 1);
   const [rise, run] = [op('Abs', y), op('Abs', x)];
   const slope = op('Where', op('Equal', rise, run), op('Sign', rise), op('Div', rise, run));
   const angle = op('Atan', slope);
-  return op('Mul', sign, op('Where', isNegative(x), op('Sub', Math.PI, angle), angle));
+  return op('Mul', signOf(op, y), op('Where', isNegative(op, x), op('Sub', Math.PI, angle), angle));
 };
 
 /** `then` where a bool tensor is true, and else `otherwise`, in the dtype of the result. */
@@ -105,7 +115,23 @@ export const ELEMENTWISE = {
   minimum: computing('Min'),
   remainder: computing(remainder),
   floorDivide: computing(floorDivide),
+  fmod: computing((op, a, b) =>
+    isFloating(op.dtype) ? truncatedRemainder(op, a, b)[0] : op('Sub', a, op('Mul', op('Div', a, b), b)),
+  ),
   atan2: computing(atan2),
+  hypot: computing(hypot),
+  copysign: computing((op, a, b) => op('Mul', op('Abs', a), signOf(op, b))),
+  logaddexp: computing((op, a, b) => {
+    const gap = op('Where', op('Equal', a, b), 0, op('Sub', op('Min', a, b), op('Max', a, b)));
+    return op('Add', op('Max', a, b), op('Softplus', gap));
+  }),
+  xlogy: computing((op, x, y) =>
+    op('Where', op('And', op('Equal', x, 0), op('Equal', y, y)), 0, op('Mul', x, op('Log', y))),
+  ),
+  bitwiseAnd: computing('BitwiseAnd'),
+  bitwiseOr: computing('BitwiseOr'),
+  bitwiseXor: computing('BitwiseXor'),
+  bitwiseNot: (g, x) => g.op(x.dtype === 'bool' ? 'Not' : 'BitwiseNot', [x]),
 
   abs: computing('Abs'),
   neg: computing('Neg'),
@@ -130,11 +156,18 @@ export const ELEMENTWISE = {
   sinh: computing('Sinh'),
   cosh: computing('Cosh'),
   tanh: computing('Tanh'),
+  asinh: computing('Asinh'),
+  acosh: computing('Acosh'),
+  atanh: computing('Atanh'),
+  sinc: computing((op, x) =>
+    op('Where', op('Equal', x, 0), 1, op('Div', op('Sin', op('Mul', x, Math.PI)), op('Mul', x, Math.PI))),
+  ),
   erf: computing('Erf'),
   floor: rounding('Floor'),
   ceil: rounding('Ceil'),
   round: rounding('Round'),
   trunc: rounding(truncate),
+  frac: computing((op, x) => op('Sub', x, truncate(op, x))),
 
   sigmoid: computing('Sigmoid'),
   relu: computing((op, x) => (isFloating(op.dtype) ? op('Relu', x) : op('Max', x, 0))),
@@ -146,6 +179,14 @@ export const ELEMENTWISE = {
   }),
   leakyRelu: (g, x, slope) => g.op('LeakyRelu', [g.as(x, g.dtype)], { alpha: { float: fixed(slope as number) } }),
   elu: (g, x, alpha) => g.op('Elu', [g.as(x, g.dtype)], { alpha: { float: fixed(alpha as number) } }),
+  selu: computing('Selu'),
+  softsign: computing('Softsign'),
+  logSigmoid: computing((op, x) => op('Neg', op('Softplus', op('Neg', x)))),
+  hardsigmoid: (g, x) => g.op('HardSigmoid', [g.as(x, g.dtype)], { alpha: { float: 1 / 6 }, beta: { float: 0.5 } }),
+  hardswish: computing('HardSwish'),
+  hardtanh: computing('Clip'),
+  prelu: (g, x, slopes) =>
+    g.op('PRelu', [x, g.reshape(slopes, x.dims < 2 ? [] : [-1, ...x.shape.slice(2).map(() => 1)])]),
   lerp: computing((op, start, end, weight) => {
     const span = op('Sub', end, start);
     const [fromStart, fromEnd] = [
@@ -164,6 +205,7 @@ export const ELEMENTWISE = {
   logicalNot: logical('Not'),
   logicalAnd: logical('And'),
   logicalOr: logical('Or'),
+  logicalXor: logical('Xor'),
   isNaN: classifying('IsNaN'),
   isInf: classifying('IsInf'),
   isFinite: classifying((op, x) => op('Less', op('Abs', x), Infinity)),

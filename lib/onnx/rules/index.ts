@@ -1,13 +1,15 @@
 // How each op is exported: by a rule that adds its ONNX nodes, or as other ops.
 
-import type { Tensor } from '../../core/index.js';
+import { Tensor } from '../../core/index.js';
 import { type Graph, unsupported } from '../graph.js';
 import { DECOMPOSITIONS } from './decompositions.js';
 import { ELEMENTWISE } from './elementwise.js';
 import { IN_PLACE, THROUGH_VIEWS } from './in-place.js';
 import { INDEXING } from './indexing.js';
 import { LAYERS } from './layers.js';
+import { RARE_DECOMPOSITIONS } from './rare-decompositions.js';
 import { REDUCTIONS } from './reductions.js';
+import { isMask, REWRITES } from './rewrites.js';
 import { SHAPES } from './shapes.js';
 import { SPATIAL } from './spatial.js';
 
@@ -25,7 +27,11 @@ const ALL = {
   ...THROUGH_VIEWS,
 };
 const rules = new Map(Object.entries(ALL as Record<string, unknown>)) as Map<string, Rule>;
-const decompositions = new Map(Object.entries(DECOMPOSITIONS)) as Map<string, Decomposition>;
+const decompositions = new Map(Object.entries({ ...DECOMPOSITIONS, ...RARE_DECOMPOSITIONS })) as Map<
+  string,
+  Decomposition
+>;
+export const rewrites = new Map(Object.entries(REWRITES)) as ReadonlyMap<string, (...args: unknown[]) => unknown>;
 
 export const WRITES: ReadonlySet<string> = new Set(Object.keys(IN_PLACE));
 
@@ -43,6 +49,15 @@ const OBJECTIONS: Record<string, ((args: readonly unknown[]) => string | false) 
   batchNorm: (args) => args[5] === true && Boolean(args[1] ?? args[2]) && ' in training, which changes its statistics',
   quantizedLinear: () => QUANTISED,
   unpackWeight: () => QUANTISED,
+  index: ([, indices]) => (indices as unknown[]).some(isMask) && ` with a mask${SHAPED_BY_VALUES}`,
+  indexPut_([, indices, value, accumulate]) {
+    const keys = (indices as unknown[]).filter((index) => index instanceof Tensor);
+    const isFill = keys.length === 1 && !accumulate && !(value instanceof Tensor && value.size !== 1);
+    return keys.some(isMask) && !isFill && ' with a mask, unless that alone is filled with one value';
+  },
+  embeddingBag: ([, , offsets]) => offsets instanceof Tensor && ' with offsets. Pad the bags to one size',
+  unique: () => SHAPED_BY_VALUES,
+  bincount: () => SHAPED_BY_VALUES,
   nonzero: () => SHAPED_BY_VALUES,
   maskedSelect: () => SHAPED_BY_VALUES,
   repeatInterleave: ([, repeats]) => typeof repeats === 'object' && ` with a tensor of counts${SHAPED_BY_VALUES}`,
@@ -53,7 +68,7 @@ const OBJECTIONS: Record<string, ((args: readonly unknown[]) => string | false) 
 export function objectionTo(op: string, args: readonly unknown[]): string | undefined {
   const objection = OBJECTIONS[op]?.(args);
   if (objection) return objection;
-  return rules.has(op) || decompositions.has(op) ? undefined : ', for which there is no rule';
+  return [rules, decompositions, rewrites].some((table) => table.has(op)) ? undefined : ', for which there is no rule';
 }
 
 /** Computes an op's `results` again from other ops, if that is how it is exported. They share no memory with anything. */

@@ -1,6 +1,6 @@
 // Ops that pick some of a tensor's elements, or put others in their places.
 
-import { type Edge, type Graph, type Operand, type Size } from '../graph.js';
+import { type Edge, type Graph, type Operand, type Size, unsupported } from '../graph.js';
 import { along, axisOf, fixed, listed, roomy, upTo, Value } from '../value.js';
 import { FAR, type Rules } from './rule.js';
 
@@ -27,7 +27,7 @@ function pieces(g: Graph, x: Value, dim: Size, sizeOf: (index: number) => Size):
   return g.results.map((_, i) => g.slice(x, fixed(dim), end, (end = g.arithmetic('Add', end, sizeOf(i)))));
 }
 
-function scatter(g: Graph, x: Value, dim: Size, index: Value, source: Operand, reduction: 'none' | 'add'): string {
+function scatter(g: Graph, x: Value, dim: Size, index: Value, source: Operand, reduction: string): string {
   const [dtype, shape] = [roomy(x.dtype), g.list(g.sizes(index))];
   const values = g.as(source, dtype);
   // ONNX wants as many values as indices, where Weft takes one, or more than enough.
@@ -41,6 +41,13 @@ function scatter(g: Graph, x: Value, dim: Size, index: Value, source: Operand, r
     dtype,
   );
 }
+
+const REDUCTIONS: Record<string, [type: string, neutral?: number]> = {
+  sum: ['add', 0],
+  prod: ['mul', 1],
+  amax: ['max'],
+  amin: ['min'],
+};
 
 export const INDEXING = {
   slice: sliced,
@@ -71,12 +78,30 @@ export const INDEXING = {
     return g.slice(flat, -1, 0, FAR, g.arithmetic('Add', side, 1));
   },
 
+  slidingWindows(g, x, dim, size, step) {
+    const axis = axisOf(along(x, dim), x.dims);
+    const bounds = [0, g.arithmetic('Add', g.arithmetic('Sub', g.dim(x, axis), size), 1), g.whole(step)];
+    const starts = g.op(
+      'Range',
+      bounds.map((bound) => g.as(bound, 'int64')),
+    );
+    const windows = g.op('Gather', [x, g.op('Add', [g.unsqueeze(starts, [1]), g.range(size)])], { axis });
+    return g.op('Transpose', [windows], { perm: [...upTo(x.dims + 1).toSpliced(axis + 1, 1), axis + 1] });
+  },
+
   embedding: (g, ids, weight) => g.op('Gather', [weight, ids]),
   indexSelect: (g, x, dim, index) =>
     g.op('Gather', [x, g.unsqueeze(index, upTo(1 - index.dims))], { axis: along(x, dim) }),
   gather: (g, x, dim, index) => g.op('GatherElements', [x, index], { axis: along(x, dim) }),
   scatter: (g, x, dim, index, source) => scatter(g, x, dim, index, source, 'none'),
   scatterAdd: (g, x, dim, index, source) => scatter(g, x, dim, index, source, 'add'),
+  scatterReduce(g, x, dim, index, source, reduce, includeSelf) {
+    if (reduce === 'mean') return unsupported("reduce: 'mean'");
+    const [reduction, neutral] = REDUCTIONS[reduce];
+    // An element that a maximum leaves out is replaced by one that it takes anyway.
+    const base = includeSelf ? x : new Value(scatter(g, x, dim, index, neutral ?? source, 'none'), x.dtype, x.shape);
+    return scatter(g, base, dim, index, source, reduction);
+  },
   oneHot: (g, ids, classes) =>
     g.cast(g.op('Equal', [g.unsqueeze(g.as(ids, 'int64'), [-1]), g.range(classes)]), g.dtype),
 } satisfies Rules;

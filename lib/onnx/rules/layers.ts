@@ -20,6 +20,8 @@ function product(g: Graph, operands: Value[], multiply: (inputs: string[]) => st
   return g.cast(multiply(operands.map((x) => g.as(x, dtype))), g.dtype, dtype);
 }
 
+const matmul = (g: Graph, a: Value, b: Value): string => product(g, [a, b], (inputs) => g.op('MatMul', inputs));
+
 /** Gives each query head the key or value head that its group shares. */
 function forEachHead(g: Graph, x: Value, query: Value, dtype: DType): string {
   const [heads, shared] = [query, x].map((each) => (each.dims < 3 ? 1 : each.shape.at(-3)));
@@ -43,7 +45,11 @@ function attentionBias(g: Graph, mask: Optional, causal: [Size, Size] | undefine
 const GATE_ORDERS = { lstm: [0, 3, 1, 2], gru: [1, 0, 2] };
 
 export const LAYERS = {
-  matmul: (g, a, b) => product(g, [a, b], (inputs) => g.op('MatMul', inputs)),
+  matmul,
+  mm: matmul,
+  bmm: matmul,
+  mv: matmul,
+  dot: matmul,
   einsum: (g, equation, operands) => einsum(g, equation, listed(operands)),
   linear: (g, x, weight, bias) =>
     product(g, bias ? [x, weight, bias] : [x, weight], ([input, matrix, shift]) => {

@@ -9,6 +9,16 @@ const same = (_: Graph, x: Value): string => x.name;
 
 const productOf = (g: Graph, sizes: readonly Size[]): Size => sizes.reduce((a, b) => g.arithmetic('Mul', a, b), 1);
 
+function permute(g: Graph, x: Value, dims: Size | readonly Size[]): string {
+  return x.dims < 2 ? x.name : g.op('Transpose', [x], { perm: listed(dims).map((dim) => axisOf(dim, x.dims)) });
+}
+
+function tile(g: Graph, x: Value, counts: Size | readonly Size[]): string {
+  const repeats = listed(counts);
+  const ones = upTo(x.dims - repeats.length).map(() => 1);
+  return g.op('Tile', [g.unsqueeze(x, upTo(repeats.length - x.dims)), g.list([...ones, ...repeats])]);
+}
+
 function triangle(g: Graph, x: Value, diagonal: Size, upper: boolean): string {
   const dtype = isFloating(x.dtype) ? x.dtype : 'int64';
   return g.cast(g.op('Trilu', [g.as(x, dtype), g.as(g.whole(diagonal), 'int64')], { upper }), x.dtype, dtype);
@@ -78,14 +88,19 @@ export const SHAPES = {
     const [a, b] = [axisOf(dim0, x.dims), axisOf(dim1, x.dims)];
     return a === b ? x.name : g.op('Transpose', [x], { perm: upTo(x.dims).with(a, b).with(b, a) });
   },
-  permute: (g, x, dims) =>
-    x.dims < 2 ? x.name : g.op('Transpose', [x], { perm: listed(dims).map((dim) => axisOf(dim, x.dims)) }),
+  permute,
   expand: (g, x, sizes) => g.op('Expand', [x, g.list(listed(sizes).map((size) => (size === -1 ? 1 : size)))]),
-  tile(g, x, counts) {
-    const repeats = listed(counts);
-    const ones = upTo(x.dims - repeats.length).map(() => 1);
-    return g.op('Tile', [g.unsqueeze(x, upTo(repeats.length - x.dims)), g.list([...ones, ...repeats])]);
+  movedim(g, x, source, destination) {
+    const [from, to] = [source, destination].map((dims) => listed(dims).map((dim) => axisOf(dim, x.dims)));
+    const others = upTo(x.dims).filter((dim) => !from.includes(dim));
+    return permute(
+      g,
+      x,
+      upTo(x.dims).map((place) => from[to.indexOf(place)] ?? others.shift()),
+    );
   },
+  tile,
+  repeat: tile,
   flip: (g, x, dims) =>
     x.dims === 0 ? x.name : listed(dims).reduce<string>((y, dim) => g.slice(y, fixed(dim), -1, -FAR, -1), x.name),
   roll(g, x, shifts, dims) {
