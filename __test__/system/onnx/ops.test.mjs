@@ -4,24 +4,25 @@ import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
 import { assertClose, scaleOf } from '../../helpers/compare.mjs';
 import { describeCase, prepare, readCases } from '../../helpers/op-case.mjs';
-import { exported } from './runtime.mjs';
+import { assertAgrees, exported } from './runtime.mjs';
 
 const VARIANT = { float: 'float32', strided: false };
 
 /** Those that the manual lists as having no graph. */
 const REFUSED = new RegExp(
-  'Loss$|^(cum(prod|max|min)|logcumsumexp|median|quantile|histc|cov|kron|erfc|erfinv|lgamma|digamma|maskedScatter)',
+  'Loss$|^(cum(prod|max|min)|logcumsumexp|median|quantile|histc|cov|kron|erfc|erfinv|lgamma|digamma|maskedScatter|istft)|^linalg(?!.det$)|logdet',
 );
 /** The reasons for which other ops are refused with some arguments. */
 const REASONS =
-  /a 0-d tensor|for which ONNX has no|in training|depends on values|is a tensor|Give it a size|with a mask|with offsets|'mean'/;
+  /a 0-d tensor|Runtime has no|outputPadding|in training|depends on values|is a tensor|Give it a size|with a mask|with offsets|a volume|'mean'/;
 
 /** Runtimes have few kernels for other floats, differ on empty tensors and on NaN's rank, and raise integers as floats. */
 function isOrdinary({ forms: [form], args, outputs, outcome, anyFloat }) {
   const text = JSON.stringify([args, outputs]);
   if (outcome === 'error' || /float16|"data":\[\]/.test(text) || (!anyFloat && text.includes('float64'))) return false;
   return (
-    !(/argm|WithIndices|sort|topk/.test(form) && text.includes('NaN')) && !(form === 'x.pow' && /"\d{17,}"/.test(text))
+    !(/argm|scatterReduce|WithIndices|sort|topk/.test(form) && text.includes('NaN')) &&
+    !(form === 'x.pow' && /"\d{17,}"/.test(text))
   );
 }
 
@@ -38,7 +39,7 @@ async function check(recorded, form) {
   try {
     graph = await exported(run, example);
   } catch (error) {
-    if (REFUSED.test(name) || REASONS.test(error.message))
+    if (REFUSED.test(form.replace(/^x\./, "")) || REASONS.test(error.message))
       return assert.match(error.message, /^exportOnnx: cannot export \w+/);
     throw error;
   }
@@ -57,6 +58,46 @@ async function check(recorded, form) {
   });
 }
 
+/** The arguments with each dim of a tensor resized. Indices stay valid, since no dim shrinks. */
+function resized(value, sizeOf) {
+  if (typeof value !== 'object' || value === null) return value;
+  if (Array.isArray(value)) return value.map((item) => resized(item, sizeOf));
+  if (!(value instanceof ml.Tensor)) return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, resized(item, sizeOf)]));
+  return value.shape.reduce((x, size, dim) => x.indexSelect(dim, ml.arange(sizeOf(size)).remainder(size)), value.detach().clone());
+}
+
+let [dynamicRuns, dynamicRefusals] = [0, 0];
+
+/** Makes the dims of one size dynamic. The graph must then give what Weft does at other sizes, or be refused. */
+async function checkDynamic(recorded, form) {
+  const { args, tensors, run } = ml.noGrad(() => prepare(recorded, form, VARIANT));
+  const inputNames = tensors.map((_, i) => `x${i}`);
+  for (const size of new Set(tensors.flatMap((x) => x.shape))) {
+    const axesOf = (x) => Object.fromEntries(x.shape.flatMap((each, dim) => (each === size ? [[dim, 'n']] : [])));
+    const dynamicAxes = Object.fromEntries(tensors.map((x, i) => [inputNames[i], axesOf(x)]));
+    const graph = await exported(run, [args], { inputNames, dynamicAxes, maxSizes: { n: size + 12 } }).catch((error) => {
+      assert.match(error.message, /^exportOnnx: /);
+      if (process.env.WHY && !/cannot be dynamic|too large|no rule/.test(error.message)) console.log('WHY', form, error.message.slice(12, 150));
+      dynamicRefusals++;
+    });
+    for (const larger of graph ? [size + 4, size + 9] : []) {
+      const call = [resized(args, (each) => (each === size ? larger : each))];
+      if (!runs(() => ml.noGrad(() => run(resized(call[0], (each) => each))))) continue;
+      await assertAgrees(graph, run, [call], 1e-3);
+      dynamicRuns++;
+    }
+    await graph?.session.release();
+  }
+}
+
+function runs(attempt) {
+  try {
+    return Boolean(attempt());
+  } catch {
+    return false;
+  }
+}
+
 for (const [form, cases] of byForm) {
   test(form, async () => {
     const failures = [];
@@ -65,6 +106,9 @@ for (const [form, cases] of byForm) {
         failures.push(`${describeCase(recorded, form, VARIANT)}: ${error.message}`),
       );
     }
+    for (const recorded of cases.filter(({args}) => !/int|bool/.test(args[0]?.tensor?.dtype) || process.env.WHY).slice(0, process.env.WHY ? 99 : 1)) await checkDynamic(recorded, form).catch((error) => failures.push(`dynamic ${describeCase(recorded, form, VARIANT)}: ${error.message.replace(/\s+/g, ' ')}`));
     assert.deepEqual(failures, []);
   });
 }
+
+test('most ops take dynamic sizes', () => {console.log(dynamicRuns, dynamicRefusals); assert.ok(dynamicRuns > 2 * dynamicRefusals)});

@@ -12,8 +12,10 @@ type Optional = Tensor | null | undefined;
 
 const LARGEST = { float16: 65504, float32: 3.4028234663852886e38, float64: Number.MAX_VALUE };
 
+export const asFloat = (x: Tensor): Tensor => (isFloat(x) ? x : x.to('float32'));
+
 /** Runs `work` on float16 in float32, so that only its result is rounded. */
-function widened(x: Tensor, work: (x: Tensor) => Tensor): Tensor {
+export function widened(x: Tensor, work: (x: Tensor) => Tensor): Tensor {
   return x.dtype === 'float16' ? work(x.to('float32')).to('float16') : work(x);
 }
 
@@ -61,22 +63,6 @@ function perChannel(x: Tensor, weight: Optional, bias: Optional): Tensor {
   const shape = [-1, ...upTo(x.dims - 2).map(() => 1)];
   const scaled = weight ? x.mul(weight.reshape(shape)) : x;
   return (bias ? scaled.add(bias.reshape(shape)) : scaled).to(x.dtype);
-}
-
-/** Averages `dim` down to `size` bins, as a product with a matrix that says which elements each bin covers. */
-function adaptiveMean(x: Tensor, dim: number, size: number | null | undefined): Tensor {
-  if (size === undefined || size === null) return x;
-  const [length, { device }] = [x.shape.at(dim)!, x];
-  const [starts, bins] = [arange(length, { device }).unsqueeze(1).mul(size), arange(size, { device }).mul(length)];
-  const covers = starts
-    .add(size)
-    .gt(bins)
-    .logicalAnd(starts.lt(bins.add(length)))
-    .to(x.dtype);
-  return x
-    .transpose(dim, -1)
-    .matmul(covers.div(covers.sum(0)))
-    .transpose(dim, -1);
 }
 
 function rotaryTable(angles: Tensor, interleaved: boolean): Tensor[] {
@@ -132,7 +118,7 @@ export const DECOMPOSITIONS = {
   std: (x: Tensor, dims: Dims, keepdim: boolean, correction: number) =>
     widened(x, (y) => variance(y, dims, keepdim, correction).sqrt()),
   logsumexp: (input: Tensor, dims: Dims, keepdim: boolean) =>
-    widened(isFloat(input) ? input : input.to('float32'), (x) => {
+    widened(asFloat(input), (x) => {
       const largest = x.max(dims, true);
       const shift = where(largest.isInf(), 0, largest);
       // Summing dims of size 1 drops them, unless they are to be kept.
@@ -180,10 +166,19 @@ export const DECOMPOSITIONS = {
       return perChannel(centred.div(centred.square().mean(dims, true).add(eps).sqrt()), weight, bias);
     });
   },
-  adaptiveAvgPool2d(input: Tensor, outputSize: number | (number | null)[]) {
-    const sizes = listed(outputSize);
-    if (sizes.every((size) => size === 1)) return input.mean([-2, -1], true);
-    return widened(input, (x) => adaptiveMean(adaptiveMean(x, -2, sizes[0]), -1, sizes.at(-1)));
+  instanceNorm(
+    x: Tensor,
+    mean: Optional,
+    variance: Optional,
+    weight: Optional,
+    bias: Optional,
+    usesOwn: boolean,
+    momentum: number,
+    eps: number,
+  ) {
+    return usesOwn
+      ? ops.groupNorm(x, x.shape[1], weight, bias, eps)
+      : ops.batchNorm(x, mean, variance, weight, bias, false, momentum, eps);
   },
 
   repeatInterleave(input: Tensor, repeats: number, dim?: number | null) {

@@ -11,6 +11,7 @@ import { RARE_DECOMPOSITIONS } from './rare-decompositions.js';
 import { REDUCTIONS } from './reductions.js';
 import { isMask, REWRITES } from './rewrites.js';
 import { SHAPES } from './shapes.js';
+import { SIGNAL_DECOMPOSITIONS } from './signal-decompositions.js';
 import { SPATIAL } from './spatial.js';
 
 type Rule = (g: Graph, ...args: unknown[]) => string | string[];
@@ -27,10 +28,9 @@ const ALL = {
   ...THROUGH_VIEWS,
 };
 const rules = new Map(Object.entries(ALL as Record<string, unknown>)) as Map<string, Rule>;
-const decompositions = new Map(Object.entries({ ...DECOMPOSITIONS, ...RARE_DECOMPOSITIONS })) as Map<
-  string,
-  Decomposition
->;
+const decompositions = new Map(
+  Object.entries({ ...DECOMPOSITIONS, ...RARE_DECOMPOSITIONS, ...SIGNAL_DECOMPOSITIONS }),
+) as Map<string, Decomposition>;
 export const rewrites = new Map(Object.entries(REWRITES)) as ReadonlyMap<string, (...args: unknown[]) => unknown>;
 
 export const WRITES: ReadonlySet<string> = new Set(Object.keys(IN_PLACE));
@@ -39,6 +39,11 @@ const RANDOM = ', which draws random numbers';
 const QUANTISED = " on quantised weights. Load the model with dtype: 'float32'";
 const SHAPED_BY_VALUES = ', whose shape depends on values';
 
+const changesStatistics = ([, mean, variance, , , training]: readonly unknown[]): string | false =>
+  training === true && Boolean(mean ?? variance) && ' in training, which changes its statistics';
+const needsDims = ([x]: readonly unknown[]): string | false =>
+  x instanceof Tensor && x.dims === 0 && ' with a 0-d tensor';
+
 /** Each gives the end of a sentence that starts "cannot export dropout", if these arguments cannot be exported. */
 const OBJECTIONS: Record<string, ((args: readonly unknown[]) => string | false) | undefined> = {
   ...Object.fromEntries(
@@ -46,7 +51,11 @@ const OBJECTIONS: Record<string, ((args: readonly unknown[]) => string | false) 
   ),
   dropout: ([, rate, training]) => training === true && rate !== 0 && ` in training${RANDOM}. Pass it this.training`,
   scaledDotProductAttention: (args) => args[4] !== 0 && ` with dropoutP${RANDOM}`,
-  batchNorm: (args) => args[5] === true && Boolean(args[1] ?? args[2]) && ' in training, which changes its statistics',
+  batchNorm: changesStatistics,
+  instanceNorm: changesStatistics,
+  indexAdd: needsDims,
+  indexCopy: needsDims,
+  indexFill: needsDims,
   quantizedLinear: () => QUANTISED,
   unpackWeight: () => QUANTISED,
   index: ([, indices]) => (indices as unknown[]).some(isMask) && ` with a mask${SHAPED_BY_VALUES}`,

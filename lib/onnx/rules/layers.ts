@@ -50,6 +50,7 @@ export const LAYERS = {
   bmm: matmul,
   mv: matmul,
   dot: matmul,
+  det: (g, x) => g.op('Det', [g.as(x, g.dtype)]),
   einsum: (g, equation, operands) => einsum(g, equation, listed(operands)),
   linear: (g, x, weight, bias) =>
     product(g, bias ? [x, weight, bias] : [x, weight], ([input, matrix, shift]) => {

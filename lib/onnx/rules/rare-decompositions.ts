@@ -3,13 +3,15 @@
 import type { NativeOps } from '../../core/generated.js';
 import { arange, cat, einsum, embedding, Tensor, where, zeros, type Operand } from '../../core/index.js';
 import type { Dims } from '../../core/ops/reduction.js';
-import { isFloat } from '../../core/rules.js';
+
 import { ops } from '../../core/tensor.js';
 import { axisOf, upTo } from '../value.js';
+import { asFloat } from './decompositions.js';
 
 type Optional = Tensor | null | undefined;
 
-const asFloat = (x: Tensor): Tensor => (isFloat(x) ? x : x.to('float32'));
+
+const asNumbers = (x: Tensor): Tensor => (x.dtype === 'bool' ? x.to('int32') : x);
 const asTensor = (x: Operand, { device }: Tensor): Tensor => (x instanceof Tensor ? x : new Tensor(x, { device }));
 const withoutNaN = (x: Tensor): Tensor => x.maskedFill(x.isNaN(), 0);
 
@@ -84,8 +86,14 @@ export const RARE_DECOMPOSITIONS = {
     return p.div(p.neg().add(1)).log();
   },
 
-  maxWithIndices: (x: Tensor, dim: number, keepdim: boolean) => [x.max(dim, keepdim), x.argmax(dim, keepdim)],
-  minWithIndices: (x: Tensor, dim: number, keepdim: boolean) => [x.min(dim, keepdim), x.argmin(dim, keepdim)],
+  maxWithIndices: (x: Tensor, dim: number, keepdim: boolean) => [
+    x.max(dim, keepdim),
+    asNumbers(x).argmax(dim, keepdim),
+  ],
+  minWithIndices: (x: Tensor, dim: number, keepdim: boolean) => [
+    x.min(dim, keepdim),
+    asNumbers(x).argmin(dim, keepdim),
+  ],
   countNonzero: (x: Tensor, dims: Dims) => x.ne(0).sum(dims),
   nansum: (x: Tensor, dims: Dims, keepdim: boolean) => withoutNaN(x).sum(dims, keepdim),
   nanmean: (x: Tensor, dims: Dims, keepdim: boolean) =>
@@ -113,8 +121,10 @@ export const RARE_DECOMPOSITIONS = {
 
   indexAdd: (x: Tensor, dim: number, index: Tensor, source: Tensor) => x.scatterAdd(dim, spread(index, dim, x), source),
   indexCopy: (x: Tensor, dim: number, index: Tensor, source: Tensor) => x.scatter(dim, spread(index, dim, x), source),
-  indexFill: (x: Tensor, dim: number, index: Tensor, value: Operand) =>
-    x.scatter(dim, spread(fromStart(index, x.shape.at(dim)!), dim, x), value),
+  indexFill(x: Tensor, dim: number, index: Tensor, value: Operand) {
+    const places = spread(fromStart(index, x.shape.at(dim)!), dim, x);
+    return x.scatter(dim, places, value instanceof Tensor ? value.to(x.dtype).expand(places.shape) : value);
+  },
   takeAlongDim(x: Tensor, indices: Tensor, dim?: number | null) {
     if (dim === undefined || dim === null) return x.flatten().gather(0, fromStart(indices.flatten(), x.size));
     // Each is broadcast to the other, but for `dim`.

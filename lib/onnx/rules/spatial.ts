@@ -1,7 +1,7 @@
-// Convolution, pooling and resizing.
+// Convolution, pooling, resampling and spectra.
 
 import { type Attributes, type Graph, type Size, unsupported } from '../graph.js';
-import { fixed, isFloating, listed, roomy, upTo, Value } from '../value.js';
+import { axisOf, fixed, isFloating, listed, roomy, upTo, Value } from '../value.js';
 import type { Rules } from './rule.js';
 
 type Extent = Size | readonly Size[];
@@ -16,9 +16,13 @@ function each<T>(given: T | readonly T[], rank: number): T[] {
 const settings = (given: Extent, rank: number): number[] => each(given, rank).map(fixed);
 const bothSides = (padding: Extent, rank: number): number[] => [...settings(padding, rank), ...settings(padding, rank)];
 
+function needsFloats(g: Graph, type: string): void {
+  if (!isFloating(g.dtype)) unsupported(`${g.dtype}, for which ONNX Runtime has no ${type}`);
+}
+
 /** ONNX needs the batch dim that Weft lets an input leave out. */
 function batched(g: Graph, type: string, rank: number, [x, ...weights]: Optional[], attributes: Attributes): string {
-  if (!isFloating(g.dtype)) unsupported(`${g.dtype}, for which ONNX has no ${type}`);
+  needsFloats(g, type);
   const added = upTo(rank + 2 - x!.dims);
   const inputs = [g.unsqueeze(g.as(x!, g.dtype), added), ...weights.map((weight) => weight && g.as(weight, g.dtype))];
   return g.squeeze(g.op(type, inputs, attributes), added);
@@ -61,14 +65,12 @@ function convTranspose(rank: number) {
     outputPadding: Extent,
     groups: Size,
     dilation: Extent,
-  ): string =>
-    batched(g, 'ConvTranspose', rank, [x, weight, bias], {
-      strides: settings(stride, rank),
-      pads: bothSides(padding, rank),
-      output_padding: settings(outputPadding, rank),
-      dilations: settings(dilation, rank),
-      group: fixed(groups),
-    });
+  ): string => {
+    const [strides, extra] = [settings(stride, rank), settings(outputPadding, rank)];
+    if (extra.some((amount, dim) => amount >= strides[dim])) unsupported('an outputPadding as large as its stride');
+    const attributes = { strides, pads: bothSides(padding, rank), output_padding: extra, dilations: settings(dilation, rank), group: fixed(groups) };
+    return batched(g, 'ConvTranspose', rank, [x, weight, bias], attributes);
+  };
 }
 
 function windowOf(rank: number, size: Extent, stride: Extent, padding: Extent, ceilMode: boolean): Attributes {
@@ -125,19 +127,54 @@ function nearest(g: Graph, x: Value, sizes: Size[], factors: number[] | undefine
   return sizes.reduce(pick, x.name);
 }
 
+function fourier(inverse: boolean) {
+  return (g: Graph, x: Value, n: Size | null | undefined, dim: Size, norm: string): string => {
+    const axis = axisOf(dim, x.dims - 1);
+    const length = n ?? g.dim(x, axis);
+    // Padding by less than nothing cuts.
+    const margins = [0, g.arithmetic('Sub', length, g.dim(x, axis))];
+    const signal = g.op('Pad', [g.as(x, g.dtype), g.list(margins), undefined, g.list([axis])]);
+    // DFT keeps its first dim for a batch, and scales as 'backward' does.
+    const result = g.squeeze(g.op('DFT', [g.unsqueeze(signal, [0])], { axis: axis + 1, inverse }), [0]);
+    const power = (norm === 'forward' ? 1 : norm === 'ortho' ? 0.5 : 0) * (inverse ? 1 : -1);
+    return power === 0 ? result : g.op('Mul', [result, g.op('Pow', [g.as(length, g.dtype), g.as(power, g.dtype)])]);
+  };
+}
+
 const isPowerOfTwo = (factor: number): boolean => Number.isInteger(Math.log2(factor));
 
 export const SPATIAL = {
   conv1d: conv(1),
   conv2d: conv(2),
+  conv3d: conv(3),
+  convTranspose1d: convTranspose(1),
   convTranspose2d: convTranspose(2),
+  convTranspose3d: convTranspose(3),
   maxPool1d: maxPool(1),
   maxPool2d: maxPool(2),
+  maxPool3d: maxPool(3),
   avgPool1d: avgPool(1),
   avgPool2d: avgPool(2),
+  avgPool3d: avgPool(3),
+  fold(g, x, outputSize, size, dilation, padding, stride) {
+    needsFloats(g, 'Col2Im');
+    const [added, shapes] = [upTo(3 - x.dims), [outputSize, size].map((extent) => g.list(each(extent, 2)))];
+    const attributes = { dilations: settings(dilation, 2), pads: bothSides(padding, 2), strides: settings(stride, 2) };
+    return g.squeeze(g.op('Col2Im', [g.unsqueeze(x, added), ...shapes], attributes), added);
+  },
+  gridSample(g, x, grid, mode, paddingMode, alignCorners) {
+    if (x.dims !== 4) return unsupported('a volume');
+    return g.op('GridSample', [g.as(x, g.dtype), g.as(grid, g.dtype)], {
+      mode,
+      padding_mode: paddingMode,
+      align_corners: alignCorners,
+    });
+  },
+  fft: fourier(false),
+  ifft: fourier(true),
 
   interpolate(g, x, size, scaleFactor, mode, alignCorners) {
-    if (mode !== 'nearest' && !mode.endsWith('linear')) return unsupported(`the mode '${mode}'`);
+    if (mode === 'area') return unsupported("the mode 'area' and a scaleFactor. Give it a size");
     const factors = size === undefined || size === null ? settings(scaleFactor!, x.dims - 2) : undefined;
     const scaled = (factor: number, i: number): Size =>
       Value.number(g.cast(g.op('Mul', [g.as(g.dim(x, i + 2), 'float64'), g.as(factor, 'float64')]), 'int64'));
@@ -154,11 +191,11 @@ export const SPATIAL = {
       });
     }
     if (!scales && !alignCorners && factors?.some((factor) => !Number.isInteger(factor))) {
-      return unsupported('a linear mode and a scaleFactor that is neither whole nor a power of 2. Give it a size');
+      return unsupported(`the mode '${mode}' and a scaleFactor that is neither whole nor a power of 2. Give it a size`);
     }
     const transformation = alignCorners ? 'align_corners' : 'half_pixel';
     return g.op('Resize', [x, undefined, ...target], {
-      mode: 'linear',
+      mode: mode === 'bicubic' ? 'cubic' : 'linear',
       coordinate_transformation_mode: transformation,
     });
   },
