@@ -10,7 +10,8 @@ const VARIANT = { float: 'float32', strided: false };
 
 /** Those that the manual lists as having no graph. */
 const REFUSED = new RegExp(
-  'Loss$|^(cum(prod|max|min)|logcumsumexp|median|quantile|histc|cov|kron|erfc|erfinv|lgamma|digamma|maskedScatter|istft)|^linalg(?!.det$)|logdet',
+  'Loss$|cum(prod|max|min)|logcumsumexp|median|quantile|histc|cov$|kron|maskedScatter|' +
+    'erfc|erfinv|gamma|istft|^linalg.(?!det$)',
 );
 /** The reasons for which other ops are refused with some arguments. */
 const REASONS =
@@ -39,7 +40,7 @@ async function check(recorded, form) {
   try {
     graph = await exported(run, example);
   } catch (error) {
-    if (REFUSED.test(form.replace(/^x\./, "")) || REASONS.test(error.message))
+    if (REFUSED.test(form) || REASONS.test(error.message))
       return assert.match(error.message, /^exportOnnx: cannot export \w+/);
     throw error;
   }
@@ -62,8 +63,12 @@ async function check(recorded, form) {
 function resized(value, sizeOf) {
   if (typeof value !== 'object' || value === null) return value;
   if (Array.isArray(value)) return value.map((item) => resized(item, sizeOf));
-  if (!(value instanceof ml.Tensor)) return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, resized(item, sizeOf)]));
-  return value.shape.reduce((x, size, dim) => x.indexSelect(dim, ml.arange(sizeOf(size)).remainder(size)), value.detach().clone());
+  if (!(value instanceof ml.Tensor))
+    return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, resized(item, sizeOf)]));
+  return value.shape.reduce(
+    (x, size, dim) => x.indexSelect(dim, ml.arange(sizeOf(size)).remainder(size)),
+    value.detach().clone(),
+  );
 }
 
 let [dynamicRuns, dynamicRefusals] = [0, 0];
@@ -75,11 +80,12 @@ async function checkDynamic(recorded, form) {
   for (const size of new Set(tensors.flatMap((x) => x.shape))) {
     const axesOf = (x) => Object.fromEntries(x.shape.flatMap((each, dim) => (each === size ? [[dim, 'n']] : [])));
     const dynamicAxes = Object.fromEntries(tensors.map((x, i) => [inputNames[i], axesOf(x)]));
-    const graph = await exported(run, [args], { inputNames, dynamicAxes, maxSizes: { n: size + 12 } }).catch((error) => {
-      assert.match(error.message, /^exportOnnx: /);
-      if (process.env.WHY && !/cannot be dynamic|too large|no rule/.test(error.message)) console.log('WHY', form, error.message.slice(12, 150));
-      dynamicRefusals++;
-    });
+    const graph = await exported(run, [args], { inputNames, dynamicAxes, maxSizes: { n: size + 12 } }).catch(
+      (error) => {
+        assert.match(error.message, /^exportOnnx: /);
+        dynamicRefusals++;
+      },
+    );
     for (const larger of graph ? [size + 4, size + 9] : []) {
       const call = [resized(args, (each) => (each === size ? larger : each))];
       if (!runs(() => ml.noGrad(() => run(resized(call[0], (each) => each))))) continue;
@@ -106,9 +112,11 @@ for (const [form, cases] of byForm) {
         failures.push(`${describeCase(recorded, form, VARIANT)}: ${error.message}`),
       );
     }
-    for (const recorded of cases.filter(({args}) => !/int|bool/.test(args[0]?.tensor?.dtype) || process.env.WHY).slice(0, process.env.WHY ? 99 : 1)) await checkDynamic(recorded, form).catch((error) => failures.push(`dynamic ${describeCase(recorded, form, VARIANT)}: ${error.message.replace(/\s+/g, ' ')}`));
     assert.deepEqual(failures, []);
+    // A sorted list that is repeated is no longer sorted.
+    if (!/searchsorted|bucketize/.test(form)) await checkDynamic(cases[0], form);
   });
 }
 
-test('most ops take dynamic sizes', () => {console.log(dynamicRuns, dynamicRefusals); assert.ok(dynamicRuns > 2 * dynamicRefusals)});
+test('most ops take dynamic sizes', () =>
+  assert.ok(dynamicRuns > 2 * dynamicRefusals, `${dynamicRuns} runs, and ${dynamicRefusals} refusals`));

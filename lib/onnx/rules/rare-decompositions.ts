@@ -10,7 +10,6 @@ import { asFloat } from './decompositions.js';
 
 type Optional = Tensor | null | undefined;
 
-
 const asNumbers = (x: Tensor): Tensor => (x.dtype === 'bool' ? x.to('int32') : x);
 const asTensor = (x: Operand, { device }: Tensor): Tensor => (x instanceof Tensor ? x : new Tensor(x, { device }));
 const withoutNaN = (x: Tensor): Tensor => x.maskedFill(x.isNaN(), 0);

@@ -120,7 +120,10 @@ type Transform = (x: Tensor, n: Optional<number>, dim: number, norm: FftNorm) =>
 function overDims(last: Transform, rest: Transform, isLastFirst: boolean) {
   return (input: Tensor, sizes: Optional<number[]>, dims: number[], norm: FftNorm): Tensor => {
     const order = isLastFirst ? upTo(dims.length).reverse() : upTo(dims.length);
-    return order.reduce((x, i) => (i === dims.length - 1 ? last : rest)(x, sizes?.[i] === -1 ? undefined : sizes?.[i], dims[i], norm), input);
+    return order.reduce(
+      (x, i) => (i === dims.length - 1 ? last : rest)(x, sizes?.[i] === -1 ? undefined : sizes?.[i], dims[i], norm),
+      input,
+    );
   };
 }
 

@@ -68,7 +68,13 @@ function convTranspose(rank: number) {
   ): string => {
     const [strides, extra] = [settings(stride, rank), settings(outputPadding, rank)];
     if (extra.some((amount, dim) => amount >= strides[dim])) unsupported('an outputPadding as large as its stride');
-    const attributes = { strides, pads: bothSides(padding, rank), output_padding: extra, dilations: settings(dilation, rank), group: fixed(groups) };
+    const attributes = {
+      strides,
+      pads: bothSides(padding, rank),
+      output_padding: extra,
+      dilations: settings(dilation, rank),
+      group: fixed(groups),
+    };
     return batched(g, 'ConvTranspose', rank, [x, weight, bias], attributes);
   };
 }
