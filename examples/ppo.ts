@@ -27,14 +27,15 @@ const network = (outputs: number) =>
     new ml.Tanh(),
     new ml.Linear(64, outputs),
   );
+const choices = (policy: ml.Sequential, states: ml.Tensor) => new ml.Categorical({ logits: policy.forward(states) });
 const start = (): State => ml.uniform([4], -0.05, 0.05).toArray() as State;
 const newCart = (): Cart => ({ state: start(), age: 0, steps: [] });
 const mean = (values: number[]): number => values.reduce((a, b) => a + b) / values.length;
 
 /** Moves every cart on by one step, and gives the lengths of the episodes that ended. */
 function play(policy: ml.Sequential, carts: Cart[]): number[] {
-  const odds = ml.noGrad(() => policy.forward(ml.tensor(carts.map((cart) => cart.state))).softmax());
-  const actions = odds.multinomial(1).toFloat32();
+  const states = ml.tensor(carts.map((cart) => cart.state));
+  const actions = ml.noGrad(() => choices(policy, states).sample()).toFloat32();
   return carts.flatMap((cart, i) => {
     const [next, age] = [advance(cart.state, actions[i]), cart.age + 1];
     const ends = hasFallen(next) || age === LONGEST_EPISODE;
@@ -62,8 +63,7 @@ run(async () => {
   const [policy, critic] = [network(2), network(1)];
   const optimizer = new ml.Adam([...policy.parameters(), ...critic.parameters()], 1e-3);
   const schedule = new ml.LambdaLR(optimizer, (round) => 1 - round / rounds);
-  const logOdds = (states: ml.Tensor, actions: ml.Tensor) =>
-    policy.forward(states).logSoftmax().gather(1, actions).squeeze(1);
+  const logOdds = (states: ml.Tensor, actions: ml.Tensor) => choices(policy, states).logProb(actions);
   const valuesOf = (states: ml.Tensor) => critic.forward(states).squeeze(1);
 
   const learn = ml.compile(([states, actions, oldLogOdds, advantages, returns]: ml.Tensor[]) => {
@@ -90,7 +90,7 @@ run(async () => {
       ];
       const [actions, values] = [
         ml.tensor(
-          steps.map((step) => [step.action]),
+          steps.map((step) => step.action),
           { dtype: 'int64' },
         ),
         valuesOf(states),

@@ -3,6 +3,7 @@
 
 export * from './core/index.js';
 export * from './nn/index.js';
+export * from './distributions/index.js';
 export * from './optim/index.js';
 export * from './data/index.js';
 export * from './io/index.js';

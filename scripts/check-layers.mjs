@@ -9,7 +9,7 @@ const LAYERS = {
   src: ['error', 'tensor', 'expr', 'backend', 'autograd', 'ops', 'compile distributed io', 'registry', 'node', 'lib'],
   lib: [
     'core',
-    'nn io backend',
+    'nn io backend distributions',
     'optim data',
     'checkpoint compile distributed',
     'viz onnx',

@@ -50,8 +50,10 @@ export function testCase(folder) {
     assertNear(cat(gradients.map((gradient) => gradient.flatten())), expected.gradients, 1e-4);
   }
 
-  test("gives transformers' output, loss and gradients", async () => {
-    const model = await Auto.fromPretrained(folder);
+  test("gives transformers' output, loss and gradients, through a clone", async () => {
+    const original = await Auto.fromPretrained(folder);
+    const model = original.clone();
+    for (const parameter of original.parameters()) parameter.detach().zero_();
     assert.deepEqual(model.loadingInfo, { freshKeys: [], unusedKeys: [] });
     assertNear(model.forward(input, extras), output);
     assertGradients(model);

@@ -4,16 +4,16 @@ import { readFileSync } from 'node:fs';
 import { gunzipSync } from 'node:zlib';
 import { Embedding, Linear, Module, Tensor, tensor } from '@weft-ml/framework';
 
-/** The cases recorded by scripts/fixtures/modules.py. */
-export function pytorchCases() {
-  return JSON.parse(gunzipSync(readFileSync(new URL('../fixtures/modules.json.gz', import.meta.url))));
+/** The cases recorded by the script of this name in scripts/fixtures. */
+export function pytorchCases(name = 'modules') {
+  return JSON.parse(gunzipSync(readFileSync(new URL(`../fixtures/${name}.json.gz`, import.meta.url))));
 }
 
 /** Replaces each recorded tensor in `value` with a real one. */
 export function revive(value) {
   if (typeof value !== 'object' || value === null) return value;
   if (Array.isArray(value)) return value.map(revive);
-  if (value.dtype) return tensor(value.data, { shape: value.shape, dtype: value.dtype });
+  if (value.dtype) return tensor(value.data.map(Number), { shape: value.shape, dtype: value.dtype });
   return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, revive(item)]));
 }
 
@@ -25,8 +25,8 @@ export function assertNear(actual, expected, tolerance = 1e-5, what = 'values') 
   const [found, wanted] = [actual, expected].map((x) => (x instanceof Tensor ? valuesOf(x) : x));
   assert.equal(found.length, wanted.length, what);
   wanted.forEach((want, i) => {
-    const near = Math.abs(found[i] - want) <= tolerance * (1 + Math.abs(want));
-    if (!near) assert.fail(`${what}[${i}] is ${found[i]}, expected ${want}`);
+    const near = Number.isFinite(want) && Math.abs(found[i] - want) <= tolerance * (1 + Math.abs(want));
+    if (!near && !Object.is(found[i], want)) assert.fail(`${what}[${i}] is ${found[i]}, expected ${want}`);
   });
 }
 

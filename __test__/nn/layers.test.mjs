@@ -7,13 +7,21 @@ import { IN_FLOAT64 } from '../helpers/compare.mjs';
 const { init, randn, zeros } = ml;
 const tensorsIn = (value) => (value instanceof ml.Tensor ? [value] : Object.values(value).flatMap(tensorsIn));
 
-describe("modules give PyTorch's keys, outputs, gradients and buffers", () => {
-  for (const recorded of pytorchCases().modules) {
+/** The option `wrap` names a function, such as `weightNorm`, and its options. */
+function build(name, args, { wrap, ...options }) {
+  const module = new ml[name](...args, ...(Object.keys(options).length > 0 ? [options] : []));
+  return wrap ? wrap[0].split('.').reduce((owner, key) => owner[key], ml)(module, wrap[1]) : module;
+}
+
+describe("modules give PyTorch's keys, outputs, gradients and buffers, through a clone", () => {
+  for (const recorded of [...pytorchCases().modules, ...pytorchCases('layers').modules]) {
     test(`${recorded.name} ${JSON.stringify([...recorded.args, recorded.options]).slice(0, 90)}`, () => {
       const { name, args, options, inputs, state, ...expected } = revive(recorded);
-      const module = new ml[name](...args, ...(Object.keys(options).length > 0 ? [options] : []));
-      assert.deepEqual(Object.keys(module.stateDict()), Object.keys(state));
-      module.loadStateDict(state);
+      const original = build(name, args, options);
+      assert.deepEqual(Object.keys(original.stateDict()), Object.keys(state));
+      original.loadStateDict(state);
+      const module = original.clone();
+      for (const tensor of Object.values(original.stateDict())) tensor.zero_();
       const floats = tensorsIn(inputs).filter((x) => x.dtype === 'float32');
       for (const x of floats) x.setRequiresGrad(true);
 

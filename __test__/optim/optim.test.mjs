@@ -13,7 +13,7 @@ function withGrad(values, grad, options) {
 }
 
 describe('optimizers follow PyTorch, through a new optimizer loaded half way', () => {
-  for (const recorded of pytorchCases().optimizers) {
+  for (const recorded of [...pytorchCases().optimizers, ...pytorchCases('layers').optimizers]) {
     test(`${recorded.name} ${JSON.stringify(recorded.options)}`, () => {
       const { name, options, initial, grads, final } = revive(recorded);
       const params = initial.map((values) => new Parameter(values));

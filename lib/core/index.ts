@@ -29,6 +29,6 @@ export {
 } from './device.js';
 export { DType } from './dtype.js';
 export type { NestedArray, TypedArray } from './host-data.js';
-export * from './memory.js';
+export { keep, memoryStats, type MemoryStats, scope } from './memory.js';
 export * from './modes.js';
 export * from './ops/index.js';

@@ -28,8 +28,8 @@ export function keep<T extends Tensor>(tensor: T): T {
   return tensor;
 }
 
-/** Every object that `root` leads to through fields, arrays, Maps and Sets. */
-function reachableFrom(root: unknown): Set<unknown> {
+/** @internal Every object that `root` leads to through fields, arrays, Maps and Sets. */
+export function reachableFrom(root: unknown): Set<unknown> {
   const reached = new Set([root]);
   for (const value of reached) {
     if (typeof value !== 'object' || value === null || value instanceof TensorHandle || ArrayBuffer.isView(value))

@@ -80,6 +80,40 @@ export class Subset<Sample> extends Dataset<Sample> {
   }
 }
 
+/** The samples of several datasets, one dataset after another. */
+export class ConcatDataset<Sample> extends Dataset<Sample> {
+  readonly datasets: readonly Dataset<Sample>[];
+  /** Where each dataset ends. */
+  readonly cumulativeSizes: readonly number[];
+  readonly length: number;
+
+  constructor(datasets: readonly DatasetLike<Sample>[]) {
+    super();
+    check(Array.isArray(datasets) && datasets.length > 0, 'ConcatDataset', 'needs an array of datasets', datasets);
+    this.datasets = datasets.map((dataset: DatasetLike<Sample>) => toDataset('ConcatDataset', dataset));
+    let end = 0;
+    this.cumulativeSizes = this.datasets.map(({ length }) => (end += length));
+    this.length = checkWhole('ConcatDataset', 'the joint length', end, 0, MAX_SAMPLES);
+  }
+
+  get(index: number, random?: Random): Sample {
+    const position = resolveIndex('ConcatDataset.get', index, this.length);
+    const part = firstAbove(this.cumulativeSizes, position);
+    return this.datasets[part].get(position - (this.cumulativeSizes[part - 1] ?? 0), random);
+  }
+}
+
+/** A binary search of running totals, whose last is above `level`. */
+export function firstAbove(totals: ArrayLike<number>, level: number): number {
+  let [low, high] = [0, totals.length - 1];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (totals[middle] > level) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
 /** A whole batch in one op per tensor, or undefined where the samples must be fetched one by one. */
 export function gatherBatch(dataset: Dataset<unknown>, indices: Int32Array): Tensor[] | undefined {
   // A subclass with a `get` of its own, to augment samples say, must not be bypassed.

@@ -9,7 +9,7 @@ import { readWholeFile } from '../io/read.js';
 import { Dataset, resolveIndex } from './dataset.js';
 import { decodeImage } from './decode-image.js';
 import type { Random } from './random.js';
-import type { Transform } from './transforms.js';
+import type { Transform } from './transforms/index.js';
 
 export interface LoadImageOptions {
   /** 3, 1 or 4 channels, whatever the file has. Default 'rgb'. Except in 'rgba', transparency shows white. */

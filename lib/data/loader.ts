@@ -5,7 +5,9 @@ import { check, checkFlag, checkWhole, isPlainObject } from '../io/checks.js';
 import { collate, type Collated } from './collate.js';
 import { gatherBatch, toDataset, type Dataset, type DatasetLike } from './dataset.js';
 import { drawSeed, mixSeeds, peekSeed, permutation, range, seededRandom } from './random.js';
+import { MAX_SAMPLED, WeightedRandomSampler } from './samplers.js';
 import { isSharing, SHARE, type Share } from './sharing.js';
+import { isStream, Stream, type StreamLike } from './stream.js';
 
 export interface DataLoaderOptions<Sample, Batch> {
   /** Default 1. */
@@ -29,7 +31,7 @@ export type DataLoaderState = {
   /** These three must match the loader that the state is loaded into, but a distributed one may change its batch size. */
   datasetLength: number;
   batchSize: number;
-  order: 'sequential' | 'shuffled' | 'sampled' | 'distributed';
+  order: 'sequential' | 'shuffled' | 'sampled' | 'distributed' | 'streamed';
   seed: number | null;
   epoch: number;
   /** The epoch under way, or null between epochs. */
@@ -47,7 +49,6 @@ interface EpochState {
 }
 
 const OP = 'DataLoader';
-const MAX_SAMPLED = 50_000_000;
 
 /** Each `for` loop over it is one epoch. Loop with `for await` if the dataset is async. */
 export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements Iterable<Batch>, AsyncIterable<Batch> {
@@ -64,10 +65,15 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
   /** Only a restored pass is continued. One left by `break` is abandoned, as in PyTorch. */
   #resuming = false;
 
-  constructor(dataset: DatasetLike<Sample>, options: DataLoaderOptions<Awaited<Sample>, Batch> = {}) {
+  constructor(
+    dataset: DatasetLike<Sample> | StreamLike<Sample>,
+    options: DataLoaderOptions<Awaited<Sample>, Batch> = {},
+  ) {
     checkOptions(OP, options, ['batchSize', 'shuffle', 'seed', 'dropLast', 'sampler', 'collate', 'prefetch']);
     const { batchSize = 1, shuffle = false, seed, dropLast = false, sampler, collate, prefetch = 2 } = options;
-    this.dataset = toDataset(OP, dataset);
+    this.dataset = isStream(dataset)
+      ? new Stream(dataset as StreamLike<Sample>)
+      : toDataset(OP, dataset as Dataset<Sample>);
     this.batchSize = checkWhole(OP, 'batchSize', batchSize, 1);
     this.#dropLast = checkFlag(OP, 'dropLast', dropLast);
     this.#prefetch = checkWhole(OP, 'prefetch', prefetch, 0);
@@ -81,6 +87,14 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
       check(reusable, OP, 'sampler must be an iterable that can be read again each epoch, such as an array', sampler);
       this.#sampler = sampler;
       if (isSharing(sampler)) this.#order = 'distributed';
+    }
+    if (this.dataset instanceof Stream) {
+      if (this.#order !== 'sequential' || options.prefetch) {
+        throw new Error(
+          `${OP}: an iterable dataset is read in its own order, so it takes no shuffle, sampler or prefetch`,
+        );
+      }
+      this.#order = 'streamed';
     }
   }
 
@@ -103,6 +117,11 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
 
   *[Symbol.iterator](): Iterator<Batch> {
     const pass = this.#begin();
+    if (this.dataset instanceof Stream) {
+      const groups = this.dataset.groups(this.batchSize, pass.position, seededRandom(pass.seed));
+      for (const samples of groups) yield* this.#handOut(pass, samples);
+      return this.#finish(pass);
+    }
     while (pass.position < this.#batchesOf(pass)) {
       const { batch, pending } = this.#load(pass, pass.position);
       if (pending) throw new Error(`${OP}: this dataset is async, so loop with \`for await\``);
@@ -114,6 +133,11 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
 
   async *[Symbol.asyncIterator](): AsyncIterator<Batch> {
     const pass = this.#begin();
+    if (this.dataset instanceof Stream) {
+      const groups = this.dataset.asyncGroups(this.batchSize, pass.position, seededRandom(pass.seed));
+      for await (const samples of groups) yield* this.#handOut(pass, samples);
+      return this.#finish(pass);
+    }
     const count = this.#batchesOf(pass);
     const queue: PendingBatch<Batch>[] = [];
     while (pass.position < count) {
@@ -168,7 +192,8 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
   }
 
   #settings() {
-    return { datasetLength: this.dataset.length, batchSize: this.batchSize, order: this.#order };
+    const datasetLength = this.#order === 'streamed' ? 0 : this.dataset.length;
+    return { datasetLength, batchSize: this.batchSize, order: this.#order };
   }
 
   #restorePass(op: string, saved: NonNullable<DataLoaderState['pass']>): EpochState {
@@ -181,13 +206,14 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     }
     check(!this.#sampler || Array.isArray(saved.sampled), op, 'pass.sampled must be an array', saved.sampled);
     const pass = this.#makePass(op, checkWhole(op, 'pass.seed', saved.seed, 0), saved.sampled ?? []);
-    pass.position = checkWhole(op, 'pass.position', saved.position, 0, this.#batchesOf(pass));
+    const batches = this.#order === 'streamed' ? Infinity : this.#batchesOf(pass);
+    pass.position = checkWhole(op, 'pass.position', saved.position, 0, batches);
     return pass;
   }
 
   #makePass(op: string, seed: number, sampled: Iterable<number>): EpochState {
+    if (this.#order === 'sequential' || this.#order === 'streamed') return { seed, position: 0 };
     const { length } = this.dataset;
-    if (this.#order === 'sequential') return { seed, position: 0 };
     if (this.#order === 'shuffled') return { seed, position: 0, order: permutation(length, seededRandom(seed)) };
     if (isSharing(this.#sampler)) return sharedPass(seed, this.#sampler[SHARE](this.#epoch));
     const indices: number[] = [];
@@ -201,13 +227,16 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
   #begin(): EpochState {
     if (this.#pass && !this.#resuming) this.#finish(this.#pass);
     this.#resuming = false;
-    return (this.#pass ??= this.#makePass(OP, this.#seedForEpoch(), this.#sampler ?? []));
+    if (this.#pass) return this.#pass;
+    const [seed, sampler = []] = [this.#seedForEpoch(), this.#sampler];
+    const sampled = isWeighted(sampler) ? sampler.draw(seededRandom(seed)) : sampler;
+    return (this.#pass = this.#makePass(OP, seed, sampled));
   }
 
   #seedForEpoch(): number {
     if (this.#seed !== null) return mixSeeds(this.#seed, this.#epoch);
     // A loader that does not shuffle leaves the global stream alone, so evaluating never changes training.
-    return this.#order === 'shuffled' ? drawSeed() : mixSeeds(peekSeed(), this.#epoch);
+    return this.#order === 'shuffled' || isWeighted(this.#sampler) ? drawSeed() : mixSeeds(peekSeed(), this.#epoch);
   }
 
   #finish(pass: EpochState): void {
@@ -224,6 +253,19 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
     return this.#batchesIn((pass.order ?? this.dataset).length);
   }
 
+  /** The batch of a stream's next samples, unless it is a short one to drop. */
+  #handOut(pass: EpochState, samples: Awaited<Sample>[]): Batch[] {
+    if (this.#dropLast && samples.length < this.batchSize) return [];
+    const batch = this.#makeBatch(samples);
+    pass.position++;
+    return [batch];
+  }
+
+  #makeBatch(samples: Awaited<Sample>[]): Batch {
+    const join = this.#collate ?? collate;
+    return join(samples) as Batch;
+  }
+
   #load(pass: EpochState, position: number): PendingBatch<Batch> {
     const start = position * this.batchSize;
     const end = Math.min(start + this.batchSize, (pass.order ?? this.dataset).length);
@@ -237,11 +279,16 @@ export class DataLoader<Sample, Batch = Collated<Awaited<Sample>>> implements It
       if (sample instanceof Promise) ignoreUnhandledRejection(sample);
       return sample;
     });
-    const makeBatch = this.#collate ?? ((samples: Awaited<Sample>[]) => collate(samples) as Batch);
     const isAsync = samples.some((sample) => sample instanceof Promise);
-    if (isAsync) return { pending: ignoreUnhandledRejection(Promise.all(samples).then(makeBatch)) };
-    return { batch: makeBatch(samples as Awaited<Sample>[]) };
+    if (isAsync)
+      return { pending: ignoreUnhandledRejection(Promise.all(samples).then((loaded) => this.#makeBatch(loaded))) };
+    return { batch: this.#makeBatch(samples as Awaited<Sample>[]) };
   }
+}
+
+/** A subclass with an order of its own is read like any other sampler. */
+function isWeighted(sampler: Iterable<number> | undefined): sampler is WeightedRandomSampler {
+  return sampler?.[Symbol.iterator] === WeightedRandomSampler.prototype[Symbol.iterator];
 }
 
 function sharedPass(seed: number, share: Share): EpochState {

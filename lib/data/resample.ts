@@ -27,10 +27,16 @@ export function resample(image: Tensor, [height, width]: readonly number[], inte
   const resizeBoth = (source: Tensor, resize: (source: Tensor, size: number) => Tensor) =>
     resize(resize(source, width).transpose(-2, -1), height).transpose(-2, -1).contiguous();
   if (interpolation === 'nearest') return resizeBoth(image, pickNearest);
-  const values = image.dtype === 'float64' ? image : image.to('float32');
-  const resized = resizeBoth(values, (source, size) => filterRows(source, size, FILTERS[interpolation]));
-  if (image.dtype.includes('float')) return resized.to(image.dtype);
-  return (image.dtype === 'uint8' ? resized.clamp(0, 255) : resized).round().to(image.dtype);
+  return inFloat(image, (values) =>
+    resizeBoth(values, (source, size) => filterRows(source, size, FILTERS[interpolation])),
+  );
+}
+
+/** Runs `compute` in float32 or float64, and rounds the result to the image's dtype. */
+export function inFloat(image: Tensor, compute: (values: Tensor) => Tensor): Tensor {
+  const result = compute(image.dtype === 'float64' ? image : image.to('float32'));
+  if (image.dtype.includes('float')) return result.to(image.dtype);
+  return (image.dtype === 'uint8' ? result.clamp(0, 255) : result).round().to(image.dtype);
 }
 
 function pickNearest(image: Tensor, size: number): Tensor {

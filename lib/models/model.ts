@@ -7,7 +7,7 @@ import type { Json } from './config.js';
 import { architectureOf, floatSettings, settleConfig, writeConfig } from './format.js';
 import type { AnyConfig, Configured, ModelFormat, Settings, Task } from './format.js';
 import { SnakeCaseModule } from './layers.js';
-import { originOf, savePretrained, type LoadingInfo } from './pretrained.js';
+import { cloneModel, originOf, savePretrained, type LoadingInfo } from './pretrained.js';
 
 /** What a model may take beside its input. Each is `[batch, time]`. */
 export interface ModelInputs {
@@ -19,6 +19,10 @@ export interface ModelInputs {
   /** What the decoder of an encoder-decoder reads. */
   decoderInputIds?: Tensor;
 }
+
+/** @internal The registry, which imports this file, sets `build`. */
+export const builder: { build?(format: ModelFormat<unknown>, task: Task, config: object): PretrainedModel<object> } =
+  {};
 
 export abstract class PretrainedModel<Config = AnyConfig> extends SnakeCaseModule {
   readonly config: Configured<Config>;
@@ -64,6 +68,14 @@ export abstract class PretrainedModel<Config = AnyConfig> extends SnakeCaseModul
     const blocks = this.#blocks();
     if (on && blocks.length === 0) throw new Error(`${this.architecture}: has no blocks that can be checkpointed`);
     for (const block of blocks) block.checkpointed = on;
+  }
+
+  override clone(): this {
+    return cloneModel(
+      this,
+      () => builder.build!(this.#format, this.task, this.config),
+      () => super.clone(),
+    );
   }
 
   /** Writes a folder that `fromPretrained` and Python's `transformers` load. */

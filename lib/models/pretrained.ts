@@ -6,6 +6,7 @@ import type { DeviceLike, DType, Tensor } from '../core/index.js';
 import { floatType, optional, readOptions, record, text, unchecked, type Schema } from '../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../io/checks.js';
 import { load, save } from '../io/index.js';
+import { withTwin } from '../nn/clone.js';
 import type { Module } from '../nn/index.js';
 import { fillPlaceholders, withPlaceholders } from '../nn/placeholders.js';
 import { renameKeys } from './checkpoint-keys.js';
@@ -124,4 +125,11 @@ export function savePretrained(
     'config.json': jsonFile(config, [...floats, ...floatsIn(origin?.config)]),
     'generation_config.json': generation && jsonFile(generation, floatsIn(origin.generation)),
   });
+}
+
+/** The `clone` of a model that `build` makes anew from its settings. */
+export function cloneModel<Model extends Module>(model: Model, build: () => Module, clone: () => Model): Model {
+  const [copy, origin] = [withTwin(model, withPlaceholders(build), clone), origins.get(model)];
+  if (origin) origins.set(copy, origin);
+  return copy;
 }

@@ -3,7 +3,7 @@
 import { callable, check, optional, record, text } from '../core/rules.js';
 import { TASKS, type AnyConfig, type Settings, type Task } from './format.js';
 import { BaseModel, Classifier, QuestionAnswerer, TokenClassifier, type HeadTask, type ModelParts } from './heads.js';
-import type { Backbone, PretrainedModel } from './model.js';
+import { builder, type Backbone, type PretrainedModel } from './model.js';
 
 /** All that Weft knows of a family of models. */
 export interface Family<Config = AnyConfig, B extends Backbone = Backbone> extends ModelParts<Config, B> {
@@ -53,3 +53,6 @@ export function builderOf(family: Family, task: Task): (config: Settings<AnyConf
   const tasks = Object.keys({ base: true, ...family.models, ...family.heads }).join(', ');
   throw new Error(`${family.name} has no model for ${task}. It has: ${tasks}`);
 }
+
+builder.build = (format, task, config) =>
+  builderOf(knownFamily(format.modelType) ?? (format as Family), task)(config as Settings<AnyConfig>);

@@ -6,7 +6,7 @@ import { aTensor, check, either, formatShape, listOf, size, text } from '../core
 import { transforms, type Transform } from '../data/index.js';
 import type { FilePath } from '../io/index.js';
 import { BatchNorm2d, Conv2d, init, Linear, Module, Sequential } from '../nn/index.js';
-import { loadPretrained, savePretrained, type Format, type PretrainedOptions } from './pretrained.js';
+import { cloneModel, loadPretrained, savePretrained, type Format, type PretrainedOptions } from './pretrained.js';
 import { ARCHITECTURES, completeConfig, readConfigJson, withoutLabels, writeConfigJson } from './resnet-config.js';
 import type { Architecture, ResNetConfig } from './resnet-config.js';
 
@@ -165,6 +165,16 @@ export class ResNet extends Module {
     this.fc = new Linear(this.fc.inFeatures, this.config.numClasses, { device, dtype }).train(this.training);
     this.#hasNewClasses = true;
     return this;
+  }
+
+  override clone(): this {
+    const copy = cloneModel(
+      this,
+      () => new ResNet(this.config),
+      () => super.clone(),
+    );
+    copy.#hasNewClasses = this.#hasNewClasses;
+    return copy;
   }
 
   /** Prepares an image from `loadImage` as the model expects: resized, cropped to its middle and normalised. */

@@ -1,8 +1,34 @@
-// Activations and dropout as modules, for use in a Sequential.
-import { dropout, elu, gelu, leakyRelu, relu, sigmoid, silu, softmax, tanh } from '../core/index.js';
-import type { Tensor } from '../core/index.js';
-import { finite, fraction, integer, oneOf, onlySetting } from '../core/rules.js';
+// Activations as modules, for use in a Sequential.
+import {
+  elu,
+  gelu,
+  glu,
+  hardsigmoid,
+  hardswish,
+  hardtanh,
+  leakyRelu,
+  logSigmoid,
+  logSoftmax,
+  mish,
+  prelu,
+} from '../core/index.js';
+import { relu, relu6, selu, sigmoid, silu, softmax, softplus, softsign, tanh } from '../core/index.js';
+import type { SoftplusOptions, Tensor } from '../core/index.js';
+import {
+  anyNumber,
+  check,
+  finite,
+  integer,
+  nameArguments,
+  oneOf,
+  onlySetting,
+  readOptions,
+  size,
+} from '../core/rules.js';
+import { constant_ } from './init.js';
 import { Module } from './module.js';
+import { emptyParameter, LAYER_SCHEMA } from './parameter.js';
+import type { LayerOptions, Parameter, WithDefaults } from './parameter.js';
 
 /** `max(x, 0)`. */
 export class ReLU extends Module {
@@ -88,25 +114,142 @@ export class Softmax extends Module {
   }
 }
 
-/** In training, zeroes each value with probability `p` (default 0.5) and scales the rest to keep the mean. */
-export class Dropout extends Module {
-  p: number;
-
-  constructor(p?: number | { p?: number }) {
-    super();
-    this.p = onlySetting('Dropout', p, 'p', fraction, 0.5);
-  }
-
+/** `x`, clamped to `[0, 6]`. */
+export class ReLU6 extends Module {
   forward(input: Tensor): Tensor {
-    return applyDropout(input, this.p, this.training);
-  }
-
-  protected override extraRepr(): string {
-    return String(this.p);
+    return relu6(input);
   }
 }
 
-/** `dropout`, without the native call where it would do nothing. */
-export function applyDropout(input: Tensor, p: number, training: boolean): Tensor {
-  return training && p !== 0 ? dropout(input, p) : input;
+/** `relu6(x + 3) / 6`. */
+export class Hardsigmoid extends Module {
+  forward(input: Tensor): Tensor {
+    return hardsigmoid(input);
+  }
+}
+
+/** `x · hardsigmoid(x)`. */
+export class Hardswish extends Module {
+  forward(input: Tensor): Tensor {
+    return hardswish(input);
+  }
+}
+
+/** `x · tanh(softplus(x))`. */
+export class Mish extends Module {
+  forward(input: Tensor): Tensor {
+    return mish(input);
+  }
+}
+
+/** An ELU, scaled to keep a mean of 0 and a variance of 1. */
+export class SELU extends Module {
+  forward(input: Tensor): Tensor {
+    return selu(input);
+  }
+}
+
+/** `log(sigmoid(x))`. */
+export class LogSigmoid extends Module {
+  forward(input: Tensor): Tensor {
+    return logSigmoid(input);
+  }
+}
+
+/** `x / (1 + |x|)`. */
+export class Softsign extends Module {
+  forward(input: Tensor): Tensor {
+    return softsign(input);
+  }
+}
+
+/** Turns scores into log-probabilities along `dim`, by default the last. */
+export class LogSoftmax extends Module {
+  readonly dim: number;
+
+  constructor(dim?: number | { dim?: number }) {
+    super();
+    this.dim = onlySetting('LogSoftmax', dim, 'dim', integer, -1);
+  }
+
+  forward(input: Tensor): Tensor {
+    return logSoftmax(input, this.dim);
+  }
+}
+
+/** The first half along `dim`, by default the last, times the sigmoid of the second. */
+export class GLU extends Module {
+  readonly dim: number;
+
+  constructor(dim?: number | { dim?: number }) {
+    super();
+    this.dim = onlySetting('GLU', dim, 'dim', integer, -1);
+  }
+
+  forward(input: Tensor): Tensor {
+    return glu(input, this.dim);
+  }
+}
+
+/** `x`, clamped to `[minVal, maxVal]`. */
+export class Hardtanh extends Module {
+  constructor(
+    readonly minVal = -1,
+    readonly maxVal = 1,
+  ) {
+    super();
+    if (check('Hardtanh', 'minVal', minVal, anyNumber) >= check('Hardtanh', 'maxVal', maxVal, anyNumber)) {
+      throw new Error(`Hardtanh: needs minVal below maxVal, got ${minVal} and ${maxVal}`);
+    }
+  }
+
+  forward(input: Tensor): Tensor {
+    return hardtanh(input, this.minVal, this.maxVal);
+  }
+}
+
+/** `log(1 + exp(beta · x)) / beta`, or `x` once `beta · x` passes `threshold`. */
+export class Softplus extends Module {
+  readonly beta: number;
+  readonly threshold: number;
+
+  constructor(...args: [options?: SoftplusOptions] | [beta: number, threshold?: number]) {
+    super();
+    const options = nameArguments<SoftplusOptions>('Softplus', args, ['beta', 'threshold']);
+    ({ beta: this.beta, threshold: this.threshold } = readOptions<Required<SoftplusOptions>>('Softplus', options, {
+      beta: [finite, 1],
+      threshold: [anyNumber, 20],
+    }));
+  }
+
+  forward(input: Tensor): Tensor {
+    return softplus(input, { beta: this.beta, threshold: this.threshold });
+  }
+}
+
+export interface PReLUOptions extends LayerOptions {
+  /** 1, or the number of channels. */
+  numParameters?: number;
+  /** The slope that it starts from. Default 0.25. */
+  init?: number;
+}
+
+/** A leaky ReLU whose slope is learned. */
+export class PReLU extends Module {
+  weight: Parameter;
+
+  constructor(...args: [options?: PReLUOptions] | [numParameters: number, options?: number | PReLUOptions]) {
+    super();
+    const options = nameArguments<PReLUOptions>('PReLU', args, ['numParameters', 'init']);
+    const settings = readOptions<WithDefaults<PReLUOptions>>('PReLU', options, {
+      numParameters: [size, 1],
+      init: [finite, 0.25],
+      ...LAYER_SCHEMA,
+    });
+    this.weight = constant_(emptyParameter([settings.numParameters], settings), settings.init);
+  }
+
+  forward(input: Tensor): Tensor {
+    return prelu(input, this.weight);
+  }
 }

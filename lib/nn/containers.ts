@@ -1,7 +1,7 @@
 // Modules that hold other modules, or only pass a tensor along.
 import type { Tensor } from '../core/index.js';
 import { describeValue } from '../core/options.js';
-import { aTensor, check, integer, nameArguments, readOptions } from '../core/rules.js';
+import { aTensor, check, integer, listOf, nameArguments, readOptions } from '../core/rules.js';
 import { Module } from './module.js';
 import type { Layer } from './module.js';
 
@@ -93,5 +93,21 @@ export class Flatten extends Module {
 
   forward(input: Tensor): Tensor {
     return check('Flatten', 'the input', input, aTensor).flatten(this.startDim, this.endDim);
+  }
+}
+
+/** Splits one dim into several. One of their sizes may be -1. */
+export class Unflatten extends Module {
+  constructor(
+    readonly dim: number,
+    readonly unflattenedSize: readonly number[],
+  ) {
+    super();
+    check('Unflatten', 'dim', dim, integer);
+    check('Unflatten', 'unflattenedSize', unflattenedSize, listOf(integer));
+  }
+
+  forward(input: Tensor): Tensor {
+    return check('Unflatten', 'the input', input, aTensor).unflatten(this.dim, this.unflattenedSize);
   }
 }

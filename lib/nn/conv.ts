@@ -1,6 +1,6 @@
 // Convolution layers. Inputs are `[batch, channels, ...space]`.
-import { conv1d, conv2d, convTranspose2d, pad } from '../core/index.js';
-import type { Extent, PadOptions, Tensor } from '../core/index.js';
+import { conv1d, conv2d, conv3d, convTranspose1d, convTranspose2d, convTranspose3d, pad } from '../core/index.js';
+import type { ConvTransposeOptions, Extent, PadOptions, Tensor } from '../core/index.js';
 import {
   check,
   count,
@@ -98,12 +98,11 @@ export abstract class ConvBase extends Module {
 
 /** A convolution over any number of spatial dims. */
 export abstract class Conv extends ConvBase {
-  readonly #convolve: typeof conv2d;
-  readonly #options: { stride: number[]; padding: number[]; dilation: number[]; groups: number };
+  private readonly convOptions: { stride: number[]; padding: number[]; dilation: number[]; groups: number };
   /** Set if the input must be padded first, because the op pads only with zeros, and equally on both sides. */
-  readonly #prePadding: { amounts: number[]; mode: PadOptions['mode'] } | undefined;
+  private readonly prePadding: { amounts: number[]; mode: PadOptions['mode'] } | undefined;
 
-  protected constructor(dims: 1 | 2, inChannels: number, outChannels: number, kernel: Extent, args: ConvArguments) {
+  protected constructor(dims: number, inChannels: number, outChannels: number, kernel: Extent, args: ConvArguments) {
     const name = `Conv${dims}d`;
     const settings = readOptions<WithDefaults<ConvLayerOptions>>(
       name,
@@ -126,10 +125,9 @@ export abstract class Conv extends ConvBase {
         : perDim(padding === 'valid' ? 0 : padding, dims);
     if (paddingMode !== 'zeros' || !perSide.every(Number.isInteger)) {
       const amounts = perSide.toReversed().flatMap((side) => [Math.floor(side), Math.ceil(side)]);
-      this.#prePadding = { amounts, mode: paddingMode === 'zeros' ? 'constant' : paddingMode };
+      this.prePadding = { amounts, mode: paddingMode === 'zeros' ? 'constant' : paddingMode };
     }
-    this.#options = { stride, padding: this.#prePadding ? perDim(0, dims) : perSide, dilation, groups };
-    this.#convolve = dims === 1 ? conv1d : conv2d;
+    this.convOptions = { stride, padding: this.prePadding ? perDim(0, dims) : perSide, dilation, groups };
   }
 
   forward(input: Tensor): Tensor {
@@ -138,8 +136,8 @@ export abstract class Conv extends ConvBase {
 
   /** @internal Slides other filters as it does its own. */
   convolve(input: Tensor, weight: Tensor, bias?: Tensor): Tensor {
-    const padded = this.#prePadding ? pad(input, this.#prePadding.amounts, { mode: this.#prePadding.mode }) : input;
-    return this.#convolve(padded, weight, bias, this.#options);
+    const padded = this.prePadding ? pad(input, this.prePadding.amounts, { mode: this.prePadding.mode }) : input;
+    return [conv1d, conv2d, conv3d][this.kernelSize.length - 1](padded, weight, bias, this.convOptions);
   }
 }
 
@@ -157,32 +155,62 @@ export class Conv2d extends Conv {
   }
 }
 
-/** The transpose of `Conv2d`, which enlarges an image by its stride. */
-export class ConvTranspose2d extends ConvBase {
-  readonly #padding: number[];
-  readonly #outputPadding: number[];
+/** A convolution over `[batch, inChannels, depth, height, width]`. */
+export class Conv3d extends Conv {
+  constructor(inChannels: number, outChannels: number, kernelSize: Extent, ...rest: ConvArguments) {
+    super(3, inChannels, outChannels, kernelSize, rest);
+  }
+}
 
-  constructor(
+type TransposeArguments = WindowArguments<ConvTransposeLayerOptions>;
+
+/** The transpose of a convolution, which enlarges its input by the stride. */
+export abstract class ConvTranspose extends ConvBase {
+  private readonly convOptions: ConvTransposeOptions;
+
+  protected constructor(
+    dims: number,
     inChannels: number,
     outChannels: number,
-    kernelSize: Extent,
-    ...rest: WindowArguments<ConvTransposeLayerOptions>
+    kernel: Extent,
+    args: TransposeArguments,
   ) {
-    const name = 'ConvTranspose2d';
-    const options = nameArguments<ConvTransposeLayerOptions>(name, rest, ['stride', 'padding']);
+    const name = `ConvTranspose${dims}d`;
+    const options = nameArguments<ConvTransposeLayerOptions>(name, args, ['stride', 'padding']);
     const settings = readOptions<WithDefaults<ConvTransposeLayerOptions>>(name, options, {
-      ...sharedSchema(2),
-      padding: [oneOrEach(count, 2), 0],
-      outputPadding: [oneOrEach(count, 2), 0],
+      ...sharedSchema(dims),
+      padding: [oneOrEach(count, dims), 0],
+      outputPadding: [oneOrEach(count, dims), 0],
     });
-    super({ name, dims: 2, transposed: true }, inChannels, outChannels, kernelSize, settings);
-    this.#padding = perDim(settings.padding, 2);
-    this.#outputPadding = perDim(settings.outputPadding, 2);
+    super({ name, dims, transposed: true }, inChannels, outChannels, kernel, settings);
+    const { stride, dilation, groups } = this;
+    const [padding, outputPadding] = [perDim(settings.padding, dims), perDim(settings.outputPadding, dims)];
+    this.convOptions = { stride, padding, outputPadding, dilation, groups };
   }
 
   forward(input: Tensor): Tensor {
-    const { stride, dilation, groups } = this;
-    const options = { stride, padding: this.#padding, outputPadding: this.#outputPadding, dilation, groups };
-    return convTranspose2d(input, this.weight, this.bias, options);
+    const op = [convTranspose1d, convTranspose2d, convTranspose3d][this.kernelSize.length - 1];
+    return op(input, this.weight, this.bias, this.convOptions);
+  }
+}
+
+/** The transpose of `Conv1d`. */
+export class ConvTranspose1d extends ConvTranspose {
+  constructor(inChannels: number, outChannels: number, kernelSize: Extent, ...rest: TransposeArguments) {
+    super(1, inChannels, outChannels, kernelSize, rest);
+  }
+}
+
+/** The transpose of `Conv2d`. */
+export class ConvTranspose2d extends ConvTranspose {
+  constructor(inChannels: number, outChannels: number, kernelSize: Extent, ...rest: TransposeArguments) {
+    super(2, inChannels, outChannels, kernelSize, rest);
+  }
+}
+
+/** The transpose of `Conv3d`. */
+export class ConvTranspose3d extends ConvTranspose {
+  constructor(inChannels: number, outChannels: number, kernelSize: Extent, ...rest: TransposeArguments) {
+    super(3, inChannels, outChannels, kernelSize, rest);
   }
 }

@@ -37,6 +37,22 @@ export class Hooks {
     };
   }
 
+  /** Runs `work` on the module as it is without its hooks. */
+  suspended<T>(work: () => T): T {
+    this.#unwrap?.();
+    try {
+      return work();
+    } finally {
+      if (this.#entries.length > 0) this.#unwrap ??= this.#wrap();
+    }
+  }
+
+  copyFor(module: object): Hooks {
+    const copy = new Hooks(module);
+    for (const { when, hook } of this.#entries) copy.add(when, hook);
+    return copy;
+  }
+
   #wrap(): () => void {
     const module = this.#module;
     const own = Object.getOwnPropertyDescriptor(module, 'forward');

@@ -5,6 +5,7 @@ import { printable } from '../core/options.js';
 import { callable, check, flag, isFloat, isPlainObject, onlySetting, text, type Rule } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
 import { traceMethods, repeated, tracing } from '../core/tracing.js';
+import { blankFor, copyModule, IS_MODULE } from './clone.js';
 import { Hooks } from './hooks.js';
 import { type ListArguments, listMembers } from './listing.js';
 import { copyInto, hasFixedDType, isBuffer, isSaved, Parameter, readTarget } from './parameter.js';
@@ -186,6 +187,16 @@ export abstract class Module {
     return this;
   }
 
+  /** A deep copy, with its own parameters and buffers but no gradients. Tied weights stay tied, and hooks are kept. */
+  clone(): this {
+    const copy = blankFor(this, Module);
+    const fill = () => copyModule(this, copy, this.#registered, copy.#registered);
+    if (this.#hooks) this.#hooks.suspended(fill);
+    else fill();
+    [copy.#training, copy.#hooks] = [this.#training, this.#hooks?.copyFor(copy)];
+    return copy;
+  }
+
   /** Parameters and buffers by key, a shared one under each of its keys. They share memory with the module. */
   stateDict(): StateDict {
     const detached = new Map<Tensor, Tensor>();
@@ -288,6 +299,8 @@ export abstract class Module {
     return found;
   }
 }
+
+Object.defineProperty(Module.prototype, IS_MODULE, { value: true });
 
 export const aModule: Rule = { needs: 'a Module', accepts: (value) => value instanceof Module };
 

@@ -1,13 +1,12 @@
 // Normalisation layers. Each scales by `weight`, which starts at 1, and most shift by `bias`, which starts at 0.
-import { batchNorm, groupNorm, layerNorm, noGrad, ones, rmsNorm, zeros } from '../core/index.js';
+import { groupNorm, layerNorm, rmsNorm } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
-import { aTensor, check, either, flag, formatShape, fraction, nonNegative } from '../core/rules.js';
-import { oneOf, oneOrEach, optional, readOptions, sameShape, size } from '../core/rules.js';
+import { aTensor, check, flag, formatShape, nonNegative } from '../core/rules.js';
+import { oneOrEach, optional, readOptions, sameShape, size } from '../core/rules.js';
 import type { Schema } from '../core/rules.js';
 import { ones_, zeros_ } from './init.js';
-import { tracing } from '../core/tracing.js';
 import { Module } from './module.js';
-import { buffer, emptyParameter, LAYER_SCHEMA } from './parameter.js';
+import { emptyParameter, LAYER_SCHEMA } from './parameter.js';
 import type { LayerOptions, Parameter, WithDefaults } from './parameter.js';
 
 export interface RMSNormOptions extends LayerOptions {
@@ -27,14 +26,7 @@ export interface GroupNormOptions extends LayerOptions {
   bias?: boolean;
 }
 
-export interface BatchNormOptions extends GroupNormOptions {
-  /** The share of each batch in the running statistics. Default 0.1; null gives all batches an equal share. */
-  momentum?: number | null;
-  /** Without running statistics, eval mode too uses the batch's own. */
-  trackRunningStats?: boolean;
-}
-
-const CHANNEL_SCHEMA: Schema<WithDefaults<GroupNormOptions>> = {
+export const CHANNEL_SCHEMA: Schema<WithDefaults<GroupNormOptions>> = {
   eps: [nonNegative, 1e-5],
   affine: [flag, true],
   bias: [flag, true],
@@ -45,17 +37,17 @@ const CHANNEL_SCHEMA: Schema<WithDefaults<GroupNormOptions>> = {
 export abstract class Norm extends Module {
   weight: Parameter | undefined;
   bias: Parameter | undefined;
-  readonly #shape: readonly number[];
+  private readonly affineShape: readonly number[];
 
   protected constructor(shape: readonly number[], settings: LayerOptions & { affine: boolean; bias: boolean }) {
     super();
-    this.#shape = shape;
+    this.affineShape = shape;
     if (settings.affine) this.weight = ones_(emptyParameter(shape, settings));
     if (settings.affine && settings.bias) this.bias = zeros_(emptyParameter(shape, settings));
   }
 
   protected override extraRepr(): string {
-    return this.#shape.join(', ');
+    return this.affineShape.join(', ');
   }
 }
 
@@ -143,86 +135,5 @@ export class GroupNorm extends Norm {
 
   forward(input: Tensor): Tensor {
     return groupNorm(input, this.numGroups, { weight: this.weight, bias: this.bias, eps: this.eps });
-  }
-}
-
-const BATCH_NORM_KEYS = new Map([
-  ['runningMean', 'running_mean'],
-  ['runningVar', 'running_var'],
-  ['numBatchesTracked', 'num_batches_tracked'],
-]);
-
-/** Normalises each channel across the batch in training, and by running statistics in eval mode. */
-export abstract class BatchNorm extends Norm {
-  readonly runningMean: Tensor | undefined;
-  readonly runningVar: Tensor | undefined;
-  readonly numBatchesTracked: Tensor | undefined;
-  readonly eps: number;
-  momentum: number | null;
-  readonly #name: string;
-  readonly #ranks: readonly number[];
-
-  protected constructor(
-    name: string,
-    ranks: readonly number[],
-    readonly numFeatures: number,
-    options?: BatchNormOptions,
-  ) {
-    const shape = [check(name, 'numFeatures', numFeatures, size)];
-    const settings = readOptions<WithDefaults<BatchNormOptions>>(name, options, {
-      ...CHANNEL_SCHEMA,
-      momentum: [either(fraction, oneOf(null)), 0.1],
-      trackRunningStats: [flag, true],
-    });
-    super(shape, settings);
-    this.#name = name;
-    this.#ranks = ranks;
-    this.eps = settings.eps;
-    this.momentum = settings.momentum;
-    if (settings.trackRunningStats) {
-      const { device, dtype } = settings;
-      this.runningMean = buffer(zeros(shape, { device, dtype }));
-      this.runningVar = buffer(ones(shape, { device, dtype }));
-      this.numBatchesTracked = buffer(zeros([], { device, dtype: 'int64' }));
-    }
-  }
-
-  forward(input: Tensor): Tensor {
-    const shape = check(this.#name, 'the input', input, aTensor).shape;
-    if (!this.#ranks.includes(shape.length) || shape[1] !== this.numFeatures) {
-      const needs = `${this.#ranks.join(' or ')} dims with ${this.numFeatures} channels in dim 1`;
-      throw new Error(`${this.#name}: needs an input of ${needs}, got ${formatShape(shape)}`);
-    }
-    const counter = this.training ? this.numBatchesTracked : undefined;
-    if (counter && this.momentum === null) {
-      tracing.current?.refuse(this.#name, 'keep a cumulative average (momentum: null)', 'Give it a momentum');
-    }
-    const output = batchNorm(input, this.runningMean, this.runningVar, {
-      weight: this.weight,
-      bias: this.bias,
-      training: this.training || !this.runningMean,
-      momentum: this.momentum ?? (counter ? 1 / (Number(counter.item()) + 1) : 0),
-      eps: this.eps,
-    });
-    if (counter) noGrad(() => counter.add_(1));
-    return output;
-  }
-
-  protected override stateKey(field: string): string {
-    return BATCH_NORM_KEYS.get(field) ?? field;
-  }
-}
-
-/** Batch norm over `[batch, numFeatures]` or `[batch, numFeatures, length]`. */
-export class BatchNorm1d extends BatchNorm {
-  constructor(numFeatures: number, options?: BatchNormOptions) {
-    super('BatchNorm1d', [2, 3], numFeatures, options);
-  }
-}
-
-/** Batch norm over `[batch, numFeatures, height, width]`. */
-export class BatchNorm2d extends BatchNorm {
-  constructor(numFeatures: number, options?: BatchNormOptions) {
-    super('BatchNorm2d', [4], numFeatures, options);
   }
 }

@@ -1,5 +1,7 @@
 // Layers that resize an image or a signal and have no parameters.
-import { adaptiveAvgPool2d, avgPool1d, avgPool2d, interpolate, maxPool1d, maxPool2d } from '../core/index.js';
+import { adaptiveAvgPool1d, adaptiveAvgPool2d, adaptiveAvgPool3d } from '../core/index.js';
+import { adaptiveMaxPool1d, adaptiveMaxPool2d, adaptiveMaxPool3d } from '../core/index.js';
+import { avgPool1d, avgPool2d, avgPool3d, interpolate, maxPool1d, maxPool2d, maxPool3d } from '../core/index.js';
 import type { AvgPoolOptions, Extent, InterpolateOptions, MaxPoolOptions, Tensor } from '../core/index.js';
 import {
   check,
@@ -92,11 +94,58 @@ export class AvgPool2d extends Pool<AvgPoolOptions> {
   }
 }
 
-/** Averages an image of any size down to `outputSize`. */
-export class AdaptiveAvgPool2d extends Module {
-  constructor(readonly outputSize: number | readonly (number | null)[]) {
+/** The largest value in each window of `[batch, channels, depth, height, width]`. */
+export class MaxPool3d extends Pool<MaxPoolOptions> {
+  constructor(kernelSize: Extent, ...rest: WindowArguments<MaxPoolOptions>) {
+    super('MaxPool3d', 3, kernelSize, rest, { dilation: [oneOrEach(size, 3), 1] });
+  }
+
+  forward(input: Tensor): Tensor {
+    return maxPool3d(input, this.kernelSize, this.options);
+  }
+}
+
+/** The mean of each window of `[batch, channels, depth, height, width]`. */
+export class AvgPool3d extends Pool<AvgPoolOptions> {
+  constructor(kernelSize: Extent, ...rest: WindowArguments<AvgPoolOptions>) {
+    super('AvgPool3d', 3, kernelSize, rest, { countIncludePad: [flag, true] });
+  }
+
+  forward(input: Tensor): Tensor {
+    return avgPool3d(input, this.kernelSize, this.options);
+  }
+}
+
+/** One size for all dims, or one for each. Null keeps the input's. */
+type OutputSize = number | readonly (number | null)[];
+
+/** Pools an input of any size down to `outputSize`. */
+export abstract class AdaptivePool extends Module {
+  protected constructor(
+    name: string,
+    dims: number,
+    readonly outputSize: OutputSize,
+  ) {
     super();
-    check('AdaptiveAvgPool2d', 'outputSize', outputSize, oneOrEach(either(count, oneOf(null)), 2));
+    check(name, 'outputSize', outputSize, oneOrEach(either(count, oneOf(null)), dims));
+  }
+}
+
+/** Averages a signal of any size, down to `outputSize`. */
+export class AdaptiveAvgPool1d extends AdaptivePool {
+  constructor(outputSize: OutputSize) {
+    super('AdaptiveAvgPool1d', 1, outputSize);
+  }
+
+  forward(input: Tensor): Tensor {
+    return adaptiveAvgPool1d(input, this.outputSize);
+  }
+}
+
+/** Averages an image of any size, down to `outputSize`. */
+export class AdaptiveAvgPool2d extends AdaptivePool {
+  constructor(outputSize: OutputSize) {
+    super('AdaptiveAvgPool2d', 2, outputSize);
   }
 
   forward(input: Tensor): Tensor {
@@ -104,24 +153,68 @@ export class AdaptiveAvgPool2d extends Module {
   }
 }
 
+/** Averages a volume of any size, down to `outputSize`. */
+export class AdaptiveAvgPool3d extends AdaptivePool {
+  constructor(outputSize: OutputSize) {
+    super('AdaptiveAvgPool3d', 3, outputSize);
+  }
+
+  forward(input: Tensor): Tensor {
+    return adaptiveAvgPool3d(input, this.outputSize);
+  }
+}
+
+/** Takes maxima over a signal of any size, down to `outputSize`. */
+export class AdaptiveMaxPool1d extends AdaptivePool {
+  constructor(outputSize: OutputSize) {
+    super('AdaptiveMaxPool1d', 1, outputSize);
+  }
+
+  forward(input: Tensor): Tensor {
+    return adaptiveMaxPool1d(input, this.outputSize);
+  }
+}
+
+/** Takes maxima over an image of any size, down to `outputSize`. */
+export class AdaptiveMaxPool2d extends AdaptivePool {
+  constructor(outputSize: OutputSize) {
+    super('AdaptiveMaxPool2d', 2, outputSize);
+  }
+
+  forward(input: Tensor): Tensor {
+    return adaptiveMaxPool2d(input, this.outputSize);
+  }
+}
+
+/** Takes maxima over a volume of any size, down to `outputSize`. */
+export class AdaptiveMaxPool3d extends AdaptivePool {
+  constructor(outputSize: OutputSize) {
+    super('AdaptiveMaxPool3d', 3, outputSize);
+  }
+
+  forward(input: Tensor): Tensor {
+    return adaptiveMaxPool3d(input, this.outputSize);
+  }
+}
+
 /** Resizes to `size`, or by `scaleFactor`. */
 export class Upsample extends Module {
-  readonly #options: InterpolateOptions;
+  private readonly resizing: InterpolateOptions;
 
   constructor(options: InterpolateOptions) {
     super();
-    this.#options = readOptions<InterpolateOptions>('Upsample', options, {
+    this.resizing = readOptions<InterpolateOptions>('Upsample', options, {
       size: [optional(oneOrEach(size))],
       scaleFactor: [optional(oneOrEach(positive))],
-      mode: [oneOf('nearest', 'linear', 'bilinear', 'trilinear'), 'nearest'],
+      mode: [oneOf('nearest', 'linear', 'bilinear', 'bicubic', 'trilinear', 'area'), 'nearest'],
       alignCorners: [optional(flag)],
     });
-    if ((this.#options.size === undefined) === (this.#options.scaleFactor === undefined)) {
+    if ((this.resizing.size === undefined) === (this.resizing.scaleFactor === undefined)) {
       throw new Error('Upsample: needs exactly one of the options size and scaleFactor');
     }
   }
 
   forward(input: Tensor): Tensor {
-    return interpolate(input, this.#options);
+    return interpolate(input, this.resizing);
   }
 }

@@ -1,7 +1,7 @@
 // Which modules run only the library's own code. Their kernels follow from their fields and their inputs' shapes, and
 // nobody is watching the calls, so a replay can stand in for them unasked.
 import { traceMethods } from '../core/tracing.js';
-import { Dropout } from './activations.js';
+import { Dropout } from './dropout.js';
 import { callsOf } from './hooks.js';
 import { Embedding, Linear } from './linear.js';
 import type { Module } from './module.js';

@@ -46,7 +46,7 @@ export class QuantizedWeight {
   readonly parts: { values: Tensor; scales?: Tensor; factors?: Tensor };
   /** A buffer with no elements, which `Module.to` converts as it would have the float weight. */
   readonly precision: Tensor;
-  readonly #tensors: Tensor[];
+  private readonly tensors: Tensor[];
 
   /** A weight whose contents are yet to be set. */
   constructor(
@@ -54,8 +54,8 @@ export class QuantizedWeight {
     readonly shape: MatrixShape,
     device?: DeviceLike,
   ) {
-    this.#tensors = ops.emptyPacked(format, shape, deviceName(device)).map(fixedBuffer);
-    const [values, scales, factors] = this.#tensors;
+    this.tensors = ops.emptyPacked(format, shape, deviceName(device)).map(fixedBuffer);
+    const [values, scales, factors] = this.tensors;
     this.parts = { values, ...(scales && { scales }), ...(factors && { factors }) };
     this.precision = buffer(empty([0], { device }), { persistent: false });
   }
@@ -73,7 +73,7 @@ export class QuantizedWeight {
     read: (firstRow: number, rows: number) => Tensor,
     device?: DeviceLike,
   ): QuantizedWeight {
-    return new QuantizedWeight(format, shape, device).#fill((first, count) => ops.quantize(read(first, count), format));
+    return new QuantizedWeight(format, shape, device).fill((first, count) => ops.quantize(read(first, count), format));
   }
 
   /** From GGUF's bytes. `read` fills its buffer with whole rows, from `firstRow` on. */
@@ -85,7 +85,7 @@ export class QuantizedWeight {
   ): QuantizedWeight {
     const width = bytesPerRow(format, shape[1]);
     let room: Uint8Array | undefined;
-    return new QuantizedWeight(format, shape, device).#fill((first, count) => {
+    return new QuantizedWeight(format, shape, device).fill((first, count) => {
       const bytes = (room ??= new Uint8Array(count * width)).subarray(0, count * width);
       read(bytes, first);
       return ops.fromBlocks(tensor(bytes, { shape: [count, width], device: 'cpu' }), format, [count, shape[1]]);
@@ -103,12 +103,12 @@ export class QuantizedWeight {
 
   /** `input · weightᵀ + bias` on the last dim. */
   linear(input: Tensor, bias?: Tensor): Tensor {
-    return ops.quantizedLinear(input, this.#tensors, this.format, this.shape, bias);
+    return ops.quantizedLinear(input, this.tensors, this.format, this.shape, bias);
   }
 
   /** Its exact values in float32, or the rows that `indices` names. */
   unpack(indices?: Index): Tensor {
-    return ops.unpackWeight(this.#tensors, this.format, this.shape, asIndex('embedding', indices, this));
+    return ops.unpackWeight(this.tensors, this.format, this.shape, asIndex('embedding', indices, this));
   }
 
   /** Its bytes in a GGUF file. */
@@ -117,7 +117,7 @@ export class QuantizedWeight {
     const bytes = new Uint8Array(this.shape[0] * width);
     for (const [first, count] of slabsOf(this.shape)) {
       scope(() => {
-        const blocks = ops.toBlocks(this.#panels(first, count), this.format, [count, this.shape[1]]);
+        const blocks = ops.toBlocks(this.panels(first, count), this.format, [count, this.shape[1]]);
         bytes.set(blocks.toTypedArray() as Uint8Array, first * width);
       });
     }
@@ -125,18 +125,18 @@ export class QuantizedWeight {
   }
 
   free(): void {
-    for (const part of [...this.#tensors, this.precision]) part.free();
+    for (const part of [...this.tensors, this.precision]) part.free();
   }
 
-  #panels(firstRow: number, rows: number): Tensor[] {
-    return this.#tensors.map((part) => part.narrow(0, firstRow / PANEL, Math.ceil(rows / PANEL)));
+  private panels(firstRow: number, rows: number): Tensor[] {
+    return this.tensors.map((part) => part.narrow(0, firstRow / PANEL, Math.ceil(rows / PANEL)));
   }
 
-  #fill(pack: (firstRow: number, rows: number) => Tensor[]): this {
+  private fill(pack: (firstRow: number, rows: number) => Tensor[]): this {
     for (const [first, count] of slabsOf(this.shape)) {
       scope(() => {
         const packed = pack(first, count);
-        this.#panels(first, count).forEach((part, index) => part.copy_(packed[index].to(part.device)));
+        this.panels(first, count).forEach((part, index) => part.copy_(packed[index].to(part.device)));
       });
     }
     return this;

@@ -18,6 +18,11 @@ export function saveSettings(module: object, rules: Record<string, Rule>): void 
   rulesByModule.set(module, rules);
 }
 
+export function copySettings(module: object, copy: object): void {
+  const rules = rulesByModule.get(module);
+  if (rules) saveSettings(copy, rules);
+}
+
 function listSettings(modules: NamedModules): { key: string; owner: object; name: string; rule: Rule }[] {
   return modules.flatMap(([path, owner]) => {
     const rules = Object.entries(rulesByModule.get(owner) ?? {});

@@ -3,7 +3,7 @@ import { gelu } from '../core/index.js';
 import type { Tensor } from '../core/index.js';
 import { check, flag, fraction, nonNegative, readOptions, size } from '../core/rules.js';
 import type { Schema } from '../core/rules.js';
-import { applyDropout } from './activations.js';
+import { applyDropout } from './dropout.js';
 import { MultiHeadAttention } from './attention.js';
 import type { AttentionInputs } from './attention.js';
 import { Linear } from './linear.js';

@@ -13,6 +13,8 @@ export type ParamState = Record<string, Tensor>;
 export interface Columns {
   required: readonly string[];
   optional?: readonly string[];
+  /** For those that do not have the parameter's shape, theirs from it. */
+  shapes?: Record<string, (shape: number[]) => number[]>;
 }
 
 function isColumn(name: string, columns: Columns | undefined): boolean {
@@ -20,9 +22,14 @@ function isColumn(name: string, columns: Columns | undefined): boolean {
 }
 
 /** Moments of 16-bit parameters are float32. */
-function columnLayout(name: string, param: Tensor): { shape: number[]; dtype: DType; device: DeviceLike } {
+function columnLayout(
+  name: string,
+  param: Tensor,
+  columns: Columns | undefined,
+): { shape: number[]; dtype: DType; device: DeviceLike } {
   if (name === 'step') return { shape: [], dtype: 'int64', device: param.device };
-  return { shape: param.shape, dtype: param.dtype === 'float64' ? 'float64' : 'float32', device: param.device };
+  const shape = columns?.shapes?.[name]?.(param.shape) ?? param.shape;
+  return { shape, dtype: param.dtype === 'float64' ? 'float64' : 'float32', device: param.device };
 }
 
 /** The state of one group's parameters, for the length of one `update`. */
@@ -32,12 +39,14 @@ export class GroupState<State extends object = ParamState> {
   /** @internal The states that `get` has handed out. */
   readonly handedOut: object[] = [];
   readonly #states: Map<Tensor, Partial<State>>;
+  readonly #columns: Columns | undefined;
 
   /** @internal */
-  constructor(params: readonly Tensor[], states: Map<Tensor, Partial<State>>) {
+  constructor(params: readonly Tensor[], states: Map<Tensor, Partial<State>>, columns?: Columns) {
     for (const param of params) if (!states.has(param) && param.grad) states.set(param, {});
     this.params = params.filter((param) => states.has(param));
     this.#states = states;
+    this.#columns = columns;
   }
 
   /** The state of one of `params`, to read and to add to. It starts empty. */
@@ -50,19 +59,22 @@ export class GroupState<State extends object = ParamState> {
 
   /** The tensor `name` of each of `params`, made on first use: like the parameter, or for `'step'` an int64 count. */
   column(name: string, initial = 0): Tensor[] {
-    return this.params.map((param) => {
-      const state = this.#states.get(param) as ParamState;
-      if (state[name]) return state[name];
-      const { shape, ...options } = columnLayout(name, param);
-      return (state[name] = keep(full(shape, initial, options)));
-    });
+    return this.params.map((param) => this.entry(param, name, initial));
+  }
+
+  /** @internal One parameter's tensor in a column. */
+  entry(param: Tensor, name: string, initial = 0): Tensor {
+    const state = this.#states.get(param) as ParamState;
+    if (state[name]) return state[name];
+    const { shape, ...options } = columnLayout(name, param, this.#columns);
+    return (state[name] = keep(full(shape, initial, options)));
   }
 }
 
 /** Moves `state` to the device of `param`, and its columns to the dtype that suits `param`. */
 export function followParam(state: ParamState, param: Tensor, columns: Columns | undefined): void {
   for (const [name, value] of Object.entries(state)) {
-    const dtype = isColumn(name, columns) ? columnLayout(name, param).dtype : undefined;
+    const dtype = isColumn(name, columns) ? columnLayout(name, param, columns).dtype : undefined;
     state[name] = mapTensors(value, (tensor) => keep(tensor.to({ device: param.device, dtype })));
   }
 }
@@ -82,7 +94,7 @@ export function copyState(state: ParamState, saved: ParamState, param: Tensor): 
 export function columnProblems(state: ParamState, param: Tensor, columns: Columns, owner: string): string[] {
   const names = [...columns.required, ...(columns.optional ?? []).filter((name) => name in state)];
   return names.flatMap((name) => {
-    const [value, { shape }] = [state[name], columnLayout(name, param)];
+    const [value, { shape }] = [state[name], columnLayout(name, param, columns)];
     if (!(value instanceof Tensor)) return `${name} of ${owner} must be a tensor, got ${describeValue(value)}`;
     if (sameShape(value.shape, shape)) return [];
     return `${name} of ${owner} needs ${formatShape(shape)}, got ${formatShape(value.shape)}`;

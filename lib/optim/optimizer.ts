@@ -142,7 +142,7 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
     this.#beforeStep();
     noGrad(() => {
       for (const group of this.#groups) {
-        const state = new GroupState(group.params, this.state);
+        const state = new GroupState(group.params, this.state, this.#definition.columns);
         try {
           if (state.params.length > 0) this.update(group, state);
         } finally {

@@ -4,6 +4,7 @@ import { arange, cat, crossEntropyLoss, noGrad, normalize, onesLike, zeros, type
 import { check, count, flag, listOf, numberRule, oneOrEach, optional, positive } from '../../core/rules.js';
 import { aTensor, readOptions, size, text, type Schema } from '../../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
+import { withTwin } from '../../nn/clone.js';
 import { Module } from '../../nn/index.js';
 import type { Json } from '../config.js';
 import type { BaseModel } from '../heads.js';
@@ -68,6 +69,12 @@ export class SentenceEncoder extends Module {
     this.defaultPromptName = (modelConfig.default_prompt_name as string | null) ?? undefined;
     const stated = (textConfig.max_seq_length as number | null) ?? tokenizer.modelMaxLength;
     this.#maxSeqLength = Math.min(stated, this.#contextLength);
+  }
+
+  override clone(): this {
+    const copy = withTwin(this, new SentenceEncoder(this.#parts), () => super.clone());
+    copy.#maxSeqLength = this.#maxSeqLength;
+    return copy;
   }
 
   /** Loads a model of sentence-transformers, or a plain one, whose tokens are then averaged. It is in eval mode. */

@@ -57,19 +57,19 @@ const ACTIVATIONS = { Tanh: tanh, Identity: (x: Tensor) => x, ReLU: relu, GELU: 
 
 export class Dense extends Module {
   linear: Linear;
-  readonly #activate: (x: Tensor) => Tensor;
+  private readonly activate: (x: Tensor) => Tensor;
 
   constructor(readonly json: Json) {
     super();
     refuseUnsupported(json, { ...ON_SENTENCES, use_residual: false });
     const name = String(json.activation_function ?? 'Tanh').replace(/^torch\.nn\.(\w+\.)*/, '');
     check('Dense', 'activation_function', name, oneOf(...Object.keys(ACTIVATIONS)));
-    this.#activate = ACTIVATIONS[name as keyof typeof ACTIVATIONS];
+    this.activate = ACTIVATIONS[name as keyof typeof ACTIVATIONS];
     this.linear = new Linear(json.in_features as number, json.out_features as number, { bias: json.bias !== false });
   }
 
   forward(x: Tensor): Tensor {
-    return this.#activate(this.linear.forward(x));
+    return this.activate(this.linear.forward(x));
   }
 }
 

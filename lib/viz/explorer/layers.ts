@@ -2,7 +2,7 @@
 
 import type { Tensor } from '../../core/index.js';
 import { MultiHeadAttention } from '../../nn/attention.js';
-import { ConvBase, ConvTranspose2d } from '../../nn/conv.js';
+import { ConvBase, ConvTranspose } from '../../nn/conv.js';
 import { Embedding, Linear } from '../../nn/linear.js';
 import type { Module } from '../../nn/module.js';
 
@@ -65,13 +65,16 @@ function layersOf(key: string, module: Module): Layer[] {
   if (isConvolution(module)) {
     const [{ groups }, flat] = [module, module.weight.detach().flatten(2)];
     const byGroup = flat.reshape([groups, -1, ...flat.shape.slice(1)]);
-    const weight = (module instanceof ConvTranspose2d ? byGroup.transpose(1, 2) : byGroup).flatten(0, 1);
+    const weight = (module instanceof ConvTranspose ? byGroup.transpose(1, 2) : byGroup).flatten(0, 1);
     return [layerOf(key, module, weight, { groups, units: ['channel', 'channel'] })];
   }
   // A head is drawn with the weights of its queries, and then those of the output projection.
   const projections = module.namedChildren().filter((entry): entry is [string, Dense] => isDense(entry[1]));
   const [[name, last], unitSize] = [projections.at(-1)!, (module as Attention).headDim];
-  const first = module instanceof MultiHeadAttention ? module.inProjWeight.detach() : matrixOf(projections[0][1]);
+  const first =
+    module instanceof MultiHeadAttention
+      ? (module.qProjWeight ?? module.inProjWeight).detach()
+      : matrixOf(projections[0][1]);
   const queries = first.narrow(0, 0, Math.min(last.inFeatures, first.shape[0])).unsqueeze(2);
   const heads = layerOf(key, module, queries, {
     units: ['input', 'head'],

@@ -1,26 +1,17 @@
-// torchvision's usual image transforms. Each function here makes one, which acts on `[..., height, width]`.
+// Transforms that resize, cut or mirror an image.
 
-import { pad, Tensor, tensor } from '../core/index.js';
-import { checkOptions } from '../core/options.js';
-import { check, checkChoice, checkWhole } from '../io/checks.js';
-import { drawSeed, seededRandom, type Random } from './random.js';
-import { resample, type Interpolation } from './resample.js';
+import { pad, type Tensor } from '../../core/index.js';
+import { checkOptions } from '../../core/options.js';
+import { check, checkChoice, checkWhole } from '../../io/checks.js';
+import { resample, type Interpolation } from '../resample.js';
+import { between, checkPositiveRange, checkProbability, makeTransform, randomCorner } from './transform.js';
+import type { Pair, Transform } from './transform.js';
 
-/** A random transform draws from `random`, or without it from the stream that `manualSeed` sets. */
-export type Transform = (image: Tensor, random?: Random) => Tensor;
-
-type Pair = readonly [number, number];
 /** A number stands for a square, except in `resize`. A pair is `[height, width]`. */
 type Size = number | Pair;
 
 const MAX_SIDE = 65_536;
 const CROP_ATTEMPTS = 10;
-
-/** Applies each of `steps` in turn. */
-export function compose(...steps: Transform[]): Transform {
-  for (const step of steps) check(typeof step === 'function', 'compose', 'needs a transform as each argument', step);
-  return (image, random) => steps.reduce((result, step) => step(result, random), image);
-}
 
 /** Resizes with antialiasing. A number is the new length of the shorter side, and keeps the proportions. */
 export function resize(size: Size, options: { interpolation?: Interpolation } = {}): Transform {
@@ -68,14 +59,11 @@ export function randomResizedCrop(
   const op = 'randomResizedCrop';
   checkOptions(op, options, ['scale', 'ratio', 'interpolation']);
   const { scale = [0.08, 1], ratio = [3 / 4, 4 / 3] } = options;
-  for (const [name, range] of Object.entries({ scale, ratio })) {
-    const valid = Array.isArray(range) && range.length === 2 && 0 < range[0] && range[0] <= range[1];
-    check(valid, op, `${name} must be [low, high], above 0`, range);
-  }
+  for (const [name, range] of Object.entries({ scale, ratio })) checkPositiveRange(op, name, range);
   const [interpolation, target] = [checkInterpolation(op, options.interpolation), checkSize(op, size)];
   return makeTransform(op, (image, [height, width], random) => {
     for (let attempt = 0; attempt < CROP_ATTEMPTS; attempt++) {
-      const area = height * width * (scale[0] + random() * (scale[1] - scale[0]));
+      const area = height * width * between(scale, random);
       const aspect = ratio[0] * (ratio[1] / ratio[0]) ** random();
       const cut = [Math.sqrt(area / aspect), Math.sqrt(area * aspect)].map(Math.round);
       if (cut[0] < 1 || cut[1] < 1 || cut[0] > height || cut[1] > width) continue;
@@ -98,48 +86,13 @@ export function randomVerticalFlip(p = 0.5): Transform {
   return randomFlip('randomVerticalFlip', -2, p);
 }
 
-/** `(image - mean) / std`, with one value for each channel or one for all. */
-export function normalize(mean: number | readonly number[], std: number | readonly number[]): Transform {
-  const [means, deviations] = [[mean].flat(), [std].flat()];
-  check(means.every(Number.isFinite), 'normalize', 'mean must be finite numbers', mean);
-  const positive = deviations.every((value) => Number.isFinite(value) && value > 0);
-  check(positive, 'normalize', 'std must be numbers above 0', std);
-  return makeTransform('normalize', (image) => {
-    const { dtype, device, dims, shape } = image;
-    check(dtype.includes('float'), 'normalize', 'needs a float image, such as pixels.div(255)', dtype);
-    const perChannel = (values: number[]) => {
-      if (values.length === 1) return values[0];
-      if (values.length === shape[dims - 3]) return tensor(values, { shape: [values.length, 1, 1], dtype, device });
-      throw new Error(
-        `normalize: has values for ${values.length} channels, got an image of shape [${shape.join(', ')}]`,
-      );
-    };
-    return image.sub(perChannel(means)).div(perChannel(deviations));
-  });
-}
-
 function randomFlip(op: string, dim: number, p: number): Transform {
-  check(typeof p === 'number' && p >= 0 && p <= 1, op, 'p must be from 0 to 1', p);
+  checkProbability(op, p);
   return makeTransform(op, (image, _, random) => (random() < p ? image.flip([dim]) : image));
-}
-
-/** Checks the image, and gives `apply` its height and width and a random stream. */
-function makeTransform(op: string, apply: (image: Tensor, sides: number[], random: Random) => Tensor): Transform {
-  return (image, random) => {
-    const isImage = image instanceof Tensor && image.dims >= 2 && image.size > 0;
-    check(isImage, op, 'needs a tensor of shape [..., height, width] with pixels in it', image);
-    // `images.map(transform)` passes an index here. Seeding waits for a draw, so fixed transforms use no randomness.
-    let stream = typeof random === 'function' ? random : undefined;
-    return apply(image, image.shape.slice(-2), () => (stream ??= seededRandom(drawSeed()))());
-  };
 }
 
 function crop(image: Tensor, [top, left]: readonly number[], [height, width]: readonly number[]): Tensor {
   return image.narrow(-2, top, height).narrow(-1, left, width);
-}
-
-function randomCorner(sides: readonly number[], cut: readonly number[], random: Random): number[] {
-  return sides.map((side, dim) => Math.floor(random() * (side - cut[dim] + 1)));
 }
 
 /** Python's `round`, which decides where torchvision cuts when the margin is odd. */

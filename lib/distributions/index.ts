@@ -1,0 +1,10 @@
+export { Exponential, Laplace, Normal, Uniform } from './continuous.js';
+export { Bernoulli, Categorical } from './discrete.js';
+export type { OddsOptions } from './discrete.js';
+export { Distribution, Independent } from './distribution.js';
+export type { DistributionOptions } from './distribution.js';
+export { Beta, Dirichlet, Gamma } from './gamma.js';
+export { klDivergence, registerKl } from './kl.js';
+export { MultivariateNormal } from './multivariate-normal.js';
+export type { MultivariateNormalOptions } from './multivariate-normal.js';
+export { Poisson } from './poisson.js';
