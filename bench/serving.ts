@@ -4,7 +4,7 @@ import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { pipeline, type PipelineOptions } from '@weft-ml/framework/models';
 import { table, threeDigits, times } from './markdown.js';
 
-const [WRITER, ENCODER] = ['openai-community/gpt2', 'sentence-transformers/all-MiniLM-L6-v2'];
+const [WRITER, ENCODER] = ['distilbert/distilgpt2', 'sentence-transformers/all-MiniLM-L6-v2'];
 const PROMPTS = ['The old loom', 'In the morning, the weaver went to', 'Wool is', 'A list of things to mend:'];
 const NEW_TOKENS = 64;
 const WORDS = 'the shuttle carries a blue thread across while she counts every row of her cloth'.split(' ');
@@ -49,7 +49,7 @@ async function writing(repeats: number, options: PipelineOptions): Promise<(stri
   await generator.close();
   const rates = [alone, together].map(({ seconds }) => threeDigits((PROMPTS.length * NEW_TOKENS) / seconds));
   const same = PROMPTS.filter((_, i) => alone.result[i] === together.result[i]).length;
-  const name = `GPT-2, ${options.quantize ?? 'float32'}`;
+  const name = `distilgpt2, ${options.quantize ?? 'float32'}`;
   return [name, times(alone.seconds / together.seconds), ...rates, `${same} of ${PROMPTS.length}`];
 }
 
