@@ -103,7 +103,8 @@ test('with room for one request', async (t) => {
     const bad = [
       [[42], /input must be a string, or an array of one or more messages/],
       [['a', { maxNewTokens: 9000 }], /reads 8192 tokens at most/],
-      [['a'.repeat(1e6)], /too long/],
+      [['\x01'.repeat(9000)], /the prompt is too long/],
+      [['a'.repeat(1e6)], /the text is too long/],
       [['a', { max_new_tokens: 1 }], /Did you mean 'maxNewTokens'/],
       [['a', { logitsProcessor() {} }], /unknown option 'logitsProcessor'/],
       [['a', SHORT, 1], /takes only \(input, options\)/],

@@ -5,7 +5,7 @@ import { cpSync, existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:
 import { delimiter, join } from 'node:path';
 import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
-import { scratchFolder } from '../../helpers/files.mjs';
+import { fixture, scratchFolder } from '../../helpers/files.mjs';
 import { ROOT } from '../../helpers/processes.mjs';
 
 const NODES = [process.execPath, ...(process.env.OTHER_NODES?.split(delimiter) ?? [])];
@@ -41,6 +41,7 @@ function assertWorks(project, nodes = NODES) {
   for (const node of nodes) {
     for (const program of ['imports.mjs', 'requires.cjs'])
       assert.equal(run(project, [node, program]), '-12 -12\n', node);
+    assert.equal(run(project, [node, 'serves.mjs', fixture('sentences')]), '5\n', node);
   }
   assert.match(run(project, ['npx', '--no', 'weft', 'doctor']), /^ok +Addon/m);
 }

@@ -36,6 +36,10 @@ export async function textGeneration(setup: Setup): Promise<Runner> {
     const ids = tokenizer.encode(text, { addSpecialTokens: !isChat });
     if (ids.length === 0) throw new Error(`${op}: needs a prompt of at least one token, got none`);
     const room = options.slidingWindow ? Infinity : model.contextLength - ids.length;
+    if (room < 1) {
+      const got = `${model.contextLength} tokens at most, the new ones included, got ${ids.length}`;
+      throw new Error(`${op}: the prompt is too long: the model reads ${got}`);
+    }
     const continues = isChat && addGenerationPrompt ? undefined : ids;
     return { prompts: [ids], options: withLength(options, newTokens, room), promptTokens: ids.length, continues };
   }
