@@ -8,11 +8,14 @@ const [WRITER, ENCODER] = ['distilbert/distilgpt2', 'sentence-transformers/all-M
 const PROMPTS = ['The old loom', 'In the morning, the weaver went to', 'Wool is', 'A list of things to mend:'];
 const NEW_TOKENS = 64;
 const WORDS = 'the shuttle carries a blue thread across while she counts every row of her cloth'.split(' ');
-/** Of 4 to 99 words, in no order. */
-const TEXTS = Array.from({ length: 256 }, (_, text) =>
-  Array.from({ length: 4 + ((text * 37) % 96) }, (_, word) => WORDS[(text + word) % WORDS.length]).join(' '),
-);
 const TICK_MS = 1;
+
+/** Texts of 4 words or more, whose lengths are in no order. */
+function textsOfUpTo(words: number): string[] {
+  return Array.from({ length: 256 }, (_, text) =>
+    Array.from({ length: 4 + ((text * 37) % (words - 3)) }, (_, i) => WORDS[(text + i) % WORDS.length]).join(' '),
+  );
+}
 
 async function inTurn<Result>(inputs: string[], call: (input: string) => Promise<Result>): Promise<Result[]> {
   const results = [];
@@ -54,20 +57,16 @@ async function writing(repeats: number, options: PipelineOptions): Promise<(stri
 }
 
 async function encoding(repeats: number, options: PipelineOptions): Promise<(string | number)[]> {
-  const embed = await pipeline('feature-extraction', ENCODER, options);
-  const short = TEXTS.map((text) => text.split(' ', 4 + (text.length % 9)).join(' '));
-  const [alone, together, shortAlone, shortTogether] = await race(
-    repeats,
-    [TEXTS, short].flatMap((texts) => [
-      () => inTurn(texts, embed),
-      () => Promise.all(texts.map((text) => embed(text))),
-    ]),
-  );
-  await embed.close();
-  const cells = (one: number, all: number) =>
-    `${times(one / all)}: ${[one, all].map((s) => threeDigits(TEXTS.length / s)).join(' to ')}`;
-  const name = `MiniLM, ${options.quantize ?? 'float32'}`;
-  return [name, cells(shortAlone.seconds, shortTogether.seconds), cells(alone.seconds, together.seconds)];
+  const encoder = await pipeline('feature-extraction', ENCODER, options);
+  const embed = (text: string) => encoder(text);
+  const row = [`MiniLM, ${options.quantize ?? 'float32'}`];
+  for (const texts of [textsOfUpTo(12), textsOfUpTo(99)]) {
+    const ways = [() => inTurn(texts, embed), () => Promise.all(texts.map(embed))];
+    const [alone, together] = (await race(repeats, ways)).map(({ seconds }) => texts.length / seconds);
+    row.push(`${times(together / alone)}: ${threeDigits(alone)} to ${threeDigits(together)}`);
+  }
+  await encoder.close();
+  return row;
 }
 
 async function main(repeats: number): Promise<void> {

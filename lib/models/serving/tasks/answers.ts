@@ -12,18 +12,25 @@ import type { TextReader, TextRow } from './texts.js';
 /** The most tokens that a window repeats of the one before, so that an answer on the edge is whole in one of them. */
 const OVERLAP = 128;
 
+interface Window extends TextRow {
+  /** Its best, from its `[length, 2]` logits. */
+  answers(logits: Tensor): Answer[];
+}
+
 export async function questionAnswering(setup: Setup): Promise<Runner> {
   const { model, tokenizer, reader, adapters } = await loadTextModel(AutoModelForQuestionAnswering, setup);
-  const task: BatchTask<[string, string], QuestionAnsweringOptions, TextRow, Tensor> = {
-    read([question, context], { topK = 1, maxAnswerLen = 1 }) {
-      const rows = windowsOf(reader, question, context);
-      const finish = (logits: Tensor[]): Answer[] => {
-        const found = rows.flatMap((row, i) => bestOf(answersIn(context, row, logits[i], maxAnswerLen), topK));
-        return bestOf(found, topK);
-      };
-      return { rows, finish };
+  const task: BatchTask<[string, string], QuestionAnsweringOptions, Window, Answer[]> = {
+    read: ([question, context], { topK, maxAnswerLen }) => ({
+      rows: windowsOf(reader, question, context).map((row) => ({
+        ...row,
+        answers: (logits) => bestOf(answersIn(context, row, logits, maxAnswerLen!), topK!),
+      })),
+      finish: (found) => bestOf(found.flat(), topK!),
+    }),
+    run(rows) {
+      const logits = model.forward(...batchOf(model, tokenizer, rows));
+      return unpadded(logits, rows).map((own, row) => rows[row].answers(own));
     },
-    run: (rows) => unpadded(model.forward(...batchOf(model, tokenizer, rows)), rows),
   };
   return new Batcher(task, adapters, setup.maxBatch);
 }
