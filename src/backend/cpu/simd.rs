@@ -84,6 +84,15 @@ macro_rules! inlined {
 }
 pub(super) use inlined;
 
+/// Repeats code, where the compiler will not unroll a loop whose index should be a constant.
+macro_rules! unrolled {
+    ($index:ident in [$($value:literal)+] $body:block) => {$({
+        let $index: usize = $value;
+        $body
+    })+};
+}
+pub(super) use unrolled;
+
 /// While one lives, this thread and the tasks that it starts take denormal floats as 0.
 /// Intel cores spend over a hundred cycles on each multiplication that meets one; Arm cores have no such penalty.
 pub struct FlushDenormals {

@@ -8,6 +8,7 @@ use super::pack::LINE;
 use super::prefetch::{Lookahead, prefetch};
 use super::vector::{Stored, Vector};
 use crate::backend::cpu::memory::Pointer;
+use crate::backend::cpu::simd::unrolled;
 use std::ops::Range;
 
 pub use super::kernels::MicroKernels;
@@ -117,11 +118,11 @@ pub(super) unsafe fn multiply<V: Vector, B: Stored, const ROWS: usize, const N: 
                 // A narrow tile reads `a` as fast as memory gives it, so it fetches the next tile's rows line for line.
                 while N <= 2 && ROWS == TILE_ROWS && !LANEWISE && tile.a_step == 1 && sweep.a != 0 && left >= LINE {
                     (0..ROWS).for_each(|i| prefetch(tile.a[i].wrapping_offset(at + sweep.a)));
-                    for _ in 0..LINE {
-                        add_step::<V, B, ROWS, N, LANEWISE>(&mut sums, tile, at, b, last);
-                        (at, b) = (at + 1, b.wrapping_offset(tile.b_step));
-                    }
-                    left -= LINE;
+                    unrolled!(step in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] {
+                        add_step::<V, B, ROWS, N, LANEWISE>(&mut sums, tile, at + step as isize, b, last);
+                        b = b.wrapping_offset(tile.b_step);
+                    });
+                    (at, left) = (at + LINE as isize, left - LINE);
                 }
                 while left > 0 {
                     let steps = if LANEWISE { left } else { lookahead.advance(left) };

@@ -35,42 +35,60 @@ impl Rounding {
         vectorized(
             #[inline(always)]
             || {
+                // In short loops, one after the other, the processor overlaps the work of many blocks.
                 let (whole, rest) = row.as_chunks();
-                for (index, values) in whole.iter().enumerate() {
-                    blocks[index * step] = self.block(values);
+                for (block, values) in blocks.iter_mut().step_by(step).zip(whole) {
+                    block.scale = scale_of(values);
+                }
+                for (block, values) in blocks.iter_mut().step_by(step).zip(whole) {
+                    block.quads = quads_of(values, block.scale);
                 }
                 if !rest.is_empty() {
-                    let mut padded = [0.0; BLOCK];
+                    let (block, mut padded) = (&mut blocks[whole.len() * step], [0.0; BLOCK]);
                     padded[..rest.len()].copy_from_slice(rest);
-                    blocks[whole.len() * step] = self.block(&padded);
+                    block.scale = scale_of(&padded);
+                    block.quads = quads_of(&padded, block.scale);
+                }
+                for block in blocks.iter_mut().step_by(step) {
+                    self.add_sums(block);
                 }
             },
         );
     }
 
     #[inline(always)]
-    fn block(self, values: &[f32; BLOCK]) -> Block {
-        // As bits, NaN is the largest magnitude. It or an infinity makes the scale, and so the row's results, NaN.
-        let largest = values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits()));
-        // With its last two bits clear, the scale times FLOAT_START is exact.
-        let scale = f32::from_bits((f32::from_bits(largest) * (1.0 / 127.0)).to_bits() & !3);
-        let inverse = if scale >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 };
-        let mut codes = [0i8; BLOCK];
-        let mut halves = [0i32; 2];
-        for (half, sum) in halves.iter_mut().enumerate() {
-            for i in half * BLOCK / 2..(half + 1) * BLOCK / 2 {
-                let code = (values[i] * inverse + FLOAT_START).to_bits().wrapping_sub(FLOAT_START.to_bits()) as i32;
-                (codes[i], *sum) = (code as i8, sum.wrapping_add(code));
-            }
-        }
-        let sum = halves[0].wrapping_add(halves[1]);
-        let start = |sum: i32| FLOAT_START.to_bits().wrapping_add_signed(sum.wrapping_mul(-self.zero));
-        Block {
-            quads: bytemuck::cast(codes),
-            starts: [start(if self.by_halves { halves[0] } else { sum }), start(halves[1])],
-            scale,
-            excess: -FLOAT_START * scale,
-            negated_sum: -scale * sum as f32,
-        }
+    fn add_sums(self, block: &mut Block) {
+        let [a, b, c, d]: [u64; 4] = bytemuck::cast(block.quads);
+        let (first, second) = (sum_of_bytes(a, b), sum_of_bytes(c, d));
+        let start = |sum: i32| FLOAT_START.to_bits().wrapping_add_signed(-self.zero * sum);
+        block.starts = [start(if self.by_halves { first } else { first + second }), start(second)];
+        block.excess = -FLOAT_START * block.scale;
+        block.negated_sum = -block.scale * (first + second) as f32;
     }
+}
+
+#[inline(always)]
+fn scale_of(values: &[f32; BLOCK]) -> f32 {
+    // As bits, NaN is the largest magnitude. It or an infinity makes the row's results NaN.
+    let largest = values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits()));
+    // With its last two bits clear, the scale times FLOAT_START is exact.
+    f32::from_bits((f32::from_bits(largest) * (1.0 / 127.0)).to_bits() & !3)
+}
+
+#[inline(always)]
+fn quads_of(values: &[f32; BLOCK], scale: f32) -> [u32; BLOCK / 4] {
+    let (inverse, mut codes) = (1.0 / scale.max(f32::MIN_POSITIVE), [0u8; BLOCK]);
+    for (code, value) in codes.iter_mut().zip(values) {
+        // The addition rounds to a whole number, which is then the float's last bits.
+        *code = (value * inverse + FLOAT_START).to_bits() as u8;
+    }
+    bytemuck::cast(codes)
+}
+
+/// Adds up 16 signed bytes in the four 16-bit parts of a word, which is quicker than across a vector.
+#[inline(always)]
+fn sum_of_bytes(a: u64, b: u64) -> i32 {
+    const ONES: u64 = 0x0001_0001_0001_0001;
+    let pairs = |unsigned: u64| (unsigned & (0xff * ONES)) + (unsigned >> 8 & (0xff * ONES));
+    ((pairs(a ^ (0x8080 * ONES)) + pairs(b ^ (0x8080 * ONES))).wrapping_mul(ONES) >> 48) as i32 - 16 * 128
 }

@@ -32,7 +32,7 @@ pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], fact
         let rounded = Pointer(room.as_mut_ptr());
         for slab in blocks(0..operands.rows, slab_height) {
             // The rows of a tile lie interleaved. Those that pad the last tile keep whatever they held.
-            let grain = if operands.threads > 1 { 256 / (height * count) } else { usize::MAX };
+            let grain = if operands.threads > 1 { 64 / (height * count) } else { usize::MAX };
             threads::for_ranges(slab.len().div_ceil(height), grain, |tiles| {
                 for row in tiles.start * height..slab.len().min(tiles.end * height) {
                     // SAFETY: the room holds whole tiles, and each is one task's own.
@@ -43,12 +43,15 @@ pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], fact
             });
             let part = |rows: Range<usize>, across: Range<usize>| {
                 let weights = Weights { values: values.as_ptr(), scales: scales.as_ptr(), factors: factors.as_ptr() };
+                // While several tiles share some weights, they fetch the next, each a part.
+                let (tiles, all_lines) = (rows.len().div_ceil(height), kernel.columns.div_ceil(PANEL) * format.bits());
+                let lines = if tiles > 1 { all_lines.div_ceil(tiles) } else { 0 };
                 for column in across.step_by(kernel.columns) {
                     let next = values.as_ptr().wrapping_add((column + kernel.columns) / PANEL * panel_bytes);
-                    let next_bytes = kernel.columns.div_ceil(PANEL) * panel_bytes;
                     for (nth, tile_rows) in blocks(rows.clone(), height).enumerate() {
-                        // While the tiles share these weights, they fetch the next, each a part.
-                        let fetched = (nth * count * 2 * WORD).min(next_bytes - count * 2 * WORD);
+                        let later = next.wrapping_add((nth * lines).min(all_lines - lines) * count * WORD);
+                        let lowest =
+                            Some(kernels.for_rows(tile_rows.len())).filter(|low| low.columns == kernel.columns);
                         let tile = Tile {
                             weights,
                             blocks: count,
@@ -59,10 +62,10 @@ pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], fact
                             rows: tile_rows.len(),
                             bias: bias.map(<[f32]>::as_ptr),
                             output: output.at(((slab.start + tile_rows.start) * columns) as isize),
-                            later: if rows.len() <= 4 * height { std::ptr::null() } else { next.wrapping_add(fetched) },
+                            later: (later, lines),
                         };
                         // SAFETY: the caller's promise, and this part of the output is this task's own.
-                        unsafe { (kernel.multiply)(&tile) };
+                        unsafe { (lowest.unwrap_or(kernel).multiply)(&tile) };
                     }
                 }
             };

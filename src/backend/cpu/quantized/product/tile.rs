@@ -8,6 +8,7 @@ use super::inputs::Block;
 use crate::backend::WeightFormat;
 use crate::backend::cpu::matmul::prefetch::{prefetch, prefetch_far};
 use crate::backend::cpu::matmul::vector::Vector;
+use crate::backend::cpu::simd::unrolled;
 use half::f16;
 
 pub const PANEL: usize = WeightFormat::PANEL;
@@ -41,8 +42,9 @@ pub struct Tile {
     pub bias: Option<*const f32>,
     /// The start of the first row.
     pub output: *mut f32,
-    /// Weights that a later tile will need. Two lines are fetched with each block.
-    pub later: *const u8,
+    /// Weights that a later tile will need, and how many cache lines of them to fetch with each block.
+    /// With none, the tile fetches ahead in its own.
+    pub later: (*const u8, usize),
 }
 
 /// One vector's rows of weights.
@@ -104,14 +106,6 @@ impl<const BITS: usize, const FACTORS: bool> Strip<BITS, FACTORS> {
     }
 }
 
-/// Repeats code, because the compiler will not unroll so long a loop, and the shifts must be constants.
-macro_rules! unrolled {
-    ($index:ident in [$($value:literal)+] $body:block) => {$({
-        let $index: usize = $value;
-        $body
-    })+};
-}
-
 /// # Safety
 /// All that `tile` names must be valid, with `ROWS` rows of inputs. No other thread may touch its part of the output,
 /// and the processor must have `V`.
@@ -135,12 +129,13 @@ pub unsafe fn multiply<V: Bytes, const BITS: usize, const FACTORS: bool, const R
         let (mut sums, mut codes, mut scales) = ([[V::start(0); N]; ROWS], [V::splat(0); N], totals[0]);
         for block in 0..blocks {
             let inputs = &*tile.inputs.add(block * tile.input_step).cast::<[Block; ROWS]>();
-            if tile.later.is_null() {
+            let (later, lines) = tile.later;
+            if lines == 0 {
                 for n in (0..N).step_by(PANEL / lanes) {
                     (0..BITS).for_each(|index| prefetch(strips[n].word(block, index).wrapping_add(AHEAD)));
                 }
             } else {
-                (0..2).for_each(|line| prefetch_far(tile.later.addr() + (2 * block + line) * WORD));
+                (block * lines..(block + 1) * lines).for_each(|line| prefetch_far(later.addr() + line * WORD));
             }
             unrolled!(quad in [0 1 2 3 4 5 6 7] {
                 let (part, run) = if BITS == 6 { (quad / 4, 4) } else { (0, 8) };
