@@ -33,7 +33,7 @@ for (const recorded of readCases().filter(isOrdinary)) {
 }
 
 async function check(recorded, form) {
-  const { name, args, run } = ml.noGrad(() => prepare(recorded, form, VARIANT));
+  const { args, run } = ml.noGrad(() => prepare(recorded, form, VARIANT));
   // An op that makes a tensor from nothing still needs an input.
   const example = [args, ml.zeros([1])];
   let graph;
