@@ -4,6 +4,7 @@ import { aTensor, check, flag, formatShape, fraction, isPlainObject, listOf, one
 import { readOptions, sameShape, size, unchecked } from '../core/rules.js';
 import type { Schema } from '../core/rules.js';
 import { ops } from '../core/tensor.js';
+import { tracing } from '../core/tracing.js';
 import { applyDropout } from './dropout.js';
 import { fanInParameter } from './linear.js';
 import { Module } from './module.js';
@@ -112,6 +113,11 @@ export abstract class Recurrent extends Module {
     return ops.recurrentStep(this.cellName === 'LSTM' ? 'lstm' : 'gru', fromInput, fromHidden, state);
   }
 
+  /** @internal Which of the usual cells it has, unless a subclass gives it its own. */
+  protected get usualCell(): 'lstm' | 'gru' | 'tanh' | 'relu' | undefined {
+    return this.cell !== Recurrent.prototype.cell ? undefined : this.cellName === 'LSTM' ? 'lstm' : 'gru';
+  }
+
   /** Runs the whole stack. `initial` has an entry for each part of the state; an undefined one starts at zero. */
   protected run<Input extends Tensor | PackedSequence>(
     input: Input,
@@ -132,7 +138,10 @@ export abstract class Recurrent extends Module {
       const needs = `[${batchFirst ? 'batch, time' : 'time, batch'}, ${this.inputSize}] or [time, ${this.inputSize}]`;
       throw new Error(`${name}: needs an input of ${needs} with at least one step, got ${formatShape(shape)}`);
     }
-    if (lengths !== undefined) {
+    // ONNX's layers take the lengths as they are, so an export need not read them.
+    const ends =
+      lengths instanceof Tensor && batch.length > 0 && tracing.exporter && this.usualCell ? lengths : undefined;
+    if (lengths !== undefined && !ends) {
       if (batch.length === 0)
         throw new Error(`${name}: lengths are for a batch, got an input of ${formatShape(shape)}`);
       const { output, state } = this.runPacked(
@@ -145,7 +154,7 @@ export abstract class Recurrent extends Module {
     return this.overLayers(input, this.startingState(input, batch, initial), (x, state, weights, reverse) => {
       // The input's projection does not depend on the state, so one matmul computes it for all time steps.
       const fromInput = linear(swapped(x).contiguous(), weights.input, weights.inputBias);
-      const [output, ...final] = this.overTime(fromInput, state, weights, reverse);
+      const [output, ...final] = this.overTime(fromInput, state, weights, reverse, ends);
       return [swapped(output), ...final];
     });
   }
@@ -204,12 +213,20 @@ export abstract class Recurrent extends Module {
   }
 
   /** The outputs for a time-major sequence, followed by the last state. */
-  private overTime(fromInput: Tensor, initial: Tensor[], weights: CellWeights, reverse: boolean): Tensor[] {
-    const { hidden, hiddenBias } = weights;
-    if (this.cell === Recurrent.prototype.cell) {
-      const kind = this.cellName === 'LSTM' ? 'lstm' : 'gru';
-      return ops.recurrentLayer(kind, fromInput, initial, hidden, hiddenBias, reverse);
+  private overTime(
+    fromInput: Tensor,
+    initial: Tensor[],
+    weights: CellWeights,
+    reverse: boolean,
+    ends?: Tensor,
+  ): Tensor[] {
+    const [{ usualCell: kind }, { hidden, hiddenBias }] = [this, weights];
+    const args = [fromInput, initial, hidden, hiddenBias, reverse] as const;
+    if (kind && tracing.exporter) {
+      const run = (): Tensor[] => this.overTime(fromInput, initial, weights, reverse);
+      return tracing.exporter.op('recurrentLayer', [kind, ...args, ends], run) as Tensor[];
     }
+    if (kind === 'lstm' || kind === 'gru') return ops.recurrentLayer(kind, ...args);
     const inOrder = (steps: Tensor[]): Tensor[] => (reverse ? steps.reverse() : steps);
     let state = initial;
     const outputs = inOrder(fromInput.unbind(0)).map((gates) => {
@@ -288,6 +305,11 @@ export class RNN extends OneStateRecurrent {
     const { nonlinearity, ...shared } = readOptions('RNN', options, schema);
     super('RNN', 1, inputSize, hiddenSize, shared);
     this.nonlinearity = nonlinearity;
+  }
+
+  /** @internal */
+  protected override get usualCell(): 'tanh' | 'relu' | undefined {
+    return this.cell === RNN.prototype.cell ? this.nonlinearity : undefined;
   }
 
   protected override cell(fromInput: Tensor, fromHidden: Tensor): Tensor[] {

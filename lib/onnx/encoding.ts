@@ -29,6 +29,7 @@ const SCHEMA = `
     optional int64 i = 3;
     optional string s = 4;
     repeated int64 ints = 8;
+    repeated string strings = 9;
     optional int32 type = 20;
   }
   message Tensor {
@@ -50,7 +51,7 @@ const [GRAPH, INITIALIZER, RAW_DATA] = [7, 5, 9];
 const LENGTH_DELIMITED = 2;
 
 const [IR_VERSION, OPSET] = [8, 18];
-const AttributeType = { float: 1, int: 2, string: 3, ints: 7 };
+const AttributeType = { float: 1, int: 2, string: 3, ints: 7, strings: 8 };
 const EXTERNAL = 1;
 
 const protobuf = library('protobufjs');
@@ -98,6 +99,7 @@ export function bytesOf(piece: Piece): Uint8Array {
 function attributeMessage([name, value]: [string, Attributes[string]]): object {
   if (typeof value === 'string') return { name, type: AttributeType.string, s: value };
   if (typeof value !== 'object') return { name, type: AttributeType.int, i: Number(value) };
+  if ('strings' in value) return { name, type: AttributeType.strings, ...value };
   return 'float' in value
     ? { name, type: AttributeType.float, f: value.float }
     : { name, type: AttributeType.ints, ints: value };

@@ -21,7 +21,10 @@ export type Operand = Size | boolean;
 /** A value, or the name of one that a rule has made on the way. */
 export type Edge = Value | string;
 /** A number is whole unless it is marked as a float. */
-export type Attributes = Record<string, number | boolean | string | readonly number[] | { float: number }>;
+export type Attributes = Record<
+  string,
+  number | boolean | string | readonly number[] | { float: number } | { strings: string[] }
+>;
 
 export interface Node {
   type: string;

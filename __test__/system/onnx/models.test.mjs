@@ -57,8 +57,8 @@ test('a CNN of any height and width', async () => {
   assertHas(graph, 'Conv', 'MaxPool', 'BatchNormalization');
 });
 
-for (const kind of ['LSTM', 'GRU']) {
-  test(`${kind}: stacked, both ways, from a state, without a batch, and with a cell of its own`, async () => {
+for (const kind of ['LSTM', 'GRU', 'RNN']) {
+  test(`${kind}: stacked, both ways, of unequal lengths, from a state, without a batch, and with a cell of its own`, async () => {
     const stacked = new ml[kind](4, 6, { numLayers: 2, bidirectional: true, batchFirst: true, dropout: 0.5 });
     assertHas(
       await check(stacked, { input: TEXT }, [
@@ -69,9 +69,21 @@ for (const kind of ['LSTM', 'GRU']) {
       kind,
     );
 
-    const plain = new ml[kind](4, 6, { bias: false });
+    const padded = ([batch, time]) => [ml.randn([batch, time, 4]), { lengths: ml.randint(1, time + 1, [batch]) }];
+    await check(
+      stacked,
+      { input: TEXT, lengths: { 0: 'batch' } },
+      [
+        [2, 5],
+        [1, 1],
+        [6, 13],
+      ],
+      padded,
+    );
+
+    const plain = new ml[kind](4, 6, { bias: false, ...(kind === 'RNN' && { nonlinearity: 'relu' }) });
     const stateOf = (batch) =>
-      kind === 'GRU' ? ml.randn([1, batch, 6]) : [ml.randn([1, batch, 6]), ml.randn([1, batch, 6])];
+      kind !== 'LSTM' ? ml.randn([1, batch, 6]) : [ml.randn([1, batch, 6]), ml.randn([1, batch, 6])];
     const axes = {
       input: { 0: 'time', 1: 'batch' },
       input1: { 1: 'batch' },
@@ -134,6 +146,39 @@ test('attention: causal with padding, and across to another length', async () =>
     [1, 1, 8],
     [4, 33, 8],
   ]);
+});
+
+test("PyTorch's transformer, with masks", async () => {
+  const model = new ml.Transformer(8, 2, {
+    numEncoderLayers: 1,
+    numDecoderLayers: 1,
+    dimFeedforward: 16,
+    batchFirst: true,
+  });
+  const argsAt = ([batch, time, written]) => [
+    ml.randn([batch, time, 8]),
+    ml.randn([batch, written, 8]),
+    {
+      tgtMask: ml.ones([written, written], { dtype: 'bool' }).triu(1),
+      srcKeyPaddingMask: ml.ones([batch, time], { dtype: 'bool' }).triu(1),
+    },
+  ];
+  const axes = {
+    input: TEXT,
+    input1: { 0: 'batch', 1: 'written' },
+    tgtMask: { 0: 'written', 1: 'written' },
+    srcKeyPaddingMask: TEXT,
+  };
+  await check(
+    model,
+    axes,
+    [
+      [2, 4, 3],
+      [1, 1, 1],
+      [3, 9, 12],
+    ],
+    argsAt,
+  );
 });
 
 /** Ids, and a mask whose first row is padded on the right and whose second is on the left. */

@@ -1,7 +1,7 @@
 // Products, norms, attention and recurrent layers.
 
 import type { DType } from '../../core/index.js';
-import { type Edge, type Graph, type Size, unsupported } from '../graph.js';
+import { type Attributes, type Edge, type Graph, type Size, unsupported } from '../graph.js';
 import { fixed, isFloating, listed, roomy, upTo, Value } from '../value.js';
 import { einsum } from './einsum.js';
 import type { Rules } from './rule.js';
@@ -41,8 +41,13 @@ function attentionBias(g: Graph, mask: Optional, causal: [Size, Size] | undefine
   return g.op('Where', [isEarlier, bias ?? zero, hidden]);
 }
 
-/** For each of ONNX's gates, which of PyTorch's it is. */
-const GATE_ORDERS = { lstm: [0, 3, 1, 2], gru: [1, 0, 2] };
+/** Each cell's node and its attributes, and for each of ONNX's gates, which of PyTorch's it is. */
+const CELLS: Record<string, [type: string, attributes: Attributes, gates: number[]]> = {
+  lstm: ['LSTM', {}, [0, 3, 1, 2]],
+  gru: ['GRU', { linear_before_reset: 1 }, [1, 0, 2]],
+  tanh: ['RNN', {}, [0]],
+  relu: ['RNN', { activations: { strings: ['Relu'] } }, [0]],
+};
 
 export const LAYERS = {
   matmul,
@@ -95,11 +100,12 @@ export const LAYERS = {
     return g.cast(g.op('Where', [isBlind, zero, mix(g.op('Where', [isBlind, zero, bias]))]), g.dtype, dtype);
   },
 
-  recurrentLayer(g, cell, fromInput, initial, weight, bias, reverse) {
+  /** lib/nn/recurrent.ts also sends it an `RNN`, and lengths, neither of which the op itself takes. */
+  recurrentLayer(g, cell, fromInput, initial, weight, bias, reverse, lengths?: Value) {
     // ONNX's layers also take the product that Weft computes beforehand.
-    if (fromInput.origin?.op !== 'linear') return unsupported('gates that no linear layer made');
+    if (fromInput.origin?.op !== 'linear') return unsupported('packed sequences. Pass { lengths } as a tensor');
     const [x, inputWeight, inputBias] = fromInput.origin.args as [Value, Value, Optional];
-    const [order, size] = [GATE_ORDERS[cell] ?? unsupported(`the cell '${cell}'`), weight.shape[1]!];
+    const [[type, own, order], size] = [CELLS[cell], weight.shape[1]!];
     const reordered = (stacked: Optional): string => {
       const gates = orElse(g, stacked, 0, [order.length * size]);
       return g.op(
@@ -113,13 +119,18 @@ export const LAYERS = {
     // They have a dim for the direction, and always one for the batch.
     const isBatch = x.dims === 3;
     const state = listed(initial).map((part) => g.unsqueeze(g.as(part, g.dtype), isBatch ? [0] : [0, 1]));
-    const inputs = [g.unsqueeze(g.as(x, g.dtype), isBatch ? [] : [1]), ...weights, undefined, ...state];
+    const inputs = [
+      g.unsqueeze(g.as(x, g.dtype), isBatch ? [] : [1]),
+      ...weights,
+      lengths && g.as(lengths, 'int32'),
+      ...state,
+    ];
     const attributes = {
       hidden_size: size,
       direction: reverse ? 'reverse' : 'forward',
-      ...(cell === 'gru' && { linear_before_reset: 1 }),
+      ...own,
     };
-    const [output, ...final] = g.ops(cell.toUpperCase(), inputs, attributes, 1 + state.length);
+    const [output, ...final] = g.ops(type, inputs, attributes, 1 + state.length);
     return [g.squeeze(output, isBatch ? [1] : [1, 2]), ...final.map((part) => g.squeeze(part, isBatch ? [0] : [0, 1]))];
   },
 } satisfies Rules;
