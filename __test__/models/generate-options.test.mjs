@@ -61,6 +61,17 @@ describe('Sampler', () => {
     });
   }
 
+  test('topP over a large vocabulary draws as if all of it were sorted', () => {
+    manualSeed(0);
+    for (const spread of [1, 20]) {
+      const many = rand([12, 5000])
+        .log()
+        .mul(-spread / 8);
+      const [quick, sorted] = [undefined, 5000].map((topK) => new Sampler({ topP: 0.8, topK, seed: 1 }).sample(many));
+      assert.deepEqual(quick.toArray(), sorted.toArray());
+    }
+  });
+
   test('keeps leading dims, and goes on in its stream', () => {
     const sampler = new Sampler({ seed: 3 });
     assert.deepEqual(sampler.sample(logits).shape, []);

@@ -1,11 +1,14 @@
 // The compiled steps of `generate`, and what it keeps between calls, against the model's own forward pass.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { autocast, detectAnomaly, Linear, memoryStats, noGrad, Parameter, profile, scope } from '@weft-ml/framework';
-import { GPT2, Llama, PromptCache } from '@weft-ml/framework/models';
+import { autocast, defaultDevice, detectAnomaly, Linear, memoryStats } from '@weft-ml/framework';
+import { noGrad, Parameter, profile, scope } from '@weft-ml/framework';
+import { AutoModelForCausalLM, GPT2, Llama, PromptCache } from '@weft-ml/framework/models';
 import { offered } from '../helpers/compare.mjs';
+import { casePath, readCase } from '../helpers/families.mjs';
 import { greedyText, loadDecoder, nextLogits, smallLlama } from '../helpers/generation.mjs';
 import { someIds, strongAdapters, tokensRead } from '../helpers/generation.mjs';
+import { newFolder } from '../helpers/models.mjs';
 import { assertNear } from '../helpers/modules.mjs';
 
 /** Compares the logits of every `nth` step with those of the whole text so far. */
@@ -19,8 +22,9 @@ function assertSteps(model, prompts, { tolerance = 2e-4, nth = 1, ...options }) 
   }
 }
 
-const isReplayed = (model) =>
-  profile(() => model.generate([1], { maxNewTokens: 4, eosTokenId: null })).rows.some(({ op }) => op.includes('+'));
+/** Only a plan fuses ops. */
+const hasFused = (work) => profile(work).rows.some(({ op }) => op.includes('+'));
+const isReplayed = (model) => hasFused(() => model.generate([1], { maxNewTokens: 4, eosTokenId: null }));
 
 // On the CPU, float64 takes the decomposition that other devices use.
 for (const dtype of offered(['float32', 'float64'])) {
@@ -34,10 +38,32 @@ for (const dtype of offered(['float32', 'float64'])) {
       });
     }
 
+    for (const name of ['t5-lm', 'whisper-lm']) {
+      test(`${name} replays its steps too`, async () => {
+        const { Auto, expected } = readCase(casePath(`decoders/${name}`));
+        const model = await Auto.fromPretrained(casePath(`decoders/${name}`), { dtype });
+        const [{ input, attentionMask }, steps] = [expected, []];
+        const logitsProcessor = (texts, logits) => void steps.push([texts, logits]);
+        const options = { maxNewTokens: 6, eosTokenId: null, logitsProcessor };
+        const extras = name === 't5-lm' ? { attentionMask } : { suppressTokens: [], beginSuppressTokens: [] };
+        assert.ok(hasFused(() => model.generate(input, { ...options, ...extras })));
+        for (const [decoderInputIds, logits] of steps) {
+          assertNear(logits, model.forward(input, { decoderInputIds, attentionMask }).select(1, -1), 2e-4);
+        }
+      });
+    }
+
     test('long prompts are read in chunks, with windows of any size', async () => {
       for (const slidingWindow of [1, 37, 300]) {
         const model = await loadDecoder('gemma3-lm', { dtype, config: { slidingWindow, maxPositionEmbeddings: 600 } });
         assertSteps(model, [someIds(20, 1), someIds(slidingWindow === 37 ? 515 : 560)], { maxNewTokens: 3, nth: 2 });
+      }
+    });
+
+    test('prompts of one shape share a plan', () => {
+      const model = smallLlama().to(dtype);
+      for (let seed = 0; seed < 4; seed++) {
+        assertSteps(model, [someIds(10 - seed, seed), someIds(20, seed)], { maxNewTokens: 2 });
       }
     });
 
@@ -63,6 +89,17 @@ test('quantised models replay their steps', async () => {
     assertSteps(model, [someIds(9), someIds(2)], { maxNewTokens: 4, tolerance: 0.05 });
     assert.ok(isReplayed(model));
   }
+});
+
+test('a large cache of a quantised model is float16', async () => {
+  const folder = newFolder();
+  const sizes = { hiddenSize: 32, intermediateSize: 32, headDim: 128, numAttentionHeads: 8, numKeyValueHeads: 4 };
+  smallLlama({ ...sizes, initializerRange: 0.05 }).savePretrained(folder);
+  const model = await AutoModelForCausalLM.fromPretrained(folder, { quantize: 'int8' });
+  const before = memoryStats().liveBytes;
+  model.generate(someIds(250), { maxNewTokens: 6 });
+  if (defaultDevice().type === 'cpu') assert.ok(memoryStats().liveBytes - before < 256 * 2048 * 3);
+  assertSteps(model, [someIds(270), someIds(2)], { maxNewTokens: 3, nth: 2, tolerance: 0.02 });
 });
 
 test("rates that depend on the text's length are those of a KvCache, in chunks too", () => {

@@ -108,6 +108,7 @@ export interface NativeOps<Tensor> {
     lanes: Tensor | Absent,
     cos: Tensor | Absent,
     sin: Tensor | Absent,
+    bias: Tensor | Absent,
     scale: number | bigint,
     window: Whole<Tensor> | Absent,
     span: Whole<Tensor>,

@@ -13,7 +13,7 @@ export interface Visibility {
   isCausal?: boolean;
   attnMask?: Tensor;
   firstKey?: number;
-  /** In place of the rest, for a `PlacedCache`: how many tokens a query sees, if not all. */
+  /** For a `PlacedCache`, which is causal and takes only a bias as a mask: how many tokens a query sees, if not all. */
   window?: number;
 }
 
@@ -65,7 +65,8 @@ export function attend(
   { firstKey, window, rotate, ...options }: Visibility & { dropoutP: number; scale?: number; rotate?: Rotation },
 ): Tensor {
   const joined = (mixed: Tensor): Tensor => mixed.transpose(1, 2).flatten(2);
-  if (cache instanceof PlacedCache) return joined(cache.attend(heads, { rotate, scale: options.scale, window }));
+  const { scale, attnMask: bias } = options;
+  if (cache instanceof PlacedCache) return joined(cache.attend(heads, { rotate, scale, window, bias }));
   const [queries, newKeys, newValues] = rotate ? [rotate(heads[0]), rotate(heads[1]), heads[2]] : heads;
   let { keys, values } = cache?.append(newKeys, newValues) ?? { keys: newKeys, values: newValues };
   if (firstKey) [keys, values] = [keys, values].map((all) => all.slice(null, null, [firstKey]));

@@ -36,7 +36,10 @@ export interface Context extends Span {
   cache?: readonly KvCache[];
 }
 
-export function cacheOf({ cache, placement }: Context, layer: number): LayerCache | undefined {
+export function cacheOf(
+  { cache, placement }: Pick<Context, 'cache' | 'placement'>,
+  layer: number,
+): LayerCache | undefined {
   return placement ? new PlacedCache(placement, layer) : cache?.[layer];
 }
 

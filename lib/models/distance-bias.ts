@@ -25,13 +25,23 @@ function bucketOf(offset: number, { count, farthest, bothWays }: Buckets): numbe
   return Math.min(bucket, available - 1) + (bothWays && offset > 0 ? available : 0);
 }
 
-/** The `[heads, queries, keys]` bias from a `[buckets, heads]` table. The queries are the last of the keys' tokens. */
-export function distanceBias(table: Embedding, buckets: Buckets, queries: number, keys: number): Tensor {
+/**
+ * The `[heads, queries, keys]` bias from a `[buckets, heads]` table. The queries are the last of the keys' tokens,
+ * unless they have `[batch, queries]` positions, which give the bias a dim for the batch too.
+ */
+export function distanceBias(
+  table: Embedding,
+  buckets: Buckets,
+  queries: number,
+  keys: number,
+  positions?: Tensor,
+): Tensor {
   const { device } = table.weight;
   // An exported graph serves every length.
   const farthest = tracing.exporter ? buckets.farthest : Math.min(buckets.farthest, keys);
   const byOffset = Array.from({ length: 2 * farthest + 1 }, (_, index) => bucketOf(index - farthest, buckets));
-  const offsets = arange(keys, { device }).sub(arange(keys - queries, keys, { device }).unsqueeze(1));
+  const offsets = arange(keys, { device }).sub((positions ?? arange(keys - queries, keys, { device })).unsqueeze(-1));
   const places = offsets.clamp(-farthest, farthest).add(farthest);
-  return table.forward(byOffset).transpose().indexSelect(1, places.flatten()).unflatten(1, [queries, keys]);
+  const bias = table.forward(byOffset).transpose().indexSelect(1, places.flatten());
+  return positions ? bias.unflatten(1, [-1, queries, keys]).transpose() : bias.unflatten(1, [queries, keys]);
 }

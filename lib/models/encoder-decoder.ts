@@ -90,6 +90,11 @@ export abstract class EncoderDecoder extends Backbone {
   }
 
   /** @internal */
+  get caching(): { cacheShape: CacheShape; steadyLength: number } {
+    return { cacheShape: this.cacheShape, steadyLength: Infinity };
+  }
+
+  /** @internal */
   createCache(rows: number, maxLength: number, options: { quantized?: boolean }): KvCache[] {
     return createCaches(this.cacheShape, this.tokenEmbeddings.weight, rows, maxLength, options.quantized);
   }

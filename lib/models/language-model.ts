@@ -7,7 +7,7 @@ import { IGNORED_LABEL, optional, readOptions, size } from '../core/rules.js';
 import { DECODER_INPUTS, type Decoder, type DecoderInputs } from './decoder.js';
 import type { Settings } from './format.js';
 import { generate, inInference } from './generation/generate.js';
-import { SMALL_BYTES, type LaneModel } from './generation/lanes.js';
+import { cachingOf, SMALL_BYTES, type LaneModel } from './generation/lanes.js';
 import { GENERATE_SCHEMA, OP, type GenerateOptions, type TokenConfig } from './generation/options.js';
 import { PromptCache } from './generation/prompt-cache.js';
 import { Prompts, type Generated } from './generation/prompts.js';
@@ -116,13 +116,8 @@ export class LanguageModel<
 
   /** @internal */
   predictor(): LaneModel {
-    const { dtype, device } = this.baseModel.tokenEmbeddings.weight;
     return {
-      ...this.baseModel.caching,
-      module: this,
-      contextLength: this.contextLength,
-      dtype,
-      device,
+      ...cachingOf(this, this.baseModel),
       createCache: (...sizes) => this.createCache(...sizes),
       predict: (ids: Tensor, inputs: LanguageModelInputs) => this.predict(ids, inputs),
     };

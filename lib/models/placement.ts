@@ -1,7 +1,7 @@
 // A forward pass over a cache of fixed capacity, in which each text has a lane. Where the tokens go is said by tensors,
 // so every step of generation runs the same kernels on the same shapes.
 
-import type { Tensor } from '../core/index.js';
+import { scope, type Tensor } from '../core/index.js';
 import { ops } from '../core/tensor.js';
 import type { Rotation } from './rope.js';
 
@@ -19,6 +19,16 @@ export interface Placement {
   span: number;
   /** The length of the whole text, of which this pass may read a chunk. */
   lengths: Tensor;
+  /** Whether only the library's code runs, so that nobody keeps a tensor from inside a block. */
+  isPure: boolean;
+}
+
+interface AttendSettings {
+  rotate?: Rotation;
+  scale?: number;
+  window?: number;
+  /** Added to the `[rows, heads, queries, span]` scores. */
+  bias?: Tensor;
 }
 
 /** One layer's part of a placement. */
@@ -29,12 +39,12 @@ export class PlacedCache {
   ) {}
 
   /** Turns the queries and keys, stores the keys and values, and attends. The queries may be only the last few. */
-  attend([queries, keys, values]: Tensor[], settings: { rotate?: Rotation; scale?: number; window?: number }): Tensor {
-    const { rotate, scale = 1 / Math.sqrt(queries.shape[3]), window } = settings;
+  attend([queries, keys, values]: Tensor[], settings: AttendSettings): Tensor {
+    const { rotate, scale = 1 / Math.sqrt(queries.shape[3]), window, bias } = settings;
     const { layers, ends, counts, lanes, span } = this.placement;
     const [[allKeys, allValues], [cos, sin] = []] = [layers[this.layer], rotate?.table];
     const held = [allKeys, allValues, ends, counts, lanes] as const;
-    return ops.cachedAttention(queries, keys, values, ...held, cos, sin, scale, window, span);
+    return ops.cachedAttention(queries, keys, values, ...held, cos, sin, bias, scale, window, span);
   }
 }
 
@@ -42,4 +52,9 @@ export class PlacedCache {
 export function wanted(x: Tensor, cache: unknown, time = 1): Tensor {
   const isLast = cache instanceof PlacedCache && cache.layer === cache.placement.layers.length - 1;
   return isLast ? x.narrow(time, -1, 1) : x;
+}
+
+/** Runs a block. Freed at once, its buffers are still in the processor's cache when the next block takes them. */
+export function tidily(placement: Placement | undefined, block: () => Tensor): Tensor {
+  return placement?.isPure ? scope(block) : block();
 }

@@ -11,7 +11,7 @@ import type { ModelFormat } from './format.js';
 import { LanguageModel } from './language-model.js';
 import { dense, gated, SnakeCaseModule, withNormalWeights, type Activation } from './layers.js';
 import { Block } from './model.js';
-import { wanted } from './placement.js';
+import { tidily, wanted } from './placement.js';
 import type { Family } from './registry.js';
 import { readRopeJson, writeRopeJson } from './rope-config.js';
 import { Rope } from './rope.js';
@@ -133,7 +133,7 @@ export class RotaryDecoder extends Decoder {
     for (const [layer, block] of this.layers.entries()) {
       const window = windows[layer] ?? Infinity;
       if (!byWindow.has(window)) byWindow.set(window, inputsFor(window));
-      x = block.run(x, { ...byWindow.get(window), cache: cacheOf(context, layer) });
+      x = tidily(context.placement, () => block.run(x, { ...byWindow.get(window), cache: cacheOf(context, layer) }));
     }
     return this.norm.forward(x);
   }

@@ -4,11 +4,14 @@ import type { Index, Tensor } from '../core/index.js';
 import type { Linear } from '../nn/index.js';
 import { formatShape, readOptions, sameShape, type Schema } from '../core/rules.js';
 import type { Encoded } from './attention.js';
+import type { DecoderInputs } from './decoder.js';
 import { SEQ2SEQ_INPUTS, type DecoderStep, type DecoderTokens } from './encoder-decoder.js';
 import type { EncoderDecoder, Seq2SeqInputs } from './encoder-decoder.js';
 import { prefixOf, type Settings, type Task } from './format.js';
+import { generate } from './generation/generate.js';
+import { cachingOf, type LaneModel } from './generation/lanes.js';
 import { schemaWithout, type GenerateOptions, type TokenConfig } from './generation/options.js';
-import type { Predictor } from './generation/reader.js';
+import { PromptCache } from './generation/prompt-cache.js';
 import type { ModelParts } from './heads.js';
 import { PretrainedModel } from './model.js';
 import { readIds } from './text-inputs.js';
@@ -25,7 +28,7 @@ export type Seq2SeqGenerateOptions = Omit<GenerateOptions, 'slidingWindow' | 'ca
 export const SEQ2SEQ_GENERATE_SCHEMA: Schema<Seq2SeqGenerateOptions> = schemaWithout('slidingWindow', 'cache');
 
 /** A decoder, and what the encoder made of a batch of inputs. */
-export type Seq2SeqPredictor = Predictor & { batch: number; encoded: Encoded };
+export type Seq2SeqPredictor = LaneModel & { batch: number; encoded: Encoded };
 
 export abstract class Seq2SeqModel<Config extends Seq2SeqConfig> extends PretrainedModel<Config> {
   /** The backbone. */
@@ -75,11 +78,11 @@ export abstract class Seq2SeqModel<Config extends Seq2SeqConfig> extends Pretrai
     const encoded: Encoded = { ...this.baseModel.encode(input, attentionMask), cache: new Map() };
     return {
       encoded,
+      ...cachingOf(this, this.baseModel),
       batch: encoded.states.shape[0],
-      contextLength: this.contextLength,
-      device: encoded.states.device,
       createCache: (...sizes) => this.baseModel.createCache(...sizes),
-      predict: (ids, { cache }) => this.nextLogits({ ids, past: cache[0].length, cache }, encoded),
+      predict: (ids: Tensor, { cache, placement, positionIds: positions }: DecoderInputs) =>
+        this.nextLogits({ ids, past: cache?.[0].length ?? 0, cache, placement, positions }, encoded),
     };
   }
 
@@ -91,6 +94,13 @@ export abstract class Seq2SeqModel<Config extends Seq2SeqConfig> extends Pretrai
   /** @internal What the decoder reads first for each input, and the options with the model's own defaults. */
   opening({ batch }: Seq2SeqPredictor, options: Seq2SeqGenerateOptions) {
     return { prompts: Array.from({ length: batch }, () => [this.config.decoderStartTokenId]), options };
+  }
+
+  /** @internal The steps are compiled for this call alone, since they read the encoder's results. */
+  continued(predictor: LaneModel, prompts: number[][], options: Seq2SeqGenerateOptions): number[][] {
+    return new PromptCache().lend(predictor, 0, (session) =>
+      generate(predictor, this.config, prompts, options, session),
+    );
   }
 
   protected override stateKey(field: string): string {

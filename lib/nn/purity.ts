@@ -1,6 +1,7 @@
 // Which modules run only the library's own code. Their kernels follow from their fields and their inputs' shapes, and
 // nobody is watching the calls, so a replay can stand in for them unasked.
 import { traceMethods } from '../core/tracing.js';
+import { Conv1d } from './conv.js';
 import { Dropout } from './dropout.js';
 import { callsOf } from './hooks.js';
 import { Embedding, Linear } from './linear.js';
@@ -27,8 +28,9 @@ export function pureClasses(...classes: { prototype: Module }[]): void {
 
 /** Whether the module itself is pure. Those below it may not be. */
 export function isPure(module: Module): boolean {
-  const functions = Object.values(module).filter((value) => typeof value === 'function');
-  return [Object.getPrototypeOf(module), ...callsOf(module.forward), ...functions].every((part) => pure.has(part));
+  const fields = Object.values(Object.getOwnPropertyDescriptors(module)).map(({ get, value }): unknown => get ?? value);
+  const functions = [module.forward, ...fields].filter((field) => typeof field === 'function').flatMap(callsOf);
+  return [Object.getPrototypeOf(module), ...functions].every((part) => pure.has(part));
 }
 
-pureClasses(Dropout, Embedding, LayerNorm, Linear, QuantizedEmbedding, QuantizedLinear, RMSNorm);
+pureClasses(Conv1d, Dropout, Embedding, LayerNorm, Linear, QuantizedEmbedding, QuantizedLinear, RMSNorm);

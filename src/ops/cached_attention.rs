@@ -1,6 +1,7 @@
 //! Attention over a cache of fixed capacity. Each text's length is a tensor, so one recording serves every step.
 
 use super::create::positions;
+use super::elementwise::r#where;
 use super::fused;
 use super::indexing::{gather, select_along};
 use super::prelude::*;
@@ -18,6 +19,7 @@ struct Step<'a> {
     counts: Option<&'a Tensor>,
     lanes: Option<&'a Tensor>,
     table: Option<[&'a Tensor; 2]>,
+    bias: Option<Tensor>,
 }
 
 impl Step<'_> {
@@ -26,7 +28,8 @@ impl Step<'_> {
         // The heads then join without a copy.
         let y = Array::with_layout(Layout::dense(q.shape(), [0, 2, 1, 3].into_iter()), q.dtype(), q.device())?;
         let [cos, sin] = [0, 1].map(|index| self.table.map(|table| table[index]));
-        let inputs = [Some(q), Some(k), Some(v), Some(self.ends), self.counts, self.lanes, cos, sin];
+        let inputs =
+            [Some(q), Some(k), Some(v), Some(self.ends), self.counts, self.lanes, cos, sin, self.bias.as_ref()];
         let outputs = [Some(&y), Some(self.cache[0].array()), Some(self.cache[1].array())];
         dispatch(kernel, &inputs.map(|x| Input::from(x.map(Tensor::array))), &outputs)?;
         Ok(y.into())
@@ -54,7 +57,10 @@ impl Step<'_> {
             let distance = &(end - queries + query - place);
             select(distance.lt(0.0), 0.0, distance.lt(window))
         });
-        let mask = is_seen.apply(Typing::Predicate, &operands)?;
+        let mut mask = is_seen.apply(Typing::Predicate, &operands)?;
+        if let Some(bias) = &self.bias {
+            mask = r#where(bias.into(), &mask, f64::NEG_INFINITY.into())?;
+        }
         let inputs = [&self.rotated(q)?, &held(self.cache[0])?, &values, &mask];
         fused::run(Attention { scale, causal: false, dropout: None }, &inputs.map(Some))
     }
@@ -130,6 +136,7 @@ impl Step<'_> {
             let is_plain = table.dtype() == DType::F32 && table.layout().is_contiguous() && width.is_multiple_of(2);
             ensure!(is_plain, "needs a contiguous float32 rotary table, and heads of even size");
         }
+        self.bias.iter().try_for_each(|bias| has_shape("the bias", bias, &[rows, heads, queries, span]))?;
         let is_recorded = Record::new(&[Some(q), Some(k), Some(v)]).is_active();
         ensure!(!is_recorded, "got inputs that require a gradient, which a cache cannot carry. Run inside noGrad()");
         Ok(())
@@ -153,22 +160,24 @@ fn cached_attention(
     lanes: Option<&Tensor>,
     cos: Option<&Tensor>,
     sin: Option<&Tensor>,
+    bias: Option<&Tensor>,
     scale: f64,
     window: Option<usize>,
     span: usize,
 ) -> Result<Tensor> {
     ensure!(cos.is_some() == sin.is_some() && window != Some(0), "needs both cos and sin, and a window of 1 or more");
-    let arranged = |x: &Tensor| {
-        let x = cast(x, keys.dtype())?;
-        if x.strides().last() == Some(&1) { Ok(x) } else { contiguous(&x) }
-    };
-    let (new, table) = ([arranged(q)?, arranged(k)?, arranged(v)?], cos.zip(sin).map(Into::into));
-    let step = Step { new, cache: [keys, values], ends, counts, lanes, table };
-    step.check(span)?;
-    step.cache.iter().for_each(|x| x.storage().bump_version());
     let window = window.unwrap_or(usize::MAX);
     let kernel = Kernel::CachedAttention { scale, window };
     let is_fused = keys.device().backend().supports(&kernel, keys.dtype());
+    let stays_wide = is_fused && (q.dtype(), keys.dtype()) == (DType::F32, DType::F16);
+    let arranged = |x: &Tensor| {
+        let x = cast(x, if stays_wide { DType::F32 } else { keys.dtype() })?;
+        if x.strides().last() == Some(&1) { Ok(x) } else { contiguous(&x) }
+    };
+    let (new, table) = ([arranged(q)?, arranged(k)?, arranged(v)?], cos.zip(sin).map(Into::into));
+    let step = Step { new, cache: [keys, values], ends, counts, lanes, table, bias: bias.map(arranged).transpose()? };
+    step.check(span)?;
+    step.cache.iter().for_each(|x| x.storage().bump_version());
     cast(&if is_fused { step.run(&kernel) } else { step.decompose(scale, window, span) }?, q.dtype())
 }
 
@@ -183,6 +192,6 @@ fn state_stamp(tensors: &[&Tensor]) -> Result<f64> {
 }
 
 pub const OPS: &[Op] = ops![
-    cached_attention(query, key, value, keys, values, ends, counts, lanes, cos, sin, scale, window, span),
+    cached_attention(query, key, value, keys, values, ends, counts, lanes, cos, sin, bias, scale, window, span),
     state_stamp(&tensors),
 ];

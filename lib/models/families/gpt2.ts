@@ -16,7 +16,7 @@ import { ACTIVATIONS, anActivation, SnakeCaseModule, TransposedLinear, withNorma
 import type { Activation } from '../layers.js';
 import { loadModel } from '../loader.js';
 import { Block } from '../model.js';
-import { wanted } from '../placement.js';
+import { tidily, wanted } from '../placement.js';
 import type { PretrainedOptions } from '../pretrained.js';
 import type { Family } from '../registry.js';
 
@@ -170,7 +170,9 @@ class Transformer extends Decoder {
     let x = this.embed(ids).add(this.wpe.forward(positions));
     if (tokenTypeIds) x = x.add(this.wte.forward(checkTypes(tokenTypeIds)));
     x = this.drop.forward(x);
-    for (const [layer, block] of this.h.entries()) x = block.run(x, visibility, cacheOf(context, layer));
+    for (const [layer, block] of this.h.entries()) {
+      x = tidily(context.placement, () => block.run(x, visibility, cacheOf(context, layer)));
+    }
     return this.lnF.forward(x);
   }
 }

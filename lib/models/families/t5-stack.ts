@@ -2,7 +2,9 @@
 
 import type { Tensor } from '../../core/index.js';
 import { Dropout, Embedding, init, Linear, RMSNorm } from '../../nn/index.js';
+import { pureClasses } from '../../nn/purity.js';
 import { Attention, causalVisibility, withoutPadding, type AttentionInputs, type Encoded } from '../attention.js';
+import { cacheOf } from '../decoder.js';
 import { distanceBias, type Buckets } from '../distance-bias.js';
 import type { DecoderStep } from '../encoder-decoder.js';
 import { ACTIVATIONS, dense, gated, SnakeCaseModule, withNormalWeights, type Activation } from '../layers.js';
@@ -144,12 +146,15 @@ export class T5Stack extends SnakeCaseModule {
   forward(step: DecoderStep, encoded?: Encoded): Tensor {
     const { isCausal, attnMask: isSeen } = this.isDecoder ? causalVisibility(step) : withoutPadding(step.attentionMask);
     const [table, time] = [this.block[0].layer[0].inner.relativeAttentionBias!, step.ids.shape[1]];
-    const bias = distanceBias(table, this.#buckets, time, step.past + time);
+    const { placement, past, positions } = step;
+    const bias = distanceBias(table, this.#buckets, time, placement?.span ?? past + time, placement && positions);
     const visibility = { isCausal, attnMask: isSeen ? bias.where(isSeen, -Infinity) : bias };
     let x = this.dropout.forward(lookUp('T5', 'the token ids', this.embedTokens, step.ids));
     for (const [layer, block] of this.block.entries()) {
-      x = block.run(x, { visibility, cache: step.cache?.[layer] }, encoded);
+      x = block.run(x, { visibility, cache: cacheOf(step, layer) }, encoded);
     }
     return this.dropout.forward(this.finalLayerNorm.forward(x));
   }
 }
+
+pureClasses(T5Attention, Network, Sublayer, T5Block, T5Stack);

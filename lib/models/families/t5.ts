@@ -3,12 +3,13 @@
 import { tensor, type Index, type Tensor } from '../../core/index.js';
 import { tracing } from '../../core/tracing.js';
 import { Dropout, Embedding, type Linear } from '../../nn/index.js';
+import { pureClasses } from '../../nn/purity.js';
 import { aTensor, optional, readOptions } from '../../core/rules.js';
 import { withoutPadding, type Encoded } from '../attention.js';
 import { lastWhere } from '../decoder.js';
 import { EncoderDecoder, SEQ2SEQ_INPUTS, type DecoderStep, type Seq2SeqInputs } from '../encoder-decoder.js';
 import type { Settings } from '../format.js';
-import { generate, inInference } from '../generation/generate.js';
+import { inInference } from '../generation/generate.js';
 import { endTokensOf, OP } from '../generation/options.js';
 import { padded, Prompts, type Generated } from '../generation/prompts.js';
 import { Activate, Chain, dense, outputLayer, withNormalWeights } from '../layers.js';
@@ -127,7 +128,7 @@ export class TextToTextModel extends Seq2SeqModel<T5Config> {
     const mask = this.#maskOf(ids, inputs);
     const texts = inInference(this, () => {
       const predictor = this.predictorFor(ids, mask);
-      return generate(predictor, config, this.opening(predictor, options).prompts, options);
+      return this.continued(predictor, this.opening(predictor, options).prompts, options);
     });
     return inputs.inSameForm(texts);
   }
@@ -172,3 +173,5 @@ export const T5_FAMILY: Family<T5Config> = {
   },
   models: { seq2SeqLM: (config) => new TextToTextModel(config) },
 };
+
+pureClasses(T5, TextToTextModel);

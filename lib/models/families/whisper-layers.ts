@@ -2,11 +2,13 @@
 
 import { arange, cat, gelu, type Tensor } from '../../core/index.js';
 import { buffer, Conv1d, Dropout, Embedding, init, LayerNorm, type Linear } from '../../nn/index.js';
+import { pureClasses } from '../../nn/purity.js';
 import { Attention, causalVisibility, type AttentionInputs, type Encoded } from '../attention.js';
-import { positionsOf, type CacheShape } from '../decoder.js';
+import { cacheOf, positionsOf, type CacheShape } from '../decoder.js';
 import type { DecoderStep } from '../encoder-decoder.js';
 import { ACTIVATIONS, dense, SnakeCaseModule, withNormalWeights, type Activation } from '../layers.js';
 import { Block } from '../model.js';
+import { wanted } from '../placement.js';
 import { lookUp } from '../text-inputs.js';
 import type { WhisperConfig } from './whisper-config.js';
 
@@ -53,7 +55,8 @@ class WhisperBlock extends Block {
   }
 
   forward(input: Tensor, own?: AttentionInputs, encoded?: Encoded): Tensor {
-    let x = input.add(this.dropout.forward(this.selfAttn.forward(this.selfAttnLayerNorm.forward(input), own)));
+    const attended = this.selfAttn.forward(this.selfAttnLayerNorm.forward(input), own);
+    let x = wanted(input, own?.cache).add(this.dropout.forward(attended));
     if (encoded && this.encoderAttn && this.encoderAttnLayerNorm) {
       x = x.add(this.dropout.forward(this.encoderAttn.forward(this.encoderAttnLayerNorm.forward(x), { encoded })));
     }
@@ -138,8 +141,10 @@ export class TextDecoder extends SnakeCaseModule {
       ),
     );
     for (const [layer, block] of this.layers.entries()) {
-      x = block.run(x, { visibility, cache: step.cache?.[layer] }, encoded);
+      x = block.run(x, { visibility, cache: cacheOf(step, layer) }, encoded);
     }
     return this.layerNorm.forward(x);
   }
 }
+
+pureClasses(WhisperAttention, WhisperBlock, SoundEncoder, TextDecoder);

@@ -5,11 +5,12 @@ import { Tensor, tensor, type Index } from '../../core/index.js';
 import { describeValue } from '../../core/options.js';
 import { formatShape, isFloat, readOptions, sameShape } from '../../core/rules.js';
 import type { Embedding, Linear } from '../../nn/index.js';
+import { pureClasses } from '../../nn/purity.js';
 import type { Encoded } from '../attention.js';
 import { Decoder, type Context, type DecoderInputs } from '../decoder.js';
 import { EncoderDecoder, type DecoderStep } from '../encoder-decoder.js';
 import type { Settings } from '../format.js';
-import { generate, inInference } from '../generation/generate.js';
+import { inInference } from '../generation/generate.js';
 import { OP } from '../generation/options.js';
 import { padded } from '../generation/prompts.js';
 import { LanguageModel } from '../language-model.js';
@@ -79,7 +80,7 @@ export class SpeechToTextModel extends Seq2SeqModel<WhisperConfig> {
     const texts = inInference(this, () => {
       const predictor = this.predictorFor(features);
       const { prompts, options } = this.opening(predictor, given);
-      return generate(predictor, this.config, prompts, options);
+      return this.continued(predictor, prompts, options);
     });
     const rows = padded(texts, this.config, given);
     return tensor(features.dims === 3 ? rows : rows[0], { dtype: 'int64', device: features.device });
@@ -159,3 +160,5 @@ export const WHISPER: Family<WhisperConfig> = {
     causalLM: (config) => new WhisperLanguageModel(config),
   },
 };
+
+pureClasses(Whisper, SpeechToTextModel, DeafDecoder, WhisperLanguageModel);

@@ -10,13 +10,13 @@ import { Sampler } from './sampling.js';
 import type { Session } from './session.js';
 import { hasEnded } from './stopping.js';
 
-/** Each prompt with its new tokens after it. With a `session`, the steps are compiled if they can be. */
+/** Each prompt with its new tokens after it. The steps are compiled if they can be. */
 export function generate(
   model: Predictor,
   config: TokenConfig,
   prompts: number[][],
   options: GenerateOptions,
-  session?: Session,
+  session: Session,
 ) {
   const settings = settle(options, config, longest(prompts), model.contextLength);
   if (settings.cache && (prompts.length > 1 || settings.numBeams > 1 || settings.quantizedCache)) {
@@ -24,7 +24,7 @@ export function generate(
   }
   if (settings.maxNewTokens === 0) return prompts;
   const open: OpenReader = (texts) =>
-    (settings.quantizedCache ? undefined : session?.open(texts, settings)) ?? new Reader(model, texts, settings);
+    (settings.quantizedCache ? undefined : session.open(texts, settings)) ?? new Reader(model, texts, settings);
   return (settings.numBeams > 1 ? beamSearch : tokenByToken)(open, prompts, settings);
 }
 

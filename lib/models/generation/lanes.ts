@@ -4,7 +4,8 @@
 import { Plan } from '../../compile/plan.js';
 import { empty, keep, tensor, type DType, type Tensor } from '../../core/index.js';
 import type { Module } from '../../nn/index.js';
-import type { CacheShape } from '../decoder.js';
+import { QuantizedWeight } from '../../nn/quantized-weight.js';
+import type { CacheShape, Decoder } from '../decoder.js';
 import type { Placement } from '../placement.js';
 import { longest, type Predictor } from './reader.js';
 
@@ -16,10 +17,10 @@ export interface Pass {
   readonly isPure: boolean;
 }
 
-/** A language model as generation sees it. */
+/** A model whose decoder takes a placement, as generation sees it. */
 export interface LaneModel extends Predictor {
   readonly module: Module;
-  readonly dtype: DType;
+  readonly cacheDType: DType;
   readonly cacheShape: CacheShape;
   /** Up to this length, a token's keys do not depend on how long its text is. */
   readonly steadyLength: number;
@@ -43,6 +44,32 @@ const MAX_PLANS = 64;
 const UNSHARED = -1;
 const TIME = 2;
 
+/** With fewer keys and values than this for each token, a cache costs too little to be worth rounding. */
+const LEAST_NARROWED = 2048;
+
+/**
+ * Beside weights of 4 or 8 bits, reading a float32 cache would be much of a step. float16 halves that, and rounds far less
+ * than the CPU's products do, which take their inputs in 8 bits. `weight` is that of the token embeddings.
+ */
+function cacheDTypeFor(weight: Tensor | QuantizedWeight, { layers, heads, headDim }: CacheShape): DType {
+  const rounds = weight instanceof QuantizedWeight && weight.format.startsWith('Q') && weight.device.type === 'cpu';
+  return rounds && weight.dtype === 'float32' && 2 * layers * heads * headDim >= LEAST_NARROWED
+    ? 'float16'
+    : weight.dtype;
+}
+
+/** What a model's backbone says of its cache. */
+export function cachingOf(module: Module, backbone: Pick<Decoder, 'caching' | 'contextLength' | 'tokenEmbeddings'>) {
+  const [{ caching, contextLength }, { weight }] = [backbone, backbone.tokenEmbeddings];
+  return {
+    ...caching,
+    module,
+    contextLength,
+    device: weight.device,
+    cacheDType: cacheDTypeFor(weight, caching.cacheShape),
+  };
+}
+
 export class Lanes {
   readonly #model: LaneModel;
   #layers: Tensor[][] = [];
@@ -50,6 +77,8 @@ export class Lanes {
   #texts: number[][] = [];
   #capacity = 0;
   #plans: { pass: Pass; rows: number; plan: Plan }[] = [];
+  /** Prompts come in too many shapes for a plan each, but the chunks of a long one are alike. */
+  #latestChunk: { pass: Pass; shape: string; plan: Plan } | undefined;
 
   constructor(model: LaneModel) {
     this.#model = model;
@@ -94,7 +123,7 @@ export class Lanes {
 
   /** Keeps what fits. If there is no memory for that, it throws and loses nothing. */
   resize(count: number, capacity: number): void {
-    const { cacheShape, dtype, device } = this.#model;
+    const { cacheShape, cacheDType: dtype, device } = this.#model;
     const allocate = (): Tensor => empty([count, cacheShape.heads, capacity, cacheShape.headDim], { dtype, device });
     const layers = Array.from({ length: cacheShape.layers }, () => [allocate(), allocate()]);
     const texts = Array.from({ length: count }, (_, lane) => this.#texts.at(lane)?.slice(0, capacity) ?? []);
@@ -127,14 +156,14 @@ export class Lanes {
   /** Reads rows that are in the order of their lanes, and gives the `[rows, vocab]` logits of what follows each. */
   read(rows: readonly Row[], pass: Pass): Tensor {
     const time = longest(rows.map(({ ids }) => ids));
-    const plan = time === 1 && pass.isPure ? this.#planFor(pass, rows.length) : undefined;
-    const span = plan ? this.#capacity : rows.reduce((most, row) => Math.max(most, endOf(row)), 0);
     const isPadded = rows.some(({ ids }) => ids.length < time);
+    const plan = pass.isPure ? this.#planFor(pass, rows.length, time, isPadded) : undefined;
+    const span = plan ? this.#capacity : rows.reduce((most, row) => Math.max(most, endOf(row)), 0);
     const predict = (numbers: Tensor): Tensor => {
       const parts = numbers.split([time, time, 1, 1, 1, 1].map((each) => each * rows.length));
       const [ids, positionIds] = parts.slice(0, 2).map((part) => part.reshape(rows.length, time));
       const [lanes, counts, ends, lengths] = parts.slice(2);
-      const placement: Placement = { layers: this.#layers, ends, span, lengths };
+      const placement: Placement = { layers: this.#layers, ends, span, lengths, isPure: pass.isPure };
       if (rows.length < this.count) placement.lanes = lanes;
       if (isPadded) placement.counts = counts;
       return pass.predict(ids, { positionIds, placement }).squeeze(1);
@@ -151,6 +180,8 @@ export class Lanes {
 
   dropPlans(): void {
     for (const { plan } of this.#plans.splice(0)) plan.drop();
+    this.#latestChunk?.plan.drop();
+    this.#latestChunk = undefined;
   }
 
   /** Leaves it with no lanes. */
@@ -160,7 +191,21 @@ export class Lanes {
     [this.#layers, this.#texts, this.#capacity] = [[], [], 0];
   }
 
-  #planFor(pass: Pass, rows: number): Plan {
+  #planFor(pass: Pass, rows: number, time: number, isPadded: boolean): Plan | undefined {
+    if (time === 1) return this.#stepPlan(pass, rows);
+    // Elsewhere a plan attends to the whole capacity, which for a chunk costs more than the plan saves.
+    return this.#model.device.type === 'cpu' ? this.#chunkPlan(pass, `${rows} ${time} ${isPadded}`) : undefined;
+  }
+
+  #chunkPlan(pass: Pass, shape: string): Plan {
+    if (this.#latestChunk?.pass !== pass || this.#latestChunk.shape !== shape) {
+      this.#latestChunk?.plan.drop();
+      this.#latestChunk = { pass, shape, plan: new Plan() };
+    }
+    return this.#latestChunk.plan;
+  }
+
+  #stepPlan(pass: Pass, rows: number): Plan {
     const known = this.#plans.find((entry) => entry.pass === pass && entry.rows === rows);
     if (known) return known.plan;
     const plan = new Plan();

@@ -3,6 +3,7 @@
 import { getRngState, keep, manualSeed, setRngState, softmax, type Tensor } from '../../core/index.js';
 import { aTensor, check, formatShape, fraction, integer, isFloat, nonNegative } from '../../core/rules.js';
 import { numberRule, optional, readOptions, size, type Schema } from '../../core/rules.js';
+import { tracing } from '../../core/tracing.js';
 
 export interface SamplingOptions {
   /** Below 1 favours the likely tokens, above 1 evens the odds, and 0 always takes the likeliest. */
@@ -61,13 +62,25 @@ export class Sampler {
   }
 }
 
+const FEW = 256;
+
+/** The likeliest few tokens, if they hold over `topP` of each row. They mostly do, and sorting all takes as long as a small model's step. */
+function likeliestFew(scores: Tensor, topP: number): { values: Tensor; indices: Tensor; chances: Tensor } | undefined {
+  if (scores.shape[1] < 16 * FEW || tracing.current) return undefined;
+  const { values, indices } = scores.topk(FEW);
+  const chances = softmax(scores).gather(-1, indices);
+  return chances.sum(-1).min().item() > topP ? { values, indices, chances } : undefined;
+}
+
 /** From `[batch, vocab]` logits to `[batch, 1]` ids. */
 function draw(logits: Tensor, { temperature = 1, topK, topP = 1, minP = 0 }: SamplingOptions): Tensor {
   // With the best score at 0, a small temperature cannot overflow it.
   const scaled = logits.sub(logits.max(-1, true)).div(Math.max(temperature, 1e-30));
-  const ranked = topK !== undefined || topP < 1 ? scaled.topk(Math.min(topK ?? Infinity, logits.shape[1])) : undefined;
+  const few = topK === undefined && topP < 1 ? likeliestFew(scaled, topP) : undefined;
+  const isRanked = topK !== undefined || topP < 1;
+  const ranked = few ?? (isRanked ? scaled.topk(Math.min(topK ?? Infinity, logits.shape[1])) : undefined);
   const scores = ranked?.values ?? scaled;
-  let chances = softmax(scores);
+  let chances = few?.chances ?? softmax(scores);
   if (topP < 1) {
     const ofLikelierTokens = chances.cumsum(-1).sub(chances);
     chances = chances.maskedFill(ofLikelierTokens.gt(topP), 0);

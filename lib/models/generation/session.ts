@@ -1,15 +1,14 @@
 // What one call of `generate` leaves for the next: a cache and its compiled steps, and with a `PromptCache` the text too.
 // None of it may outlast a change to the model, which can come between any two tokens.
 
-import { Guards } from '../../compile/guards.js';
 import { areSame } from '../../compile/structure.js';
 import type { Tensor } from '../../core/index.js';
 import { ops } from '../../core/tensor.js';
-import { callsOf } from '../../nn/hooks.js';
 import type { Module } from '../../nn/index.js';
 import { isPure } from '../../nn/purity.js';
 import { Lanes, nextChunk, type LaneModel, type Pass } from './lanes.js';
 import { longest, roomFor, type TextReader } from './reader.js';
+import { Snapshot } from './snapshot.js';
 
 /** The most tokens of a prompt that are read at once. It bounds the memory that their features take. */
 const CHUNK = 512;
@@ -20,25 +19,10 @@ export function runsPure(model: Module): boolean {
   return model.modules().every((module) => isPure(module) && !module.training);
 }
 
-/** Guards that hold while no module's fields, mode or hooks change. */
-function guardsOf(model: Module): Guards {
-  const guards = new Guards(() => undefined);
-  try {
-    guards.addObject(model);
-  } finally {
-    guards.restoreGetters();
-  }
-  for (const { forward } of model.modules().filter((module) => Object.hasOwn(module, 'forward'))) {
-    const calls = callsOf(forward);
-    guards.addCheck("a module's hooks", () => areSame(callsOf(forward), calls));
-  }
-  return guards;
-}
-
 export class Session {
   readonly lanes: Lanes;
   #pass: Pass | undefined;
-  #guards: Guards | undefined;
+  #snapshot: Snapshot | undefined;
   /** The state of the weights that made all that the first lane holds, if that is known. */
   #stamp: number | undefined;
 
@@ -47,21 +31,21 @@ export class Session {
   }
 
   /** Whether it was made for this model, with the cache that the model needs now. */
-  serves({ module, cacheShape, contextLength, steadyLength, dtype, device }: LaneModel): boolean {
+  serves({ module, cacheShape, contextLength, steadyLength, cacheDType, device }: LaneModel): boolean {
     const { model } = this;
     return areSame(
-      [module, cacheShape, contextLength, steadyLength, dtype, String(device)],
-      [model.module, model.cacheShape, model.contextLength, model.steadyLength, model.dtype, String(model.device)],
+      [module, cacheShape, contextLength, steadyLength, cacheDType, String(device)],
+      [model.module, model.cacheShape, model.contextLength, model.steadyLength, model.cacheDType, String(model.device)],
     );
   }
 
   /** The model as it is now. */
   currentPass(): Pass {
-    if (this.#pass && this.#guards?.hold()) return this.#pass;
+    if (this.#pass && this.#snapshot?.holds()) return this.#pass;
     const { module, predict } = this.model;
     this.lanes.dropPlans();
     this.#pass = { predict, isPure: runsPure(module) };
-    [this.#guards, this.#stamp] = [this.#pass.isPure ? guardsOf(module) : undefined, undefined];
+    [this.#snapshot, this.#stamp] = [this.#pass.isPure ? new Snapshot(module) : undefined, undefined];
     return this.#pass;
   }
 

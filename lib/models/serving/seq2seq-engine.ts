@@ -1,7 +1,6 @@
 // What generation/engine.ts is to a language model, for T5 and Whisper: requests join and leave a batch at any token.
 
 import { noGrad, tensor, type Tensor } from '../../core/index.js';
-import { generate } from '../generation/generate.js';
 import { attempt, Job, type Request, type RequestOptions } from '../generation/request.js';
 import { useAdapter, type Adapters } from './adapters.js';
 import { memoryOf, Seq2SeqBatch, type AnySeq2Seq, type Memory } from './seq2seq-batch.js';
@@ -45,8 +44,7 @@ export class Seq2SeqEngine implements Stepper<Tensor> {
     this.#starting.set(job, () => {
       const { numBeams, maxNewTokens, quantizedCache: quantized } = job.settings;
       useAdapter(this.adapters, adapter);
-      if (numBeams > 1 || maxNewTokens === 0)
-        return job.complete(generate(predictor, model.config, prompts, options)[0]);
+      if (numBeams > 1 || maxNewTokens === 0) return job.complete(model.continued(predictor, prompts, options)[0]);
       const cache = predictor.createCache(1, job.promptLength, { quantized });
       job.advance(predictor.predict(tensor(prompts, { dtype: 'int64' }), { cache }).squeeze(1));
       if (isRunning(job)) this.#join(job, memoryOf(cache, predictor.encoded));

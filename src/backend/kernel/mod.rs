@@ -235,6 +235,7 @@ pub enum Kernel {
     /// The last `counts` of a row's tokens, by default all, are text, which then has `ends` tokens. The rest is padding,
     /// whose results mean nothing. q and k are turned by the table, if any, and k and v are written to the cache.
     /// The queries are those of the last tokens, and each sees `window` keys at most. A place out of range is an error.
+    /// A bias is added to the scores, by the keys' places. The cache has q's dtype, or float16 if that is float32.
     CachedAttention {
         scale: f64,
         window: usize,
@@ -431,8 +432,9 @@ impl Kernel {
                 let [ends, counts, lanes] = ["ends", "counts", "lanes"].map(|name| int64(name, "b"));
                 let [cos, sin] = ["cos", "sin"].map(|name| wide(name, "b one t two pairs").optional());
                 let [q, k, v, y] = [per_head("q", q), per_head("k", new), per_head("v", new), per_head("y", q)];
-                let inputs = [q, k, v, ends, counts.optional(), lanes.optional(), cos, sin];
-                of(&inputs, &[y, same("keys", held), same("values", held)]).updating(true).failing(true)
+                let bias = same("bias", "b heads l span").strided().optional();
+                let inputs = [q, k, v, ends, counts.optional(), lanes.optional(), cos, sin, bias];
+                of(&inputs, &[y, any("keys", held), any("values", held)]).updating(true).failing(true)
             }
             AttentionBackward(_) => of(
                 &[

@@ -6,12 +6,11 @@
 use super::heads::{Head, Heads, apply_mask, hide_unless};
 use super::scores::{Line, lanes, one_line_at_a_time, with_room};
 use super::shift;
+use super::stream::Stream;
 use crate::backend::Array;
 use crate::backend::cpu::math::{exp_flushed, log};
 use crate::backend::cpu::matmul::matrix::{Matrix, share};
 use crate::backend::cpu::matmul::pack::LINE;
-use crate::backend::cpu::matmul::product::Product;
-use crate::backend::cpu::matmul::tile::Base;
 use crate::backend::cpu::matmul::vector::Stored;
 use crate::backend::cpu::matmul::{Batch, for_tasks, words};
 use crate::backend::cpu::memory::Pointer;
@@ -24,11 +23,11 @@ const TASKS_WANTED: usize = 32;
 /// The keys in a piece: enough to repay merging it, and few enough that its scores stay in the cache.
 const PIECE: Range<usize> = 128..2048;
 
-pub fn suits<T: Stored>(heads: &Heads<T>) -> bool {
+pub fn suits<T: Stored, K: Stored>(heads: &Heads<T, K>) -> bool {
     heads.q.first.rows <= MOST_QUERIES
 }
 
-pub fn run<T: Stored>(heads: &Heads<T>, y: &Array, log_sums: &Array) {
+pub fn run<T: Stored, K: Stored>(heads: &Heads<T, K>, y: &Array, log_sums: &Array) {
     let (y, log_sums) = (Batch::<T>::of(y), Pointer::<f32>::of(log_sums));
     let (key_heads, key_count, length, features) = (heads.k.count(), heads.k.first.rows, y.first.rows, y.first.columns);
     let pieces = TASKS_WANTED.div_ceil(key_heads).min(key_count / PIECE.start).max(key_count.div_ceil(PIECE.end));
@@ -66,8 +65,8 @@ pub fn run<T: Stored>(heads: &Heads<T>, y: &Array, log_sums: &Array) {
 
 /// Fills `results` for some of one key head's keys.
 #[inline(always)]
-unsafe fn attend<T: Stored>(
-    heads: &Heads<T>,
+unsafe fn attend<T: Stored, K: Stored>(
+    heads: &Heads<T, K>,
     key_head: usize,
     keys: &Range<usize>,
     results: Matrix,
@@ -86,21 +85,26 @@ unsafe fn attend<T: Stored>(
         };
         group.clone().for_each(|(rows, head)| words::widen(head.q, queries.with_rows(&rows)));
         let scores = Matrix::row_major(rooms[1], results.rows, keys.len(), keys.len().next_multiple_of(LINE));
-        Product { a: queries, b: first.k.with_rows(&keys).transposed(), c: scores, base: Base::Zero }.compute();
+        let stream = Stream { keys: first.k.with_rows(&keys), values: first.v.with_rows(&keys) };
+        stream.score(queries, scores);
         for (rows, head) in group {
             for (query, row) in rows.enumerate() {
                 let lines = std::slice::from_raw_parts_mut(scores.at(row, 0).cast(), keys.len().div_ceil(LINE));
                 *results.at(row, features).cast::<[f32; 2]>() = weigh(&head, query, &keys, lines);
             }
         }
-        let c = results.with_columns(&(0..features));
-        Product { a: scores, b: first.v.with_rows(&keys), c, base: Base::Zero }.compute();
+        stream.mix(scores, results.with_columns(&(0..features)));
     }
 }
 
 /// Turns one query's products with `keys` into weights, and gives its highest score and the sum of the weights.
 #[inline(always)]
-unsafe fn weigh<T: Stored>(head: &Head<T>, query: usize, keys: &Range<usize>, lines: &mut [Line]) -> [f32; 2] {
+unsafe fn weigh<T: Stored, K: Stored>(
+    head: &Head<T, K>,
+    query: usize,
+    keys: &Range<usize>,
+    lines: &mut [Line],
+) -> [f32; 2] {
     let Range { start, end } = head.in_reach(&(query..query + 1), keys);
     let (scores, hidden) = lines.as_flattened_mut().split_at_mut(end - keys.start);
     let scale = head.options.scale as f32;

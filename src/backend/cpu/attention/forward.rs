@@ -14,7 +14,7 @@ use crate::backend::cpu::memory::Pointer;
 use crate::backend::cpu::simd::vectorized;
 use std::ops::Range;
 
-pub fn run<T: Stored>(heads: &Heads<T>, y: &Array, log_sums: &Array) {
+pub fn run<T: Stored, K: Stored>(heads: &Heads<T, K>, y: &Array, log_sums: &Array) {
     let (y, log_sums, strip) = (Batch::<T>::of(y), Pointer::<f32>::of(log_sums), strip(heads));
     let (length, strips) = (y.first.rows, y.first.rows.div_ceil(strip));
     for_tasks(y.count() * strips, heads.work(), &|task| {
@@ -33,8 +33,8 @@ pub fn run<T: Stored>(heads: &Heads<T>, y: &Array, log_sums: &Array) {
 }
 
 #[inline(always)]
-unsafe fn attend<T: Stored>(
-    head: &Head<T>,
+unsafe fn attend<T: Stored, K: Stored>(
+    head: &Head<T, K>,
     queries: &Range<usize>,
     y: Matrix<T>,
     log_sums: &mut [f32],

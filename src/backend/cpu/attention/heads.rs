@@ -9,11 +9,12 @@ use crate::expr::random::uniform_f32;
 use crate::tensor::{Bool, DType};
 use std::ops::Range;
 
-pub struct Heads<'a, T> {
+/// Keys and values may be stored in a narrower type than the queries.
+pub struct Heads<'a, T, K = T> {
     pub options: &'a Attention,
     pub q: Batch<'a, T>,
-    pub k: Batch<'a, T>,
-    pub v: Batch<'a, T>,
+    pub k: Batch<'a, K>,
+    pub v: Batch<'a, K>,
     allowed: Option<Batch<'a, Bool>>,
     added: Option<Batch<'a, T>>,
     /// Query heads for each key and value head.
@@ -22,10 +23,10 @@ pub struct Heads<'a, T> {
     window: usize,
 }
 
-impl<'a, T: Stored> Heads<'a, T> {
+impl<'a, T: Stored, K: Stored> Heads<'a, T, K> {
     /// From q, k, v and the mask, if any.
     pub fn new(options: &'a Attention, inputs: &[Input<'a>]) -> Self {
-        let [q, k, v] = [0, 1, 2].map(|i| Batch::of(inputs[i].array()));
+        let (q, [k, v]) = (Batch::of(inputs[0].array()), [1, 2].map(|i| Batch::of(inputs[i].array())));
         let mask = inputs.get(3).and_then(Input::as_array);
         let allowed = mask.filter(|mask| mask.dtype() == DType::Bool).map(Batch::of);
         let added = mask.filter(|mask| mask.dtype() != DType::Bool).map(Batch::of);
@@ -44,19 +45,19 @@ impl<'a, T: Stored> Heads<'a, T> {
     }
 
     /// Query head number `index`, counted across the batch.
-    pub fn head(&self, index: usize) -> Head<T> {
+    pub fn head(&self, index: usize) -> Head<T, K> {
         let (q, k, v) = (self.q.matrix(index), self.k.matrix(index / self.group), self.v.matrix(index / self.group));
         let (allowed, added) = (self.allowed.map(|mask| mask.matrix(index)), self.added.map(|mask| mask.matrix(index)));
         Head { options: *self.options, index, q, k, v, allowed, added, past: self.past, window: self.window }
     }
 }
 
-pub struct Head<T> {
+pub struct Head<T, K = T> {
     pub options: Attention,
     index: usize,
     pub q: Matrix<T>,
-    pub k: Matrix<T>,
-    pub v: Matrix<T>,
+    pub k: Matrix<K>,
+    pub v: Matrix<K>,
     pub allowed: Option<Matrix<Bool>>,
     pub added: Option<Matrix<T>>,
     /// See [`Heads::after`].
@@ -64,7 +65,7 @@ pub struct Head<T> {
     pub window: usize,
 }
 
-impl<T: Stored> Head<T> {
+impl<T: Stored, K: Stored> Head<T, K> {
     /// Those of `keys` that come neither too late nor too early for all of `queries`.
     #[inline(always)]
     pub fn in_reach(&self, queries: &Range<usize>, keys: &Range<usize>) -> Range<usize> {

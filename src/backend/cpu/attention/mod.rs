@@ -12,6 +12,7 @@ mod decode;
 mod forward;
 mod heads;
 mod scores;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -48,10 +49,13 @@ pub fn forward(options: &Attention, inputs: &[Input], outputs: &[Output]) -> Res
 
 pub fn cached(scale: f64, window: usize, inputs: &[Input], outputs: &[Output]) -> Result<()> {
     let _flush = FlushDenormals::begin();
-    with_stored!(inputs[0].array().dtype(), T => cached::run::<T>(scale, window, inputs, outputs))
+    match (inputs[0].array().dtype(), outputs[1].map(Array::dtype)) {
+        (DType::F32, Some(DType::F16)) => cached::run::<f32, f16>(scale, window, inputs, outputs),
+        (dtype, _) => with_stored!(dtype, T => cached::run::<T, T>(scale, window, inputs, outputs)),
+    }
 }
 
-fn attend<T: Stored>(heads: &Heads<T>, y: &Array, log_sums: &Array) {
+fn attend<T: Stored, K: Stored>(heads: &Heads<T, K>, y: &Array, log_sums: &Array) {
     if decode::suits(heads) { decode::run(heads, y, log_sums) } else { forward::run(heads, y, log_sums) }
 }
 

@@ -23,7 +23,7 @@ pub const WIDEST: usize = (LINES | 1) * LINE;
 pub type Line = [f32; LINE];
 
 /// How many queries are taken together. Wide blocks use the keys best, but narrow ones waste less above the diagonal.
-pub fn strip<T: Stored>(heads: &Heads<T>) -> usize {
+pub fn strip<T: Stored, K: Stored>(heads: &Heads<T, K>) -> usize {
     let is_short_and_causal = heads.options.causal && heads.q.first.rows <= 2 * KEYS;
     if is_short_and_causal { 2 * LINE } else { LINES * LINE }
 }
@@ -61,7 +61,7 @@ impl Block {
     /// # Safety
     /// Both must be valid and make a block that fits `room`, which nothing else may touch.
     #[inline(always)]
-    pub unsafe fn of_products<T: Stored>(keys: Matrix<T>, queries: Matrix<T>, room: *mut f32) -> Block {
+    pub unsafe fn of_products<T: Stored, K: Stored>(keys: Matrix<K>, queries: Matrix<T>, room: *mut f32) -> Block {
         let block = Block::new(room, keys.rows, queries.rows);
         // SAFETY: the caller's promise.
         unsafe { Product { a: keys, b: queries.transposed(), c: block.matrix, base: Base::Zero }.compute() };
@@ -133,8 +133,8 @@ impl Scores {
     /// # Safety
     /// The ranges must lie inside the head, and make a block that fits each room. Only the first holds the result.
     #[inline(always)]
-    pub unsafe fn of<T: Stored>(
-        head: &Head<T>,
+    pub unsafe fn of<T: Stored, K: Stored>(
+        head: &Head<T, K>,
         queries: &Range<usize>,
         keys: &Range<usize>,
         rooms: [*mut f32; 3],
@@ -279,7 +279,7 @@ fn hide_if_negative(score: f32, number: i32) -> f32 {
 
 /// What dropout multiplies the weights of one key by, for a line of queries that begins at `query`.
 #[inline(always)]
-pub fn kept<T: Stored>(head: &Head<T>, dropout: impl Fn(u64) -> f32, query: usize, key: usize) -> Line {
+pub fn kept<T: Stored, K: Stored>(head: &Head<T, K>, dropout: impl Fn(u64) -> f32, query: usize, key: usize) -> Line {
     let (first, step) = (head.position(query, key), head.k.rows as u64);
     lanes(
         #[inline(always)]

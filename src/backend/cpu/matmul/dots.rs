@@ -8,7 +8,7 @@ use super::tile::Base;
 use super::vector::{Stored, Vector};
 
 const MOST_ROWS: usize = 6;
-const COLUMNS: usize = 4;
+pub const COLUMNS: usize = 4;
 
 /// The dot product of each row of `a` with each of `b`, which are as long. All have adjacent values.
 pub struct Dots<B> {

@@ -6,7 +6,7 @@
 //!   those out.
 //! - [`tile`] and [`dots`] do the arithmetic in registers, on the vectors of [`vector`], as compiled by [`kernels`].
 
-mod dots;
+pub(super) mod dots;
 mod floats;
 mod kernels;
 pub(super) mod matrix;

@@ -3,7 +3,7 @@
 use super::matrix::Matrix;
 use crate::tensor::Element;
 
-const LINE_BYTES: usize = 64;
+pub const LINE_BYTES: usize = 64;
 /// Steps of a tile between two visits to its [`Lookahead`].
 const STEPS: usize = 32;
 
