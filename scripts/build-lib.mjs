@@ -18,10 +18,13 @@ Object.assign(config.compilerOptions, forRollup);
 const { fileNames, options } = ts.parseJsonConfigFileContent(config, ts.sys, resolve('.'));
 const host = ts.createCompilerHost(options);
 const program = ts.createProgram(fileNames, options, host);
+const emit = (changes) => (Object.assign(options, changes), program.emit().diagnostics);
 const problems = [
   ...program.getSyntacticDiagnostics(),
   ...program.getSemanticDiagnostics(),
-  ...program.emit().diagnostics,
+  // Editors show the comments from the declarations. In the JS, they would only be read again at each start.
+  ...emit({ emitDeclarationOnly: true }),
+  ...emit({ emitDeclarationOnly: false, declaration: false, removeComments: true }),
 ];
 if (problems.length > 0) {
   console.error(ts.formatDiagnostics(problems, host));
@@ -51,10 +54,13 @@ const exported = Object.values(exports).flatMap((target) => /^\.\/dist\/(.*)\.js
 // The engine is private, but its tests load it.
 exported.push('models/generation/engine');
 const programs = ['cli/main', 'models/serving/worker'];
+const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
 const bundle = await rollup({
   input: Object.fromEntries([...exported, ...programs].map((name) => [name, resolve(MODULES, `${name}.js`)])),
   external: (request) => !request.startsWith('.') && !isAbsolute(request),
   treeshake: false,
+  // One character outside ASCII makes Node decode, and V8 scan, a whole file in two bytes to the character.
+  plugins: [{ renderChunk: (code, { name }) => (name === 'weft' ? code.replace(/[^\0-\x7f]/g, escaped) : null) }],
   onwarn(warning) {
     throw new Error(warning.message);
   },

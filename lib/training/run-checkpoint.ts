@@ -1,10 +1,10 @@
 // The checkpoint that lets a training run go on after a kill. It refuses to continue any other run.
 
-import { createHash } from 'node:crypto';
 import { mkdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { inspect } from 'node:util';
 import { loadCheckpoint, saveCheckpoint, type Stateful } from '../checkpoint/index.js';
+import { library } from '../core/lazy.js';
 import type { Module } from '../nn/module.js';
 import type { StateDict } from '../nn/state-dict.js';
 import type { StepOrder } from './batches.js';
@@ -16,7 +16,7 @@ const SAMPLES_HASHED = 2048;
 
 /** Tells one model from another by the keys, the shapes, and a few values of each weight that is not saved. */
 function modelFingerprint(model: Module): string {
-  const hash = createHash('sha256');
+  const hash = library('node:crypto').createHash('sha256');
   for (const [key, tensor] of model.savedTensors()) {
     hash.update(`${key} ${tensor.shape.join()} ${tensor.requiresGrad}\n`);
     if (!isFrozen(tensor)) continue;
@@ -29,7 +29,7 @@ function modelFingerprint(model: Module): string {
 /** Only an array is read, since another dataset's `get` may be slow or random. */
 function dataFingerprint(data: unknown): string {
   if (!Array.isArray(data)) return 'unknown';
-  const [hash, stride] = [createHash('sha256'), Math.ceil(data.length / SAMPLES_HASHED)];
+  const [hash, stride] = [library('node:crypto').createHash('sha256'), Math.ceil(data.length / SAMPLES_HASHED)];
   for (let index = 0; index < data.length; index += stride) hash.update(inspect(data[index], { depth: 4 }));
   return hash.digest('hex').slice(0, 12);
 }
