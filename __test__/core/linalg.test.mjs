@@ -52,6 +52,13 @@ test('factors multiply back to the matrix', () => {
   }
 });
 
+test('svd keeps its digits on sparse matrices, where dividing the problem may not', () => {
+  const a = weft.rand([150, 45, 45]).lt(0.04).to('float32');
+  const { U, S, Vh } = linalg.svd(a);
+  assertNear(U.mul(S.unsqueeze(-2)).matmul(Vh), a, 'U S Vh', 2e-4);
+  assertNear(linalg.svdvals(a), S, 'svdvals');
+});
+
 test('solutions satisfy their systems', () => {
   for (const [size, columns] of [
     [5, 300],

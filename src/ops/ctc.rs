@@ -80,7 +80,7 @@ impl Fused for Ctc {
         let mass =
             total!(over, float, [scores, &is_running], |score, is_running| select(is_running, score.exp(), 0.0))?;
         compute!(float, [&total, &mass, f64::INFINITY, f64::NAN], |total, mass, infinity, _nan| {
-            select(total.lt(NEVER / 2.0), infinity, (mass - mass) - total)
+            select(total.lt(NEVER / 2.0), infinity, 0.0 * mass - total)
         }, gradient: |_, g| {
             let g = select(total.lt(NEVER / 2.0) * g.ne(0.0), _nan, g);
             [-&g, g]

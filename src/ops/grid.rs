@@ -152,9 +152,9 @@ fn affine_grid(theta: &Tensor, shape: &[usize], align_corners: bool) -> Result<T
         })
     };
     let one = full(&[], Scalar::Int(1), wide.dtype(), theta.device().clone());
-    let columns = (0..rank).rev().map(coordinate).chain([one]).map(|column| expanded(&column?, sizes));
-    let points = stack(&columns.collect::<Result<Vec<_>>>()?.iter().collect::<Vec<_>>(), -1)?;
-    let moved = matmul(&flatten(&points, 0, -2)?, &matrix_transpose(wide))?;
+    let rows = (0..rank).rev().map(coordinate).chain([one]).map(|row| expanded(&row?, sizes));
+    let points = stack(&rows.collect::<Result<Vec<_>>>()?.iter().collect::<Vec<_>>(), 0)?;
+    let moved = contiguous(&matrix_transpose(&matmul(wide, &flatten(&points, 1, -1)?)?))?;
     cast(&reshaped(&moved, &[&shape[..1], sizes, &[rank]].concat())?, theta.dtype())
 }
 

@@ -66,12 +66,12 @@ fn fold(
     );
     let channels = values / (kh * kw);
     let patches = reshaped(x, &[batch.iter().product(), channels, kh, kw, down, across])?;
-    let images = widened(&permuted(&patches, &[0, 1, 4, 5, 2, 3]), |patches| {
-        [(1, width), (0, height)].into_iter().try_fold(patches.clone(), |patches, (dim, length)| {
-            let sum = window.slide(dim).overlap_add(&patches, dim + 2, length + 2 * window.padding[dim])?;
-            Ok(narrowed(&sum, dim + 2, window.padding[dim], length))
-        })
+    let [rows, columns] = window.padding;
+    let whole = widened(&permuted(&patches, &[0, 1, 4, 5, 2, 3]), |patches| {
+        let strips = window.slide(1).overlap_add(patches, 3, width + 2 * columns)?;
+        window.slide(0).overlap_add(&strips, 2, height + 2 * rows)
     })?;
+    let images = narrowed(&narrowed(&whole, 2, rows, height), 3, columns, width);
     reshaped(&images, &[batch, &[channels, height, width]].concat())
 }
 

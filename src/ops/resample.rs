@@ -8,7 +8,7 @@ use super::prelude::*;
 use super::reduce::{mean, sum};
 use super::transfer::widened;
 use super::view::{in_order, regrouped};
-use super::window::output_sizes;
+use super::window::{as_images, output_sizes};
 use crate::backend::Resampling;
 
 /// Gives the last dims of `x` new sizes, each by its rule.
@@ -76,6 +76,8 @@ fn adaptive_average(x: &Tensor, rank: usize, sizes: &[Option<usize>]) -> Result<
     if sizes.iter().all(|&size| size == 1) {
         return mean(x, Some((-(rank as i64)..0).collect()), true);
     }
+    // Along one dim the kernel's vectors can only hold channels, so many of those are worth a copy that puts them last.
+    let x = &if rank == 1 && x.shape()[x.dims() - 2] >= 16 { as_images(x, 1, contiguous)? } else { x.clone() };
     widened(x, |x| resampled(x, &sizes.iter().map(|&size| (size, Resampling::Mean)).collect::<Vec<_>>()))
 }
 

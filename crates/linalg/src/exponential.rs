@@ -40,7 +40,7 @@ pub fn exp<T: Real>(a: MatRef<T>, [mut out, ..]: [MatMut<T>; 3]) -> Result<(), C
         {
             *to = last * x4 + c[3] * x3 + c[2] * x2 + c[1] * x1;
         }
-        next.iter_mut().step_by(size + 1).for_each(|diagonal| *diagonal = *diagonal + c[0]);
+        next.iter_mut().step_by(size + 1).for_each(|diagonal| *diagonal += c[0]);
         if power < 12 {
             multiply(size, sum, fourth, Accum::Add, next);
         }

@@ -1,37 +1,63 @@
 //! Fourier transforms of every lane along the middle dim of three.
+//!
+//! A real signal of even length is read as a complex one of half that length, and its spectrum is then untangled.
 
 use crate::batch::{CONTIGUOUS, TASK_WORK, filled, for_each};
 use crate::{Failure, Real, Threads, Transform};
 use bytemuck::Pod;
 use ndarray::{ArrayView1, ArrayView3, ArrayViewMut1, ArrayViewMut3, Axis};
 use num_complex::Complex;
-use realfft::RealFftPlanner;
-use rustfft::{FftDirection, FftPlanner};
+use rustfft::{Fft, FftDirection, FftPlanner};
+use std::f64::consts::PI;
+use std::sync::Arc;
 
-/// A planner keeps the tables of every length that it has met, so after this many it is replaced.
-const KEPT_LENGTHS: usize = 16;
+/// A plan's tables are as long as its signal, so only the latest few are kept.
+const KEPT_PLANS: usize = 16;
 
-pub struct Planners<T: Real> {
-    real: RealFftPlanner<T>,
-    complex: FftPlanner<T>,
-    lengths: Vec<usize>,
+pub struct Plan<T> {
+    points: usize,
+    inverse: bool,
+    fft: Arc<dyn Fft<T>>,
+    /// What [`untangle`] needs for a real signal of twice as many points, if that is what it is for.
+    twiddles: Vec<Complex<T>>,
 }
 
-impl<T: Real> Planners<T> {
-    pub fn new() -> Self {
-        Planners { real: RealFftPlanner::new(), complex: FftPlanner::new(), lengths: Vec::new() }
+impl<T: Real> Plan<T> {
+    fn get(points: usize, inverse: bool, is_halved: bool) -> Arc<Plan<T>> {
+        T::plans().with_borrow_mut(|plans| {
+            let key = |plan: &Plan<T>| (plan.points, plan.inverse, !plan.twiddles.is_empty());
+            let known = plans.iter().position(|plan| key(plan) == (points, inverse, is_halved));
+            let plan = known.map_or_else(|| Arc::new(Plan::new(points, inverse, is_halved)), |at| plans.remove(at));
+            plans.truncate(KEPT_PLANS - 1);
+            plans.insert(0, plan.clone());
+            plan
+        })
     }
 
-    fn plan<Plan>(length: usize, make: impl FnOnce(&mut Self) -> Plan) -> Plan {
-        T::planners().with_borrow_mut(|planners| {
-            if !planners.lengths.contains(&length) {
-                if planners.lengths.len() == KEPT_LENGTHS {
-                    *planners = Self::new();
+    fn new(points: usize, inverse: bool, is_halved: bool) -> Plan<T> {
+        let (direction, sign) = if inverse { (FftDirection::Inverse, 1.0) } else { (FftDirection::Forward, -1.0) };
+        let twiddle = |bin: usize| {
+            let (sin, cos) = (PI * bin as f64 / points as f64).sin_cos();
+            Complex::new(T::rounded(0.5 - 0.5 * sin), T::rounded(0.5 * sign * cos))
+        };
+        let twiddles = (0..if is_halved { points } else { 0 }).map(twiddle).collect();
+        Plan { points, inverse, fft: FftPlanner::new().plan_fft(points, direction), twiddles }
+    }
+
+    /// Turns the spectrum of the halved signal into the real one's, or back, in all bins but the first.
+    /// Each mixes a bin with the mirror image of its opposite.
+    fn untangle(&self, from: &[Complex<T>], factor: f64, to: &mut [Complex<T>]) {
+        let (from, factor) = (&from[1..self.points], T::rounded(factor));
+        let bins = from.iter().zip(from.iter().rev()).zip(&self.twiddles[1..]).zip(&mut to[1..]);
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                for (((&own, opposite), &twiddle), to) in bins {
+                    let mirrored = opposite.conj();
+                    *to = (mirrored + twiddle * (own - mirrored)).scale(factor);
                 }
-                planners.lengths.push(length);
-            }
-            make(planners)
-        })
+            },
+        );
     }
 }
 
@@ -42,63 +68,70 @@ pub fn run<T: Real>(
     y: ArrayViewMut3<T>,
     threads: Threads,
 ) -> Result<(), Failure> {
-    const FITS: &str = "the lanes have the plan's lengths";
-    match transform {
-        Transform::Real { paired } => {
-            let length = x.dim().1;
-            let plan = Planners::<T>::plan(length, |planners| planners.real.plan_fft_forward(length));
-            for_lanes(x, y, plan.get_scratch_len(), threads, |signal, spectrum, scratch| {
-                plan.process_with_scratch(signal, spectrum, scratch).expect(FITS);
-                weigh(spectrum, length, scale, paired);
+    let (length, inverse) = match transform {
+        Transform::Real { .. } => (x.dim().1, false),
+        Transform::RealInverse { .. } => (y.dim().1, true),
+        Transform::Complex { inverse } => (x.dim().1, inverse),
+    };
+    let is_halved = length.is_multiple_of(2) && !matches!(transform, Transform::Complex { .. });
+    let plan = Plan::<T>::get(if is_halved { length / 2 } else { length }, inverse, is_halved);
+    let (fft, points, factor) = (&plan.fft, plan.points, T::rounded(scale));
+    let room = points + fft.get_immutable_scratch_len().max(fft.get_inplace_scratch_len());
+    let real = |value: T| Complex::new(value, T::zero());
+    match (transform, is_halved) {
+        (Transform::Complex { .. }, _) => for_lanes(x, y, room, threads, |from, to: &mut [Complex<T>], room| {
+            fft.process_immutable_with_scratch(from, to, room);
+            if scale != 1.0 {
+                to.iter_mut().for_each(|value| *value = value.scale(factor));
+            }
+        }),
+        (Transform::Real { paired }, true) => for_lanes(x, y, room, threads, |signal: &[T], spectrum, room| {
+            let (halved, room) = room.split_at_mut(points);
+            fft.process_immutable_with_scratch(bytemuck::cast_slice(signal), halved, room);
+            plan.untangle(halved, scale * paired, spectrum);
+            let Complex { re: evens, im: odds } = halved[0].scale(factor);
+            (spectrum[0], spectrum[points]) = (real(evens + odds), real(evens - odds));
+        }),
+        (Transform::RealInverse { paired }, true) => {
+            for_lanes(x, y, room, threads, |spectrum, signal: &mut [T], room| {
+                let (halved, room) = room.split_at_mut(points);
+                plan.untangle(spectrum, 2.0 * scale * paired, halved);
+                let (first, middle) = (spectrum[0].re, spectrum[points].re);
+                halved[0] = Complex::new(first + middle, first - middle).scale(factor);
+                fft.process_immutable_with_scratch(halved, bytemuck::cast_slice_mut(signal), room);
             })
         }
-        Transform::RealInverse { paired } => {
-            let length = y.dim().1;
-            let plan = Planners::<T>::plan(length, |planners| planners.real.plan_fft_inverse(length));
-            for_lanes(x, y, plan.get_scratch_len(), threads, |spectrum: &mut [Complex<T>], signal, scratch| {
-                weigh(spectrum, length, scale, paired);
-                // A real signal has nothing here.
-                spectrum[0].im = T::zero();
-                if length % 2 == 0 {
-                    spectrum[length / 2].im = T::zero();
-                }
-                plan.process_with_scratch(spectrum, signal, scratch).expect(FITS);
+        (Transform::Real { paired }, false) => {
+            for_lanes(x, y, room, threads, |signal, spectrum: &mut [Complex<T>], room| {
+                let (whole, room) = room.split_at_mut(points);
+                whole.iter_mut().zip(signal).for_each(|(to, &value)| *to = real(value));
+                fft.process_with_scratch(whole, room);
+                spectrum.iter_mut().zip(&*whole).for_each(|(to, bin)| *to = bin.scale(T::rounded(scale * paired)));
+                spectrum[0] = real(whole[0].re * factor);
             })
         }
-        Transform::Complex { inverse } => {
-            let (length, direction) = (x.dim().1, if inverse { FftDirection::Inverse } else { FftDirection::Forward });
-            let plan = Planners::<T>::plan(length, |planners| planners.complex.plan_fft(length, direction));
-            for_lanes(x, y, plan.get_outofplace_scratch_len(), threads, |from, to, scratch| {
-                plan.process_outofplace_with_scratch(from, to, scratch);
-                multiply(to, scale);
+        (Transform::RealInverse { paired }, false) => {
+            for_lanes(x, y, room, threads, |spectrum: &[Complex<T>], signal, room| {
+                // The bins beyond the middle would add the conjugate of what those before it do.
+                let (whole, room) = room.split_at_mut(points);
+                whole.fill(real(T::zero()));
+                whole.iter_mut().zip(spectrum).for_each(|(to, bin)| *to = bin.scale(T::rounded(2.0 * scale * paired)));
+                whole[0] = real(spectrum[0].re * factor);
+                fft.process_with_scratch(whole, room);
+                signal.iter_mut().zip(&*whole).for_each(|(to, value)| *to = value.re);
             })
         }
     }
 }
 
-fn multiply<T: Real>(values: &mut [Complex<T>], factor: f64) {
-    if factor != 1.0 {
-        let factor = T::rounded(factor);
-        bytemuck::cast_slice_mut::<_, T>(values).iter_mut().for_each(|value| *value = *value * factor);
-    }
-}
-
-/// Scales the spectrum of a real signal of `length`.
-fn weigh<T: Real>(spectrum: &mut [Complex<T>], length: usize, scale: f64, paired: f64) {
-    let middle = length.div_ceil(2);
-    multiply(&mut spectrum[..1], scale);
-    multiply(&mut spectrum[1..middle], scale * paired);
-    multiply(&mut spectrum[middle..], scale);
-}
-
-/// Calls `transform` with a copy of each lane of `x`, which it may spoil, that lane of `y`, and working memory.
+/// Calls `transform` with each lane of `x`, that lane of `y`, and `room` values of working memory.
 /// `From` and `To` are `T`, or complex numbers of it.
 fn for_lanes<T: Real, From: Pod + Send + Sync, To: Pod + Send + Sync>(
     x: ArrayView3<T>,
     y: ArrayViewMut3<T>,
-    scratch: usize,
+    room: usize,
     threads: Threads,
-    transform: impl Fn(&mut [From], &mut [To], &mut [Complex<T>]) + Sync,
+    transform: impl Fn(&[From], &mut [To], &mut [Complex<T>]) + Sync,
 ) -> Result<(), Failure> {
     let ((before, from_length, _), to_length) = (x.dim(), y.dim().1);
     let x: &[From] = bytemuck::cast_slice(x.to_slice().expect(CONTIGUOUS));
@@ -112,15 +145,16 @@ fn for_lanes<T: Real, From: Pod + Send + Sync, To: Pod + Send + Sync>(
     let step = (TASK_WORK / 4).div_ceil(x.len() / x.len_of(axis)).next_multiple_of(least);
     let pieces = x.axis_chunks_iter(axis, step).zip(y.axis_chunks_iter_mut(axis, step));
     for_each(threads, [pieces.len(), TASK_WORK], pieces.enumerate(), |(x, mut y)| {
-        let mut scratch = filled(scratch, Complex::new(T::zero(), T::zero()))?;
-        let (mut from, mut to) = (filled(from_length, From::zeroed())?, filled(to_length, To::zeroed())?);
+        let mut room = filled(room, Complex::new(T::zero(), T::zero()))?;
+        let copies = usize::from(after > 1);
+        let (mut from, mut to) =
+            (filled(copies * from_length, From::zeroed())?, filled(copies * to_length, To::zeroed())?);
         for (source, mut target) in x.lanes(Axis(1)).into_iter().zip(y.lanes_mut(Axis(1))) {
             if let (Some(source), Some(target)) = (source.as_slice(), target.as_slice_mut()) {
-                from.copy_from_slice(source);
-                transform(&mut from, target, &mut scratch);
+                transform(source, target, &mut room);
             } else {
                 ArrayViewMut1::from(&mut from[..]).assign(&source);
-                transform(&mut from, &mut to, &mut scratch);
+                transform(&from, &mut to, &mut room);
                 target.assign(&ArrayView1::from(&to[..]));
             }
         }

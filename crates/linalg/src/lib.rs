@@ -1,6 +1,6 @@
 //! Matrix factorisations by `faer`, and Fourier transforms by `rustfft`, over batches in the host's memory.
 //!
-//! Generic code is compiled in the crate that names its types, and these two libraries take minutes. So they are
+//! Generic code is compiled in the crate that names its types, and these two libraries have much of it. So they are
 //! named here, behind two plain functions, and an edit of Weft itself does not compile them again.
 
 mod batch;
@@ -88,9 +88,11 @@ pub fn run_f64(routine: Routine, operands: Operands<f64>, threads: Threads) -> R
     run(routine, operands, threads)
 }
 
+type OfOneMatrix<T> = fn(faer::MatRef<T>, [faer::MatMut<T>; 3]) -> Result<(), Cause>;
+
 fn run<T: Real>(routine: Routine, operands: Operands<T>, threads: Threads) -> Result<(), Failure> {
     let Operands { inputs: [a, b], outputs: [mut x, mut y, mut z] } = operands;
-    let of_one: fn(faer::MatRef<T>, [faer::MatMut<T>; 3]) -> Result<(), Cause> = match routine {
+    let of_one: OfOneMatrix<T> = match routine {
         Routine::Fourier { transform, scale } => return fourier::run(transform, scale, a, x, threads),
         Routine::TriangularSolve { upper, unit, transposed } => {
             return triangular::solve(triangular::Form { upper, unit, transposed }, [a, b], x, threads);

@@ -3,6 +3,7 @@
 use super::triangular::substitute;
 use super::*;
 use crate::autograd::{Backward, Gradients, mode};
+use crate::ops::create::positions;
 use crate::ops::elementwise::{mul, neg, sign};
 use crate::ops::indexing::{gather, scattered};
 use crate::ops::reduce::{ReducedDims, prod};
@@ -58,10 +59,22 @@ impl Lu {
         }))
     }
 
+    /// `A⁻¹`, whose gradient reaches `a`.
+    fn inverse(&self, a: &Tensor) -> Result<Tensor> {
+        let columns = positions(&[size_of(a)[0], 1], a.device())?;
+        let turned =
+            compute!(Typing::Predicate, [&columns, &matrix_transpose(&self.order)], |column, row| column.eq(row))?;
+        let halfway = substitute(&self.factors, &matrix_transpose(&cast(&turned, a.dtype())?), false, true)?;
+        let inverse = substitute(&self.factors, &halfway, true, false)?;
+        Ok(Record::new(&[Some(a)]).save_output(&inverse).rule(inverse.array().clone(), |pass, _| {
+            let inverse = &pass.output()?;
+            neg(&inner(inverse, &outer(pass.grad(), inverse)?)?)
+        }))
+    }
+
     /// `A⁻ᵀ` times one number for each matrix.
     fn scaled_inverse_transpose(&self, a: &Tensor, scales: &Tensor) -> Result<Tensor> {
-        let inverse = self.solve(a, &identities(a, size_of(a))?, false)?;
-        mul(&matrix_transpose(&inverse), &reshaped(scales, &batched(batch_of(a), &[1, 1]))?)
+        mul(&matrix_transpose(&self.inverse(a)?), &reshaped(scales, &batched(batch_of(a), &[1, 1]))?)
     }
 
     fn pivots(&self) -> Result<Tensor> {
@@ -96,12 +109,7 @@ fn solve(a: &Tensor, b: &Tensor, left: bool) -> Result<Tensor> {
 
 fn inv(x: &Tensor) -> Result<Tensor> {
     let a = &square_matrices("A", x)?;
-    let inverse = Lu::of(a)?.solve(&a.detach(), &identities(a, size_of(a))?, false)?;
-    let inverse = Record::new(&[Some(a)]).save_output(&inverse).rule(inverse.array().clone(), |pass, _| {
-        let inverse = &pass.output()?;
-        neg(&inner(inverse, &outer(pass.grad(), inverse)?)?)
-    });
-    cast(&inverse, x.dtype())
+    cast(&Lu::of(a)?.inverse(a)?, x.dtype())
 }
 
 fn det(x: &Tensor) -> Result<Tensor> {

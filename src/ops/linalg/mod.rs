@@ -123,5 +123,7 @@ fn transposed_if(transposes: bool, x: &Tensor) -> Tensor {
 /// The symmetric matrices that have the lower triangles of `x`.
 fn mirrored(x: &Tensor) -> Result<Tensor> {
     let size = size_of(x)[0];
-    r#where((&matrix_transpose(x)).into(), &above_diagonal(size, size, 0, x.device())?, x.into())
+    // A copy transposes far quicker than a formula reads across its operand.
+    let (x, turned) = (&contiguous(x)?, &contiguous(&matrix_transpose(x))?);
+    r#where(turned.into(), &above_diagonal(size, size, 0, x.device())?, x.into())
 }
