@@ -53,10 +53,14 @@ test('factors multiply back to the matrix', () => {
 });
 
 test('svd keeps its digits on sparse matrices, where dividing the problem may not', () => {
-  const a = weft.rand([150, 45, 45]).lt(0.04).to('float32');
-  const { U, S, Vh } = linalg.svd(a);
-  assertNear(U.mul(S.unsqueeze(-2)).matmul(Vh), a, 'U S Vh', 2e-4);
-  assertNear(linalg.svdvals(a), S, 'svdvals');
+  // Unchecked, faer's result for each of these is out by a thousandth or more.
+  for (const seed of [42, 44, 94]) {
+    weft.manualSeed(seed);
+    const a = weft.rand([70, 70]).lt(0.015).to('float32');
+    const { U, S, Vh } = linalg.svd(a);
+    assertNear(U.mul(S).matmul(Vh), a, 'U S Vh');
+    assertNear(linalg.svdvals(a), S, 'svdvals');
+  }
 });
 
 test('solutions satisfy their systems', () => {
