@@ -124,6 +124,9 @@ export interface KernelEvent {
 
 export declare function leaveGroup(isClean: boolean): void
 
+/** Pairs of name and shape. */
+export declare function listSafetensors(path: string): Array<[string, Array<number>]>
+
 /** Pairs of key and value. */
 export declare function loadMetadata(path: string): Array<[string, string]>
 
@@ -133,6 +136,9 @@ export declare function loadNpy(path: string): void
 export declare function loadNpz(path: string): [Array<string>, Array<string>]
 
 export declare function loadSafetensors(path: string): Array<string>
+
+/** One tensor. `rows` is the start and the end of a range of its first dim. */
+export declare function loadSafetensorsPart(path: string, name: string, rows?: [number, number] | undefined | null): void
 
 export declare function memoryStats(): MemoryStats
 

@@ -2,7 +2,7 @@
 //
 //   npm run bench -- [--device cpu] [--mode eager|compiled] [--seconds 2] [--repeats 2] [--only REGEX] [PART...]
 //
-// A part is a workload, `families`, `fine-tuning`, `ops`, `scaling`, `serving` or `ranks`. `--only` picks ops, by kind or by call.
+// A part is a workload, `families`, `fine-tuning`, `ops`, `scaling`, `serving`, `qlora` or `ranks`. `--only` picks ops, by kind or by call.
 // Eager is held against eager PyTorch, and compiled against the faster of eager PyTorch and torch.compile.
 // For any GPU, PyTorch runs on CUDA, and its compiled step is captured whole as a CUDA graph.
 
@@ -15,7 +15,7 @@ import type { Measurement } from './measure.js';
 import { GROUPS, type Mode, PROBLEMS, USUAL, WORKLOADS } from './workloads.js';
 
 const ROOT = join(__dirname, '..', '..');
-const NAMES = [...Object.keys(WORKLOADS), ...Object.keys(GROUPS), 'ops', 'scaling', 'serving', 'ranks'];
+const NAMES = [...Object.keys(WORKLOADS), ...Object.keys(GROUPS), 'ops', 'scaling', 'serving', 'qlora', 'ranks'];
 const MODES: Mode[] = ['eager', 'compiled'];
 
 const { values: flags, positionals } = parseArgs({
@@ -160,4 +160,5 @@ if (chosen.includes('ops'))
 if (chosen.includes('scaling')) console.log(`\n${output(process.execPath, join(__dirname, 'scaling.js'))}`);
 if (chosen.includes('serving'))
   console.log(`\n${output(process.execPath, join(__dirname, 'serving.js'), flags.repeats)}`);
+if (chosen.includes('qlora')) console.log(`\n${output(process.execPath, join(__dirname, 'qlora.js'))}`);
 if (chosen.includes('ranks')) console.log(`\n${raceRanks()}`);

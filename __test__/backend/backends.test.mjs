@@ -2,11 +2,8 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
-import { tsImport } from 'tsx/esm/api';
+import { plainBackend } from '../helpers/backend.mjs';
 import { assertClose, assertRefuses, valuesOf } from '../helpers/compare.mjs';
-
-const example = await tsImport('../../examples/shared/plain-backend.ts', import.meta.url);
-const { plainBackend } = example.default ?? example;
 
 let registered = 0;
 const register = (changes, options) =>

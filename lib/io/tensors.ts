@@ -35,10 +35,17 @@ export function save(path: FilePath, tensors: Record<string, Tensor>, metadata: 
 
 /** Reads a safetensors file, the index of a sharded model, or a folder that holds either. */
 export function load(path: FilePath, options?: LoadOptions): Record<string, Tensor> {
-  const tensors = new Map<string, Tensor>();
-  for (const shard of findShards('load', checkPath('load', path))) {
+  return gatherShards(checkPath('load', path), (shard) => {
     prepareLoad('load', options);
-    const found = adoptNamed(native.loadSafetensors(shard.path));
+    return adoptNamed(native.loadSafetensors(shard));
+  });
+}
+
+/** @internal What `read` finds in each of the files that `path` stands for. */
+export function gatherShards<T>(path: string, read: (shard: string) => Map<string, T>): Record<string, T> {
+  const tensors = new Map<string, T>();
+  for (const shard of findShards('load', path)) {
+    const found = read(shard.path);
     const lacking = shard.names?.find((name) => !found.has(name));
     if (lacking !== undefined)
       throw new Error(`load: ${shard.path}: it lacks '${lacking}', which the index puts in it`);
@@ -82,7 +89,8 @@ export function loadNpz(path: FilePath, options?: LoadOptions): Record<string, T
   return tensors;
 }
 
-function prepareLoad(op: string, options?: LoadOptions): void {
+/** @internal */
+export function prepareLoad(op: string, options?: LoadOptions): void {
   checkOptions(op, options, ['device', 'dtype']);
   writeArguments([deviceName(options?.device), options?.dtype]);
 }

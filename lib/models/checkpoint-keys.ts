@@ -1,7 +1,6 @@
 // Matching a checkpoint's keys to a model's, when the two may have different heads on the same backbone.
 
-import type { Tensor } from '../core/index.js';
-import type { StateDict } from '../nn/index.js';
+import { Tensor } from '../core/index.js';
 import type { ModelFormat } from './format.js';
 
 export class KeyMatcher {
@@ -53,12 +52,16 @@ function rootOf(key: string): string {
 }
 
 /** `state` under new keys. A tensor that gets none is freed. */
-export function renameKeys(state: StateDict, rename: (key: string) => string | undefined): StateDict {
-  const renamed = new Map<string, Tensor>();
+export function renameKeys<T>(
+  state: Record<string, T>,
+  rename: (key: string) => string | undefined,
+): Record<string, T> {
+  const renamed = new Map<string, T>();
   for (const [key, tensor] of Object.entries(state)) {
     const name = rename(key);
-    if (name === undefined) tensor.free();
-    else if (renamed.has(name)) throw new Error(`the weights hold ${name} under two names`);
+    if (name === undefined) {
+      if (tensor instanceof Tensor) tensor.free();
+    } else if (renamed.has(name)) throw new Error(`the weights hold ${name} under two names`);
     else renamed.set(name, tensor);
   }
   return Object.fromEntries(renamed);

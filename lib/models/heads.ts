@@ -10,6 +10,7 @@ import { writeLabels, type ProblemType } from './labels.js';
 import { runChain, stepsOf, type Layers } from './layers.js';
 import { answerLoss, classificationLoss, guessProblem, readLabelIds } from './losses.js';
 import { placesOf, PretrainedModel, type Backbone, type ModelInputs } from './model.js';
+import { keepInFloat } from './quantization/policy.js';
 import { vocabularyLoss } from './vocabulary-loss.js';
 
 export type HeadTask = Exclude<Task, 'base' | 'causalLM' | 'seq2SeqLM' | 'speechSeq2Seq'>;
@@ -52,6 +53,7 @@ export abstract class ModelWithHead<Config = AnyConfig> extends PretrainedModel<
     this.#prefix = prefixOf(parts, task);
     this.baseModel = parts.backbone(this.config, task);
     this.head = parts.heads![task]!(this.config, this.baseModel);
+    if (task !== 'maskedLM') stepsOf(this.head).forEach(keepInFloat);
   }
 
   /** The logits of each token. */

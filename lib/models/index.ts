@@ -31,6 +31,8 @@ export { pipeline } from './pipeline.js';
 export type * from './serving/types.js';
 export type { LoadingInfo, PretrainedOptions } from './pretrained.js';
 export { loadProcessor, type Processor, type ProcessorOptions } from './processors/load.js';
+export type { Quantization } from './quantization/policy.js';
+export { quantize } from './quantization/quantize.js';
 export type { ResNetConfig } from './resnet-config.js';
 export { ResNet } from './resnet.js';
 export type { RopeScaling } from './rope-config.js';

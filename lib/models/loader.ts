@@ -2,15 +2,17 @@
 
 import { optional, readOptions } from '../core/rules.js';
 import { checkPath, errorIn, warn, type FilePath } from '../io/checks.js';
-import { load } from '../io/index.js';
-import { Linear, type StateDict } from '../nn/index.js';
-import { fillPlaceholders, initialisePlaceholder, withPlaceholders } from '../nn/placeholders.js';
+import { Linear } from '../nn/index.js';
+import { initialisePlaceholder, withPlaceholders } from '../nn/placeholders.js';
 import { KeyMatcher, renameKeys } from './checkpoint-keys.js';
 import type { Json } from './config.js';
 import { readConfig, type AnyConfig, type Settings, type Task } from './format.js';
 import { countOrNames, sameLabels, settleLabels, type LabelSettings } from './labels.js';
 import type { Backbone, PretrainedModel } from './model.js';
 import { PRETRAINED_SCHEMA, setOrigin, type LoadingInfo, type PretrainedOptions } from './pretrained.js';
+import { openCheckpoint, takePackingMark } from './quantization/files.js';
+import { fillWeights } from './quantization/layers.js';
+import { readWeights, type Checkpoint, type WeightOptions } from './quantization/quantize.js';
 import { builderOf, familyOf, type Family } from './registry.js';
 import { Source } from './source.js';
 
@@ -52,7 +54,7 @@ export async function readModel<Model extends PretrainedModel<object>>(
   op: string,
   task: Task,
   source: Source,
-  { dtype, device, config, labels }: ModelOptions,
+  { dtype, device, config, labels, quantize }: ModelOptions,
   only?: Family,
 ): Promise<Model> {
   const overrides: Settings<AnyConfig> = {
@@ -63,6 +65,7 @@ export async function readModel<Model extends PretrainedModel<object>>(
     throw new Error('it holds LoRA adapters and no model. Load their base model, and then call LoRA.fromPretrained');
   }
   const json = await source.json('config.json');
+  const isPacked = takePackingMark(json);
   const family = only ?? familyIn(json);
   const saved = readConfig(family, json);
   const build = builderOf(family, task);
@@ -74,13 +77,13 @@ export async function readModel<Model extends PretrainedModel<object>>(
     saved.eosTokenId = generation.eos_token_id;
   }
 
-  const checkpoint = load(weights, { device, dtype });
+  const checkpoint = openCheckpoint(weights, isPacked, { device, dtype, quantize });
   Object.assign(saved, family.settingsOfWeights?.(Object.keys(checkpoint), saved));
 
   // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
   const model = withPlaceholders(() => build({ ...saved, ...outputs, ...overrides }));
   const sameTask = Array.isArray(json.architectures) && json.architectures.includes(model.architecture);
-  const info = fill(model, family, checkpoint, { sameTask, relabelled });
+  const info = fill(model, family, checkpoint, { sameTask, relabelled, device, quantize });
   setOrigin(model, { name: source.name, config: json, generation, info });
   report(`${op}: ${source.name}`, info);
   return model.to({ device, dtype }).eval() as Model;
@@ -106,8 +109,8 @@ function chooseLabels(op: string, task: Task, saved: LabelSettings, given: Label
 function fill(
   model: PretrainedModel<object>,
   family: Family,
-  checkpoint: StateDict,
-  { sameTask, relabelled }: { sameTask: boolean; relabelled: boolean },
+  checkpoint: Checkpoint,
+  { sameTask, relabelled, ...options }: { sameTask: boolean; relabelled: boolean } & WeightOptions,
 ): LoadingInfo {
   const targets = model.savedTensors();
   const keys = new KeyMatcher(family, [...targets.keys()]);
@@ -135,8 +138,9 @@ function fill(
     filled.add(tensor);
     if (isReplaced(key) || mayDiffer(key)) freshKeys.push(key);
   }
-  for (const key of freshKeys) state[key] = initialisePlaceholder(targets.get(key)!).detach();
-  fillPlaceholders(model, state);
+  const weights = readWeights(model, state, options);
+  for (const key of freshKeys) weights[key] = initialisePlaceholder(targets.get(key)!).detach();
+  fillWeights(model, weights);
   return { freshKeys, unusedKeys };
 }
 

@@ -5,14 +5,18 @@ import { join } from 'node:path';
 import type { DeviceLike, DType, Tensor } from '../core/index.js';
 import { floatType, optional, readOptions, record, text, unchecked, type Schema } from '../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../io/checks.js';
-import { load, save } from '../io/index.js';
+import { save } from '../io/index.js';
 import { withTwin } from '../nn/clone.js';
 import type { Module } from '../nn/index.js';
-import { fillPlaceholders, withPlaceholders } from '../nn/placeholders.js';
+import { withPlaceholders } from '../nn/placeholders.js';
 import { renameKeys } from './checkpoint-keys.js';
 import type { Json } from './config.js';
 import { LoRAAdapter } from './lora/adapter.js';
 import { floatsIn, jsonFile } from './python-json.js';
+import { describePacking, openCheckpoint, takePackingMark } from './quantization/files.js';
+import { fillWeights } from './quantization/layers.js';
+import { aQuantization, type Quantization } from './quantization/policy.js';
+import { readWeights } from './quantization/quantize.js';
 import { Source, writeFiles } from './source.js';
 
 export interface PretrainedOptions<Config> {
@@ -23,6 +27,8 @@ export interface PretrainedOptions<Config> {
   revision?: string;
   /** Settings that replace those in config.json, such as a dropout rate. */
   config?: Partial<Config>;
+  /** Packs the large weights into 8 or about 4 bits as they are read. `dtype` is then for the rest. */
+  quantize?: Quantization;
 }
 
 /** What `loadPretrained` needs to know of an architecture. */
@@ -40,6 +46,7 @@ export const PRETRAINED_SCHEMA: Schema<PretrainedOptions<object>> = {
   device: [unchecked],
   revision: [optional(text)],
   config: [optional(record)],
+  quantize: [optional(aQuantization)],
 };
 
 export interface LoadingInfo {
@@ -81,12 +88,14 @@ export async function loadPretrained<Model extends Module, Config>(
   try {
     const source = new Source(op, name, settings.revision);
     const json = await source.json('config.json');
+    const isPacked = takePackingMark(json);
     const config = format.readConfig(json);
     const weights = await source.weights();
 
     // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
     const model = withPlaceholders(() => format.build({ ...config, ...Object.fromEntries(overrides) }));
-    fillPlaceholders(model, renameKeys(load(weights, target), format.readKey));
+    const checkpoint = renameKeys(openCheckpoint(weights, isPacked, settings), format.readKey);
+    fillWeights(model, readWeights(model, checkpoint, settings));
     origins.set(model, { name, config: json });
     return model.to(target).eval();
   } catch (cause) {
@@ -117,10 +126,11 @@ export function savePretrained(
   const weights = Object.fromEntries(Array.from(keys, ([tensor, key]) => [key, tensor]));
 
   const origin = origins.get(model);
-  const config = writeConfig(origin?.config ?? {});
+  const packing = describePacking(model);
+  const config = { ...writeConfig(origin?.config ?? {}), ...packing.config };
   const generation = origin?.generation && { ...origin.generation, eos_token_id: config.eos_token_id };
   mkdirSync(folder, { recursive: true });
-  save(join(folder, 'model.safetensors'), weights, { format: 'pt' });
+  save(join(folder, 'model.safetensors'), weights, { format: 'pt', ...packing.metadata });
   writeFiles(op, folder, {
     'config.json': jsonFile(config, [...floats, ...floatsIn(origin?.config)]),
     'generation_config.json': generation && jsonFile(generation, floatsIn(origin.generation)),

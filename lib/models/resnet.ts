@@ -7,6 +7,7 @@ import { transforms, type Transform } from '../data/index.js';
 import type { FilePath } from '../io/index.js';
 import { BatchNorm2d, Conv2d, init, Linear, Module, Sequential } from '../nn/index.js';
 import { cloneModel, loadPretrained, savePretrained, type Format, type PretrainedOptions } from './pretrained.js';
+import { keepInFloat } from './quantization/policy.js';
 import { ARCHITECTURES, completeConfig, readConfigJson, withoutLabels, writeConfigJson } from './resnet-config.js';
 import type { Architecture, ResNetConfig } from './resnet-config.js';
 
@@ -125,6 +126,7 @@ export class ResNet extends Module {
     const [stages, features] = buildStages(this.config);
     [this.layer1, this.layer2, this.layer3, this.layer4] = stages;
     this.fc = new Linear(features, this.config.numClasses);
+    keepInFloat(this.fc);
   }
 
   /** Loads a timm repository on the Hub, such as 'timm/resnet18.a1_in1k', or a folder. The model is in eval mode. */
@@ -163,6 +165,7 @@ export class ResNet extends Module {
     );
     const { device, dtype } = this.fc.weight;
     this.fc = new Linear(this.fc.inFeatures, this.config.numClasses, { device, dtype }).train(this.training);
+    keepInFloat(this.fc);
     this.#hasNewClasses = true;
     return this;
   }

@@ -2,7 +2,7 @@
 import { keep, Tensor } from '../core/index.js';
 import { reachableFrom } from '../core/memory.js';
 import { isPlainObject } from '../core/options.js';
-import { buffer, fixedBuffer, hasFixedDType, isBuffer, isSaved, Parameter } from './parameter.js';
+import { buffer, isBuffer, isPacked, isSaved, packedBuffer, Parameter } from './parameter.js';
 import { copySettings } from './saved-settings.js';
 
 /** Each object met so far, with its copy. It lasts through the `clone()` calls of nested modules. */
@@ -96,7 +96,7 @@ function holdsTensors(object: object): boolean {
 function copyTensor(tensor: Tensor): Tensor {
   const { device, name, requiresGrad } = tensor;
   const copy = tensor instanceof Parameter ? new Parameter(tensor, { device }) : keep(tensor.detach().clone());
-  if (hasFixedDType(tensor)) fixedBuffer(copy);
+  if (isPacked(tensor)) packedBuffer(copy);
   if (isBuffer(tensor)) buffer(copy, { persistent: isSaved(tensor) });
   if (name !== undefined) copy.name = name;
   return copyFields(tensor, copy.setRequiresGrad(requiresGrad && tensor.isLeaf));

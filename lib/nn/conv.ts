@@ -136,8 +136,15 @@ export abstract class Conv extends ConvBase {
 
   /** @internal Slides other filters as it does its own. */
   convolve(input: Tensor, weight: Tensor, bias?: Tensor): Tensor {
-    const padded = this.prePadding ? pad(input, this.prePadding.amounts, { mode: this.prePadding.mode }) : input;
-    return [conv1d, conv2d, conv3d][this.kernelSize.length - 1](padded, weight, bias, this.convOptions);
+    return this.convolver()(input, weight, bias);
+  }
+
+  /** @internal `convolve` as a function that does not keep this layer's weights alive. */
+  convolver(): (input: Tensor, weight: Tensor, bias?: Tensor) => Tensor {
+    const [options, before] = [this.convOptions, this.prePadding];
+    const convolve = [conv1d, conv2d, conv3d][this.kernelSize.length - 1];
+    return (input, weight, bias) =>
+      convolve(before ? pad(input, before.amounts, { mode: before.mode }) : input, weight, bias, options);
   }
 }
 

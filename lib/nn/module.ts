@@ -8,7 +8,7 @@ import { traceMethods, repeated, tracing } from '../core/tracing.js';
 import { blankFor, copyModule, IS_MODULE } from './clone.js';
 import { Hooks } from './hooks.js';
 import { type ListArguments, listMembers } from './listing.js';
-import { copyInto, hasFixedDType, isBuffer, isSaved, Parameter, readTarget } from './parameter.js';
+import { copyInto, isPacked, isBuffer, isSaved, Parameter, readTarget } from './parameter.js';
 import type { LayerOptions } from './parameter.js';
 import { settingsAsTensors, splitSettings } from './saved-settings.js';
 import { planLoad } from './state-dict.js';
@@ -182,7 +182,7 @@ export abstract class Module {
     // An unavailable device or dtype throws here, before any tensor has moved.
     zeros([1], { device, dtype });
     for (const [, tensor] of this.#find('once', (member) => member instanceof Tensor)) {
-      tensor.convertInPlace({ device, dtype: isFloat(tensor) && !hasFixedDType(tensor) ? dtype : undefined });
+      tensor.convertInPlace({ device, dtype: isFloat(tensor) && !isPacked(tensor) ? dtype : undefined });
     }
     return this;
   }

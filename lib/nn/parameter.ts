@@ -64,16 +64,16 @@ export function buffer<T extends Tensor>(tensor: T, options?: { persistent?: boo
   return keep(tensor);
 }
 
-const fixed = new WeakSet<Tensor>();
+const packed = new WeakSet<Tensor>();
 
-/** A buffer whose dtype is part of a format, so `Module.to` only moves it. */
-export function fixedBuffer(tensor: Tensor): Tensor {
-  fixed.add(tensor);
+/** Marks a part of a packed weight. Training never changes it, and `Module.to` moves it but keeps its dtype. */
+export function packedBuffer(tensor: Tensor): Tensor {
+  packed.add(tensor);
   return buffer(tensor);
 }
 
-export function hasFixedDType(tensor: Tensor): boolean {
-  return fixed.has(tensor);
+export function isPacked(tensor: Tensor): boolean {
+  return packed.has(tensor);
 }
 
 export function isBuffer(tensor: Tensor): boolean {

@@ -4,7 +4,7 @@ import { deviceName } from '../core/device.js';
 import type { Device, DeviceLike, DType, Index, Tensor } from '../core/index.js';
 import { asIndex } from '../core/ops/indexing.js';
 import { ops } from '../core/tensor.js';
-import { buffer, fixedBuffer } from './parameter.js';
+import { buffer, packedBuffer } from './parameter.js';
 
 /** For each format, the weights in one of GGUF's blocks, and its bytes. */
 const BLOCKS = {
@@ -28,6 +28,15 @@ const PANEL = 16;
 /** About so many weights are packed at a time. */
 const SLAB = 1 << 20;
 
+/** The names of a packed weight's tensors. A format has the first one, two or three. */
+export const PARTS = ['values', 'scales', 'factors'] as const;
+
+/** The bits of one weight's code. The scales add less than one. */
+export function bitsOf(format: WeightFormat): number {
+  const [weights, bytes] = BLOCKS[format];
+  return Math.floor((8 * bytes) / weights);
+}
+
 /** The bytes of a row in a GGUF file. */
 export function bytesPerRow(format: WeightFormat, columns: number): number {
   const [weights, bytes] = BLOCKS[format];
@@ -48,16 +57,22 @@ export class QuantizedWeight {
   readonly precision: Tensor;
   private readonly tensors: Tensor[];
 
-  /** A weight whose contents are yet to be set. */
+  /** Takes over `tensors`, which are in the order of `PARTS`. */
   constructor(
     readonly format: WeightFormat,
     readonly shape: MatrixShape,
-    device?: DeviceLike,
+    tensors: Tensor[],
   ) {
-    this.tensors = ops.emptyPacked(format, shape, deviceName(device)).map(fixedBuffer);
-    const [values, scales, factors] = this.tensors;
+    // Unpacking no rows checks the tensors.
+    ops.unpackWeight(tensors, format, shape, empty([0], { dtype: 'int64', device: tensors[0]?.device })).free();
+    this.tensors = tensors.map(packedBuffer);
+    const [values, scales, factors] = tensors;
     this.parts = { values, ...(scales && { scales }), ...(factors && { factors }) };
-    this.precision = buffer(empty([0], { device }), { persistent: false });
+    this.precision = buffer(empty([0], { device: values.device }), { persistent: false });
+  }
+
+  private static blank(format: WeightFormat, shape: MatrixShape, device?: DeviceLike): QuantizedWeight {
+    return new QuantizedWeight(format, shape, ops.emptyPacked(format, shape, deviceName(device)));
   }
 
   /** The nearest that `format` comes to a float matrix. */
@@ -73,7 +88,9 @@ export class QuantizedWeight {
     read: (firstRow: number, rows: number) => Tensor,
     device?: DeviceLike,
   ): QuantizedWeight {
-    return new QuantizedWeight(format, shape, device).fill((first, count) => ops.quantize(read(first, count), format));
+    return QuantizedWeight.blank(format, shape, device).fill((first, count) =>
+      ops.quantize(read(first, count), format),
+    );
   }
 
   /** From GGUF's bytes. `read` fills its buffer with whole rows, from `firstRow` on. */
@@ -85,7 +102,7 @@ export class QuantizedWeight {
   ): QuantizedWeight {
     const width = bytesPerRow(format, shape[1]);
     let room: Uint8Array | undefined;
-    return new QuantizedWeight(format, shape, device).fill((first, count) => {
+    return QuantizedWeight.blank(format, shape, device).fill((first, count) => {
       const bytes = (room ??= new Uint8Array(count * width)).subarray(0, count * width);
       read(bytes, first);
       return ops.fromBlocks(tensor(bytes, { shape: [count, width], device: 'cpu' }), format, [count, shape[1]]);

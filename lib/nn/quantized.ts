@@ -1,5 +1,7 @@
-// The layers that stand in for Linear and Embedding in a quantised model. Their weights are not trained.
+// The layers that stand in for Linear, Embedding and Conv2d in a quantised model. Their weights are not trained.
 import type { Index, Tensor } from '../core/index.js';
+import { formatShape } from '../core/rules.js';
+import type { Conv2d } from './conv.js';
 import { Module } from './module.js';
 import type { Parameter } from './parameter.js';
 import type { QuantizedWeight } from './quantized-weight.js';
@@ -52,5 +54,26 @@ export class QuantizedEmbedding extends QuantizedLayer {
 
   protected override extraRepr(): string {
     return `${this.numEmbeddings}, ${this.embeddingDim}, ${this.weight.format}`;
+  }
+}
+
+/** It only saves memory: each call unpacks the filters, and convolves in floats. */
+export class QuantizedConv2d extends QuantizedLayer {
+  bias: Parameter | undefined;
+  private readonly filterShape: number[];
+  private readonly convolve: (input: Tensor, weight: Tensor, bias?: Tensor) => Tensor;
+
+  constructor(weight: QuantizedWeight, layer: Conv2d) {
+    super(weight);
+    [this.bias, this.filterShape] = [layer.bias, layer.weight.shape];
+    this.convolve = layer.convolver();
+  }
+
+  forward(input: Tensor): Tensor {
+    return this.convolve(input, this.weight.unpack().to(this.weight.dtype).reshape(this.filterShape), this.bias);
+  }
+
+  protected override extraRepr(): string {
+    return `${formatShape(this.filterShape)}, ${this.weight.format}`;
   }
 }

@@ -6,6 +6,7 @@ import { native } from '../core/native.js';
 import { initProcessGroup, type ProcessGroup } from '../distributed/group.js';
 import { DistributedDataParallel } from '../distributed/parallel.js';
 import type { Module } from '../nn/module.js';
+import { isPacked } from '../nn/parameter.js';
 
 export class Ranks {
   readonly rank: number;
@@ -47,6 +48,8 @@ export class Ranks {
 
   /** Running statistics drift apart, and all ranks must score the same model. */
   shareBuffers(): void {
-    for (const buffer of this.#group ? this.#model.buffers() : []) this.#group?.broadcast(buffer);
+    for (const buffer of this.#group ? this.#model.buffers() : []) {
+      if (!isPacked(buffer)) this.#group?.broadcast(buffer);
+    }
   }
 }

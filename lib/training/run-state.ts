@@ -3,7 +3,7 @@
 import { keep, type Tensor } from '../core/index.js';
 import { mapTensors } from '../nn/map-tensors.js';
 import type { Module } from '../nn/module.js';
-import { Parameter } from '../nn/parameter.js';
+import { isPacked, Parameter } from '../nn/parameter.js';
 import type { StateDict } from '../nn/state-dict.js';
 import type { Objective } from './objective.js';
 import type { EvaluationReport, Settings } from './options.js';
@@ -20,7 +20,8 @@ export interface RunState {
 
 export const newRun = (seed: number): RunState => ({ seed, step: 0, history: [], losses: { sum: 0, count: 0 } });
 
-export const isFrozen = (tensor: Tensor | undefined): boolean => tensor instanceof Parameter && !tensor.requiresGrad;
+export const isFrozen = (tensor: Tensor | undefined): boolean =>
+  tensor instanceof Parameter ? !tensor.requiresGrad : tensor !== undefined && isPacked(tensor);
 
 /** The state that training changes. Without the frozen weights, a checkpoint of adapters is small. */
 export function trainedWeights(model: Module): StateDict {

@@ -5,6 +5,7 @@ import { printable } from '../core/options.js';
 import { formatShape, isPlainObject } from '../core/rules.js';
 import { check } from '../io/checks.js';
 import { Module } from '../nn/module.js';
+import { QuantizedLayer } from '../nn/quantized.js';
 
 function shapesOf(output: unknown): string[] {
   if (output instanceof Tensor) return [formatShape(output.shape)];
@@ -12,6 +13,12 @@ function shapesOf(output: unknown): string[] {
 }
 
 const countElements = (tensors: Tensor[]): number => tensors.reduce((total, tensor) => total + tensor.size, 0);
+/** Quantised weights count as the parameters that they stand for. */
+function countWeights(module: Module): number {
+  const packed = new Set(module.modules().flatMap((inner) => (inner instanceof QuantizedLayer ? inner.weight : [])));
+  return [...packed].reduce((total, { shape }) => total + shape[0] * shape[1], countElements(module.parameters()));
+}
+
 const formatCount = (count: number): string => count.toLocaleString('en-US');
 
 /** How far below `model` each module is. A key's dots do not tell, as one field may have a key with several. */
@@ -56,7 +63,7 @@ export function summary(model: Module, input?: Tensor | readonly number[], ...mo
   const rows = model.namedModules().map(([key, module]) => {
     const kind = module.constructor.name;
     const name = '  '.repeat(depths.get(module) ?? 0) + (key === '' ? kind : `${key} (${kind})`);
-    const count = countElements(module.parameters());
+    const count = countWeights(module);
     return [printable(name), shapes.get(module) ?? '', count > 0 ? formatCount(count) : ''];
   });
   const table = [['Layer', 'Output', 'Parameters'], ...rows];
@@ -72,6 +79,6 @@ export function summary(model: Module, input?: Tensor | readonly number[], ...mo
     rule,
     ...lines,
     rule,
-    `${formatCount(countElements(parameters))} parameters, of which ${formatCount(trained)} are trained`,
+    `${formatCount(countWeights(model))} parameters, of which ${formatCount(trained)} are trained`,
   ].join('\n');
 }

@@ -11,7 +11,8 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::io::BufReader;
+use std::io::{BufReader, Seek};
+use std::ops::Range;
 use std::path::Path;
 
 /// The limit that the format's own reader sets.
@@ -44,10 +45,8 @@ pub fn load(path: &Path, target: &Target) -> Result<Vec<(String, Array)>> {
         let mut plan = Vec::new();
         for name in header.offset_keys() {
             let info = header.info(&name).expect("the name came from this header");
-            let Some(&(_, stored)) = DTYPES.iter().find(|(dtype, _)| *dtype == info.dtype) else {
-                bail!("'{name}' has dtype {}, which Weft cannot hold. Convert it in Python first", info.dtype);
-            };
-            plan.push((name, &info.shape, Encoding { stored, big_endian: false }));
+            let encoding = encoding_of(&name, info)?;
+            plan.push((name, &info.shape, encoding));
         }
         let read = |(name, shape, encoding): (String, &Vec<usize>, Encoding)| {
             let array = with_context(format_args!("'{name}'"), || encoding.read(&mut file, shape, target))?;
@@ -57,11 +56,44 @@ pub fn load(path: &Path, target: &Target) -> Result<Vec<(String, Array)>> {
     })
 }
 
+fn encoding_of(name: &str, info: &TensorInfo) -> Result<Encoding> {
+    let Some(&(_, stored)) = DTYPES.iter().find(|(dtype, _)| *dtype == info.dtype) else {
+        bail!("'{name}' has dtype {}, which Weft cannot hold. Convert it in Python first", info.dtype);
+    };
+    Ok(Encoding { stored, big_endian: false })
+}
+
+/// The names and shapes of a file's arrays, in the file's order.
+pub fn list(path: &Path) -> Result<Vec<(String, Vec<usize>)>> {
+    let header = read_only_header(path)?;
+    let with_shape = |name: String| (name.clone(), header.info(&name).expect("it is this header's").shape.clone());
+    Ok(header.offset_keys().into_iter().map(with_shape).collect())
+}
+
+/// One array of a file, or a range of its first dim.
+pub fn load_part(path: &Path, name: &str, rows: Option<Range<usize>>, target: &Target) -> Result<Array> {
+    read_file(path, Format::Safetensors, |mut file, length| {
+        let header = read_header(&mut ChunkReader::new(&mut file), length)?;
+        let Some(info) = header.info(name) else { bail!("it has no '{name}'") };
+        let (encoding, (mut start, end), mut shape) = (encoding_of(name, info)?, info.data_offsets, info.shape.clone());
+        if let Some(rows) = rows {
+            let fits = !rows.is_empty() && shape.first().is_some_and(|&count| rows.end <= count);
+            ensure!(fits, "'{name}' has shape {shape:?}, and so no rows {rows:?}");
+            start += (end - start) / shape[0] * rows.start;
+            shape[0] = rows.len();
+        }
+        file.seek_relative(start as i64)?;
+        with_context(format_args!("'{name}'"), || encoding.read(&mut ChunkReader::new(&mut file), &shape, target))
+    })
+}
+
+fn read_only_header(path: &Path) -> Result<Metadata> {
+    read_file(path, Format::Safetensors, |mut file, length| read_header(&mut ChunkReader::new(&mut file), length))
+}
+
 /// The file's text metadata, sorted by key.
 pub fn load_metadata(path: &Path) -> Result<Vec<(String, String)>> {
-    let header =
-        read_file(path, Format::Safetensors, |mut file, length| read_header(&mut ChunkReader::new(&mut file), length))?;
-    let mut entries: Vec<_> = header.metadata().clone().into_iter().flatten().collect();
+    let mut entries: Vec<_> = read_only_header(path)?.metadata().clone().into_iter().flatten().collect();
     entries.sort();
     Ok(entries)
 }

@@ -32,6 +32,21 @@ pub fn load_safetensors(path: String) -> napi::Result<Vec<String>> {
     load_with("load", |target| safetensors::load(Path::new(&path), target))
 }
 
+/// Pairs of name and shape.
+#[napi]
+pub fn list_safetensors(path: String) -> napi::Result<Vec<(String, Vec<f64>)>> {
+    let as_numbers = |(name, shape): (_, Vec<usize>)| (name, shape.into_iter().map(|size| size as f64).collect());
+    guarded("load", || Ok(safetensors::list(Path::new(&path))?.into_iter().map(as_numbers).collect()))
+}
+
+/// One tensor. `rows` is the start and the end of a range of its first dim.
+#[napi]
+pub fn load_safetensors_part(path: String, name: String, rows: Option<(u32, u32)>) -> napi::Result<()> {
+    let rows = rows.map(|(start, end)| start as usize..end as usize);
+    let read = |target: &Target| safetensors::load_part(Path::new(&path), &name, rows, target);
+    load_with("load", |target| Ok(vec![(String::new(), read(target)?)])).map(drop)
+}
+
 /// The names of the tensors, and a message for each entry that was skipped.
 #[napi]
 pub fn load_npz(path: String) -> napi::Result<(Vec<String>, Vec<String>)> {

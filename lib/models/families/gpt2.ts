@@ -18,6 +18,7 @@ import { loadModel } from '../loader.js';
 import { Block } from '../model.js';
 import { tidily, wanted } from '../placement.js';
 import type { PretrainedOptions } from '../pretrained.js';
+import { scoreFinely } from '../quantization/policy.js';
 import type { Family } from '../registry.js';
 
 /** The defaults are those of the smallest GPT-2, with 124 million parameters. */
@@ -152,6 +153,8 @@ class Transformer extends Decoder {
   constructor(config: GPT2Config) {
     super('GPT2', config);
     this.wte = withNormalWeights(new Embedding(config.vocabSize, config.nEmbd), config.initializerRange);
+    // A few of the published models' last features are over 100, where most are below 1.
+    scoreFinely(this.wte);
     this.wpe = withNormalWeights(new Embedding(config.nPositions, config.nEmbd), config.initializerRange);
     this.drop = new Dropout(config.embdPdrop);
     this.h = Array.from({ length: config.nLayer }, (_, layer) => new GPT2Block(config, layer));

@@ -1,7 +1,7 @@
 // Low-rank adaptation (Hu et al., 2021). A layer's weight stays frozen, and a product of two thin matrices is trained
 // beside it. Gradients, optimizer state and checkpoints shrink to the size of those.
 
-import { noGrad, type Tensor } from '../../core/index.js';
+import { noGrad, scope, type Tensor } from '../../core/index.js';
 import {
   callable,
   check,
@@ -21,6 +21,7 @@ import { aModule } from '../../nn/module.js';
 import { pureFunction } from '../../nn/purity.js';
 import { QuantizedLinear } from '../../nn/quantized.js';
 import { TransposedLinear } from '../layers.js';
+import { unpackLayer } from '../quantization/layers.js';
 import { LoRAAdapter, type AdaptableLayer } from './adapter.js';
 import { fitPeft, readPeft, writePeft } from './peft.js';
 import { chooseLayers, chooseModulesToSave, tiedTensors, type Targets } from './targets.js';
@@ -129,6 +130,11 @@ export class LoRA extends Module {
   activate(): void {
     if (this.#isMerged) throw new Error("LoRA.activate: these adapters are merged into the model's weights already");
     if (this.isActive) return;
+    const present = new Set(this.#model.modules());
+    const [lost] = [...this.#layers].find(([, layer]) => !present.has(layer)) ?? [];
+    if (lost !== undefined) {
+      throw new Error(`LoRA.activate: ${lost} has been replaced since. Save these adapters, and load them again`);
+    }
     for (const other of activeOn(this.#model)) other.remove();
     const trainable = this.#model.parameters().filter((parameter) => parameter.requiresGrad);
     this.#model.freeze();
@@ -160,14 +166,13 @@ export class LoRA extends Module {
     }
   }
 
-  /** Adds each adapter into its layer's weight and removes it. The model gives the same results, at its old speed. */
+  /**
+   * Adds each adapter into its layer's weight and removes it. The model gives the same results, at its old speed.
+   * A quantised layer becomes a float one.
+   */
   merge(): void {
     if (this.#isMerged) return;
     if (!this.isActive) throw new Error('LoRA.merge: these adapters are not on the model. Call activate() first');
-    if ([...this.#layers.values()].some((layer) => layer instanceof QuantizedLinear))
-      throw new Error(
-        'LoRA.merge: the weights are quantised. Put the adapters on the float model, and merge them there',
-      );
     this.remove();
     const tied = tiedTensors(this.#model);
     const changed = [
@@ -179,13 +184,17 @@ export class LoRA extends Module {
       this.activate();
       throw new Error(`LoRA.merge: the weight of ${shared} is tied to another layer's, which merging would change too`);
     }
-    noGrad(() => {
-      for (const [key, layer] of this.#layers) {
+    for (const [key, adapted] of this.#layers) {
+      // Rounding the sum to a few bits would lose most of what the adapter learnt.
+      const layer = adapted instanceof QuantizedLinear ? unpackLayer(this.#model, adapted) : adapted;
+      const add = (): void => {
         const product = (this.adapters.get(key) as LoRAAdapter).product();
-        const weight = layer.weight as Tensor;
-        weight.add_(layer instanceof TransposedLinear ? product.transpose() : product.reshape(weight.shape));
-      }
-    });
+        layer.weight.add_(
+          layer instanceof TransposedLinear ? product.transpose() : product.reshape(layer.weight.shape),
+        );
+      };
+      noGrad(() => scope(add));
+    }
     for (const copy of this.#copies.values()) copy.merge();
     this.#isMerged = true;
   }

@@ -17,12 +17,14 @@ import {
 } from '../../core/rules.js';
 import { load, save } from '../../io/index.js';
 import type { Module, StateDict } from '../../nn/index.js';
+import { QuantizedWeight } from '../../nn/quantized-weight.js';
 import { renameKeys } from '../checkpoint-keys.js';
 import type { Json } from '../config.js';
 import type { Task } from '../format.js';
 import { PretrainedModel } from '../model.js';
 import { originOf } from '../pretrained.js';
 import { knownFamily } from '../registry.js';
+import { weightsOf } from '../quantization/layers.js';
 import { Source, writeFiles } from '../source.js';
 import { adapterShapes, isAdaptable, isTransposed, type LoRAAdapter } from './adapter.js';
 import { chooseModulesToSave, endsIn, isInside } from './targets.js';
@@ -152,15 +154,25 @@ export function fitPeft(model: Module, { config, weights: saved }: PeftFiles) {
   return { settings, state: Object.fromEntries(state) };
 }
 
+/** The two may have been loaded in different precisions. A packed weight is no further off than packing makes it. */
+function standsFor(own: Tensor | QuantizedWeight, original: Tensor): boolean {
+  const onCpu = (tensor: Tensor): Tensor => tensor.to('cpu').to('float32');
+  const saved = onCpu(original);
+  if (own instanceof QuantizedWeight) {
+    const error = (packed: QuantizedWeight): number => onCpu(packed.unpack()).sub(saved).square().sum().item();
+    return error(own) <= 1.5 * error(QuantizedWeight.quantize(saved, own.format));
+  }
+  const values = onCpu(own);
+  return Boolean(saved.sub(values).abs().le(values.abs().div(128).add(1e-6)).all().item());
+}
+
 /** Beside an adapter on the output layer, PEFT saves the vocabulary's own weights. They must be the model's. */
 function checkOtherWeights(model: Module, others: [string, Tensor][]): void {
-  const tensors = model.savedTensors();
+  const weights = new Map(Object.entries(weightsOf(model)));
   for (const [key, saved] of others) {
-    const own = tensors.get(key.replace('.base_layer.', '.'));
+    const own = weights.get(key.replace('.base_layer.', '.'));
     if (!own) throw new Error(`${WEIGHTS} has ${key}, which is no supported adapter and none of the model's weights`);
-    // The two may have been loaded in different precisions.
-    const [a, b] = [saved, own.detach()].map((tensor) => tensor.to('cpu').to('float32'));
-    if (sameShape(a.shape, b.shape) && a.sub(b).abs().le(b.abs().div(128).add(1e-6)).all().item()) continue;
+    if (sameShape(saved.shape, own.shape) && standsFor(own, saved)) continue;
     throw new Error(`${WEIGHTS} has other values for ${key} than the model, and modules_to_save does not list it`);
   }
 }

@@ -48,6 +48,10 @@ export function chooseModulesToSave(model: Module, names: readonly string[] | un
   if (unmatched !== undefined) throw new Error(`LoRA: modulesToSave has '${unmatched}', and no module is called that`);
   const defaults = names ? [] : newModules(model);
   const chosen = modules.filter(([key]) => defaults.includes(key) || names?.some((name) => endsIn(key, name)));
+  const [packed] = chosen.find(([, module]) => module.modules().some((inner) => inner instanceof QuantizedLayer)) ?? [];
+  if (packed !== undefined) {
+    throw new Error(`LoRA: ${packed} is quantised, so modulesToSave cannot train it in full. Give it adapters instead`);
+  }
   return new Map(chosen.filter(([key]) => !chosen.some(([other]) => other !== key && isInside(key, other))));
 }
 

@@ -5,6 +5,7 @@ import { MultiHeadAttention } from '../../nn/attention.js';
 import { ConvBase, ConvTranspose } from '../../nn/conv.js';
 import { Embedding, Linear } from '../../nn/linear.js';
 import type { Module } from '../../nn/module.js';
+import { QuantizedEmbedding, QuantizedLayer } from '../../nn/quantized.js';
 
 /** `Linear`, or one that keeps its weight as `[in, out]`, as GPT-2's do. */
 type Dense = Module & { weight: Tensor; bias?: Tensor; inFeatures: number; outFeatures: number };
@@ -12,11 +13,12 @@ type Attention = Module & { headDim: number };
 
 const isDense = (module: Module): module is Dense =>
   module instanceof Linear || ('weight' in module && 'inFeatures' in module && 'outFeatures' in module);
+const isTable = (module: Module): boolean => module instanceof Embedding || module instanceof QuantizedEmbedding;
 const isAttention = (module: Module): module is Attention => 'headDim' in module && module.children().some(isDense);
 
 export const isConvolution = (module: Module): module is ConvBase => module instanceof ConvBase;
 export const isWeighted = (module: Module): boolean =>
-  isDense(module) || isConvolution(module) || module instanceof Embedding || isAttention(module);
+  isDense(module) || isConvolution(module) || isTable(module) || isAttention(module);
 
 export interface Layer {
   key: string;
@@ -35,7 +37,11 @@ export interface Layer {
   weightlessLayers: string[];
 }
 
-const matrixOf = (layer: Dense): Tensor => (layer instanceof Linear ? layer.weight : layer.weight.transpose()).detach();
+function matrixOf(layer: Module): Tensor {
+  if (layer instanceof QuantizedLayer) return layer.weight.unpack();
+  const { weight } = layer as Dense;
+  return (layer instanceof Linear || layer instanceof Embedding ? weight : weight.transpose()).detach();
+}
 
 function layerOf(key: string, module: Module, weight: Tensor, changes: Partial<Layer>): Layer {
   const { bias } = module as { bias?: Tensor };
@@ -59,8 +65,8 @@ function layerOf(key: string, module: Module, weight: Tensor, changes: Partial<L
 
 function layersOf(key: string, module: Module): Layer[] {
   if (isDense(module)) return [layerOf(key, module, matrixOf(module).unsqueeze(2), {})];
-  if (module instanceof Embedding) {
-    return [layerOf(key, module, module.weight.detach().transpose().unsqueeze(2), { units: ['token', 'channel'] })];
+  if (isTable(module)) {
+    return [layerOf(key, module, matrixOf(module).transpose().unsqueeze(2), { units: ['token', 'channel'] })];
   }
   if (isConvolution(module)) {
     const [{ groups }, flat] = [module, module.weight.detach().flatten(2)];
@@ -97,7 +103,8 @@ export function findLayers(model: Module): { layers: Layer[]; undrawn: string[] 
       module.modules().forEach((inner) => done.add(inner));
     } else if (module.children().length === 0) {
       layers.at(-1)?.weightlessLayers.push(module.constructor.name);
-      if (module.parameters().some((parameter) => parameter.dims > 1)) undrawn.push(key || module.constructor.name);
+      if (module instanceof QuantizedLayer || module.parameters().some((parameter) => parameter.dims > 1))
+        undrawn.push(key || module.constructor.name);
     }
   }
   return { layers, undrawn };

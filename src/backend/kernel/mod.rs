@@ -218,7 +218,7 @@ pub enum Kernel {
         padding: Option<i64>,
     },
     /// `x weightᵀ + bias` in float32, for a weight packed as [`WeightFormat::parts`] says.
-    /// It may round x to 8 bits in blocks of 32. A row's result does not depend on the other rows.
+    /// The CPU rounds x to 8 bits in blocks of 32, and there a row's result does not depend on how many rows x has.
     QuantizedMatmul {
         format: WeightFormat,
     },

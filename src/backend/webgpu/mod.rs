@@ -13,6 +13,7 @@ mod link;
 mod memory;
 mod order;
 mod product;
+mod quantized;
 mod rows;
 mod spatial;
 #[cfg(test)]
@@ -109,6 +110,7 @@ impl Backend for WebGpu {
         use Kernel::{Attention, AvgPool, Conv, ConvBackwardInput, CrossEntropy, MaxPool, Softmax};
         let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Attention(_))
             || matches!(kernel, Kernel::Norm { norm: Norm::Layer | Norm::Rms, .. })
+            || matches!(kernel, Kernel::QuantizedMatmul { .. } | Kernel::Unpack { .. })
             || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
         is_listed && dtype == DType::F32
     }
@@ -156,6 +158,8 @@ impl Backend for WebGpu {
             Kernel::AvgPoolBackward { window, count_padding } => {
                 spatial::pool_backward(gpu, &window, Some(count_padding), inputs, output())
             }
+            Kernel::QuantizedMatmul { format } => quantized::matmul(gpu, format, inputs, output()),
+            Kernel::Unpack { format, rows } => quantized::unpack(gpu, format, rows, inputs, output()),
             Kernel::Attention(options) => attention::forward(gpu, &options, inputs, outputs),
             Kernel::AttentionBackward(options) => attention::backward(gpu, &options, inputs, outputs),
             _ => super::unsupported(kernel),

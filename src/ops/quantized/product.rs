@@ -38,8 +38,8 @@ impl Weight {
 
     fn linear(&self, x: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         let kernel = Kernel::QuantizedMatmul { format: self.format };
-        // The kernel may round x, which has no derivative, so training takes the exact product.
-        let is_exact = Record::new(&[Some(x), bias]).is_active() || x.dtype() != DType::F32 || x.size() == 0;
+        // The kernel may round x. Even where x needs no gradient, that would spoil those of the layers after it.
+        let is_exact = mode::get().grad_enabled || x.dtype() != DType::F32 || x.size() == 0;
         if is_exact || !x.device().backend().supports(&kernel, DType::F32) {
             let y = self.product(x, false)?;
             return bias.map_or(Ok(y.clone()), |bias| add(&y, bias));

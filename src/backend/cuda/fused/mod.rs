@@ -6,6 +6,7 @@ mod attention;
 mod conv;
 mod norm;
 mod pool;
+mod quantized;
 mod residual;
 mod softmax;
 
@@ -23,6 +24,7 @@ pub fn supports(kernel: &Kernel, dtype: DType) -> bool {
     use Kernel::*;
     let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Attention(_))
         || matches!(kernel, Norm { .. } | AddNorm { .. } | AddNormBackward { .. })
+        || matches!(kernel, QuantizedMatmul { .. } | Unpack { .. })
         || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
     is_listed && dtype.compute() == DType::F32
 }
@@ -50,6 +52,8 @@ pub fn run(gpu: &Gpu, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> 
         Kernel::AvgPoolBackward { window, count_padding } => {
             pool::average_backward(gpu, &window, count_padding, input(0), output())
         }
+        Kernel::QuantizedMatmul { format } => quantized::matmul(gpu, format, inputs, output()),
+        Kernel::Unpack { format, rows } => quantized::unpack(gpu, format, rows, inputs, output()),
         Kernel::Attention(options) => attention::forward(gpu, &options, inputs, outputs),
         Kernel::AttentionBackward(options) => attention::backward(gpu, &options, inputs, outputs),
         _ => crate::backend::unsupported(kernel),
@@ -122,6 +126,13 @@ fn tile_grid(products: usize, rows: usize, columns: usize) -> Grid {
 mod tests {
     use super::super::compiler::assert_compiles;
     use super::*;
+
+    #[test]
+    fn every_weight_format_compiles() {
+        for format in crate::backend::WeightFormat::ALL {
+            assert_compiles(&quantized::SOURCE.with(&quantized::defines(format)));
+        }
+    }
 
     #[test]
     fn every_variant_compiles() {
