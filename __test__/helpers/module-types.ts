@@ -49,3 +49,23 @@ export const byKeyword: Tensor[] = [
 ];
 // @ts-expect-error The key is keepdim.
 matrix.sum({ keepDims: true });
+
+const steps = ml.randn([3, 2, 8]);
+const lstm = new ml.LSTM(8, 8).clone();
+export const padded: Tensor = lstm.forward(steps, { lengths: [3, 1] }).output;
+export const packed: ml.PackedSequence = lstm.forward(ml.packPaddedSequence(steps, [3, 1])).output;
+export const weights: Tensor = new ml.MultiHeadAttention(8, 2).forward(steps, steps, { needWeights: true }).weights;
+export const encoder: Layer = new ml.TransformerEncoder(new ml.TransformerEncoderLayer(8, 2, 16), 2);
+export const translated: Tensor = new ml.Transformer(8, 2, { dropout: 0 }).forward(steps, steps, { tgtIsCausal: true });
+export const averaged: Tensor = new ml.AveragedModel(ml.weightNorm(new ml.Linear(8, 1))).forward(steps);
+export const first: Tensor = new ml.LBFGS(lstm.parameters()).step(() => steps.sum());
+export const named: Tensor = new ml.ModuleDict({ head: new ml.Linear(8, 1) }).get('head').weight;
+
+class Counts extends ml.IterableDataset<{ n: number }> {
+  override length = 1;
+  override *[Symbol.iterator]() {
+    yield { n: 1 };
+  }
+}
+for (const { n } of new ml.DataLoader(new Counts())) n.sum();
+for (const { n } of new ml.DataLoader(() => new Counts())) n.sum();
