@@ -69,8 +69,14 @@ export class ServedModel {
     const { task, source } = this.#main.setup;
     if (task === 'feature-extraction') return this.#main;
     if (task !== 'text-generation' || adapter !== undefined) throw this.#cannot('embed', adapter);
-    this.#embedder ??= connect('feature-extraction', source, { ...this.#options, adapters: {} });
-    this.#embedder.catch(() => (this.#embedder = undefined));
+    this.#embedder ??= connect('feature-extraction', source, { ...this.#options, adapters: {} }).catch(
+      (error: Error) => {
+        this.#embedder = undefined;
+        throw new Refusal(400, `The model ${describeValue(this.name)} cannot embed: ${error.message}`, {
+          param: 'model',
+        });
+      },
+    );
     return this.#embedder;
   }
 
