@@ -2,7 +2,9 @@
 //
 //   npm run bench -- [--device cpu] [--mode eager|compiled] [--seconds 2] [--repeats 2] [--only REGEX] [PART...]
 //
-// A part is a workload, `families`, `fine-tuning`, `ops`, `scaling`, `serving`, `qlora` or `ranks`. `--only` picks ops, by kind or by call.
+// A part is a workload, `families`, `fine-tuning`, `ops`, `scaling`, `serving`, `qlora` or `ranks`; or `gguf`, which is
+// held against llama.cpp, or `encoder`, against ONNX Runtime. `--only` picks ops, by kind or by call, or GGUF types.
+// `--config JSON` changes the settings of `gguf`'s Llama.
 // Eager is held against eager PyTorch, and compiled against the faster of eager PyTorch and torch.compile.
 // For any GPU, PyTorch runs on CUDA, and its compiled step is captured whole as a CUDA graph.
 
@@ -15,7 +17,18 @@ import type { Measurement } from './measure.js';
 import { GROUPS, type Mode, PROBLEMS, USUAL, WORKLOADS } from './workloads.js';
 
 const ROOT = join(__dirname, '..', '..');
-const NAMES = [...Object.keys(WORKLOADS), ...Object.keys(GROUPS), 'ops', 'scaling', 'serving', 'qlora', 'ranks'];
+/** The parts whose peer is not PyTorch. */
+const INFERENCE = ['gguf', 'encoder'];
+const NAMES = [
+  ...Object.keys(WORKLOADS),
+  ...Object.keys(GROUPS),
+  'ops',
+  'scaling',
+  'serving',
+  'qlora',
+  'ranks',
+  ...INFERENCE,
+];
 const MODES: Mode[] = ['eager', 'compiled'];
 
 const { values: flags, positionals } = parseArgs({
@@ -26,6 +39,7 @@ const { values: flags, positionals } = parseArgs({
     seconds: { type: 'string', default: '2' },
     repeats: { type: 'string', default: '2' },
     only: { type: 'string', default: '' },
+    config: { type: 'string', default: '{}' },
   },
 });
 const unknown = positionals.find((name) => !NAMES.includes(name));
@@ -47,7 +61,8 @@ function output(program: string, ...args: string[]): string {
   return execFileSync(program, args, { env, encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] }).trim();
 }
 
-const python = process.env.PYTHON ?? output('bash', join(ROOT, 'scripts', 'python-env.sh'));
+const needsPython = positionals.length === 0 || positionals.some((name) => !INFERENCE.includes(name));
+const python = needsPython ? (process.env.PYTHON ?? output('bash', join(ROOT, 'scripts', 'python-env.sh'))) : '';
 const SIDES = {
   weft: [process.execPath, join(__dirname, 'measure.js')],
   pytorch: [python, join(ROOT, 'bench', 'peer.py')],
@@ -138,14 +153,13 @@ function raceRanks(): string {
 
 const isCpu = flags.device === 'cpu';
 const named =
-  positionals.length > 0 ? positionals : [...USUAL[flags.device], ...(isCpu ? ['ops', 'scaling', 'serving'] : [])];
+  positionals.length > 0
+    ? positionals
+    : [...USUAL[flags.device], ...(isCpu ? ['ops', 'scaling', 'serving', ...INFERENCE] : [])];
 const chosen = [...new Set(named.flatMap((name) => GROUPS[name] ?? name))];
-const peer = output(
-  python,
-  '-c',
-  `import torch; print(torch.__version__${isCpu ? '' : ', torch.cuda.get_device_name()'})`,
-);
-console.log(`${cpus()[0].model}, ${cpus().length} cores; Node ${process.versions.node}; PyTorch ${peer}`);
+const printVersion = `import torch; print(torch.__version__${isCpu ? '' : ', torch.cuda.get_device_name()'})`;
+const peer = needsPython ? `; PyTorch ${output(python, '-c', printVersion)}` : '';
+console.log(`${cpus()[0].model}, ${cpus().length} cores; Node ${process.versions.node}${peer}`);
 const modesOf = (name: string): Mode[] => modes.filter((mode) => name in (mode === 'eager' ? WORKLOADS : PROBLEMS));
 const results = new Map(chosen.map((name) => [name, race(name, modesOf(name))]));
 for (const mode of modes) {
@@ -162,3 +176,9 @@ if (chosen.includes('serving'))
   console.log(`\n${output(process.execPath, join(__dirname, 'serving.js'), flags.repeats)}`);
 if (chosen.includes('qlora')) console.log(`\n${output(process.execPath, join(__dirname, 'qlora.js'))}`);
 if (chosen.includes('ranks')) console.log(`\n${raceRanks()}`);
+if (chosen.includes('gguf'))
+  console.log(
+    `\n${output(process.execPath, join(__dirname, 'llama-cpp.js'), flags.repeats, flags.only, flags.config)}`,
+  );
+if (chosen.includes('encoder'))
+  console.log(`\n${output(process.execPath, join(__dirname, 'onnx-runtime.js'), flags.repeats, flags.seconds)}`);
