@@ -10,6 +10,12 @@ export function readWholeFile(path: string): Buffer {
   if (!stats) throw new Error('there is no such file');
   if (stats.isDirectory()) throw new Error('needs a file, got a folder');
   const bytes = readFileSync(path);
+  checkIsData(bytes);
+  return bytes;
+}
+
+/** `bytes` need be only the file's start. */
+export function checkIsData(bytes: Buffer): void {
   if (bytes.length === 0) throw new Error('the file is empty');
   const head = bytes.toString('utf8', 0, 256).trimStart().toLowerCase();
   if (head.startsWith('version https://git-lfs')) {
@@ -18,7 +24,6 @@ export function readWholeFile(path: string): Buffer {
   if (head.startsWith('<!doctype html') || head.startsWith('<html')) {
     throw new Error('it is a web page, probably saved by a failed download. Download the raw file again');
   }
-  return bytes;
 }
 
 export function isGzip(bytes: Uint8Array): boolean {

@@ -17,16 +17,25 @@ function stampOf(path: string): string {
   return [size, mtimeMs, ino].join();
 }
 
+/** For a file that is read in pieces: gives a function that throws if the file has changed since. */
+export function watchFile(path: string): () => void {
+  const stamp = stampOf(path);
+  return () => {
+    if (stampOf(path) === stamp) return;
+    throw new Error(`${path} changed while it was being read. Load it again once its writer has finished`);
+  };
+}
+
 function listShard(path: string): Map<string, StoredTensor> {
-  const [entries, stamp] = [native.listSafetensors(path), stampOf(path)];
+  const [entries, checkUnchanged] = [native.listSafetensors(path), watchFile(path)];
   const reader =
     (name: string): StoredTensor['read'] =>
     (options, rows) => {
       prepareLoad('load', options);
       native.loadSafetensorsPart(path, name, rows);
       const tensor = adoptResults()[0] as Tensor;
-      if (stampOf(path) === stamp) return tensor;
-      throw new Error(`${path} changed while it was being read. Load it again once its writer has finished`);
+      checkUnchanged();
+      return tensor;
     };
   return new Map(entries.map(([name, shape]) => [name, { shape, read: reader(name) }]));
 }

@@ -11,6 +11,7 @@ export {
 } from '../training/index.js';
 export * from './auto.js';
 export type { ModelFormat, Task } from './format.js';
+export { saveGguf, type SaveGgufOptions } from './gguf/save.js';
 export type { BaseModel, Classifier, QuestionAnswerer, TokenClassifier } from './heads.js';
 export type { LabelConfig, ProblemType } from './labels.js';
 export type { ModelOptions } from './loader.js';

@@ -7,6 +7,8 @@ import { initialisePlaceholder, withPlaceholders } from '../nn/placeholders.js';
 import { KeyMatcher, renameKeys } from './checkpoint-keys.js';
 import type { Json } from './config.js';
 import { readConfig, type AnyConfig, type Settings, type Task } from './format.js';
+import { openGgufModel } from './gguf/read-model.js';
+import { GgufSource, isGguf } from './gguf/source.js';
 import { countOrNames, sameLabels, settleLabels, type LabelSettings } from './labels.js';
 import type { Backbone, PretrainedModel } from './model.js';
 import { PRETRAINED_SCHEMA, setOrigin, type LoadingInfo, type PretrainedOptions } from './pretrained.js';
@@ -43,7 +45,12 @@ export async function loadModel<
   if (settings.labels !== undefined && !CLASSIFYING.includes(task))
     throw new Error(`${op}: labels are for a classifier`);
   try {
-    return await readModel(op, task, new Source(op, name, settings.revision), settings, only as Family | undefined);
+    const source = isGguf(name)
+      ? await GgufSource.open(op, name, settings.revision)
+      : new Source(op, name, settings.revision);
+    // A GGUF file's weights stay as they are stored, unless a dtype is asked for.
+    if (source instanceof GgufSource) settings.dtype = options?.dtype;
+    return await readModel(op, task, source, settings, only as Family | undefined);
   } catch (cause) {
     throw errorIn(`${op}: ${name}`, cause);
   }
@@ -53,7 +60,7 @@ export async function loadModel<
 export async function readModel<Model extends PretrainedModel<object>>(
   op: string,
   task: Task,
-  source: Source,
+  source: Source | GgufSource,
   { dtype, device, config, labels, quantize }: ModelOptions,
   only?: Family,
 ): Promise<Model> {
@@ -61,23 +68,19 @@ export async function readModel<Model extends PretrainedModel<object>>(
     ...Object.fromEntries(Object.entries(config ?? {}).filter(([, value]) => value !== undefined)),
     ...(typeof labels === 'number' ? { numLabels: labels } : labels && { id2label: labels }),
   };
-  if ((await source.firstOf(['config.json', 'adapter_config.json'])) !== 'config.json') {
-    throw new Error('it holds LoRA adapters and no model. Load their base model, and then call LoRA.fromPretrained');
-  }
-  const json = await source.json('config.json');
-  const isPacked = takePackingMark(json);
+  const target = { device, dtype, quantize };
+  const { json, weights }: ModelFiles =
+    source instanceof GgufSource ? await openGgufModel(op, source, target) : await openFolder(source, task, target);
   const family = only ?? familyIn(json);
   const saved = readConfig(family, json);
   const build = builderOf(family, task);
   const { outputs, relabelled } = chooseLabels(family.name, task, saved, overrides);
-  const weights = await source.weights();
-  const generation = GENERATING.includes(task) ? await source.optionalJson('generation_config.json') : undefined;
+  const { checkpoint, generation } = await weights();
   // Chat models often list the token that ends a turn only there.
   if (generation?.eos_token_id !== undefined && 'eosTokenId' in family.schema) {
     saved.eosTokenId = generation.eos_token_id;
   }
 
-  const checkpoint = openCheckpoint(weights, isPacked, { device, dtype, quantize });
   Object.assign(saved, family.settingsOfWeights?.(Object.keys(checkpoint), saved));
 
   // The model is built without weights, and then takes over the file's tensors: nothing is drawn or copied.
@@ -87,6 +90,27 @@ export async function readModel<Model extends PretrainedModel<object>>(
   setOrigin(model, { name: source.name, config: json, generation, info });
   report(`${op}: ${source.name}`, info);
   return model.to({ device, dtype }).eval() as Model;
+}
+
+interface ModelFiles {
+  /** config.json */
+  json: Json;
+  /** It may download them, so it is called once the config is known to be good. */
+  weights(): Promise<{ checkpoint: Checkpoint; generation?: Json }>;
+}
+
+async function openFolder(source: Source, task: Task, target: WeightOptions): Promise<ModelFiles> {
+  if ((await source.firstOf(['config.json', 'adapter_config.json'])) !== 'config.json') {
+    throw new Error('it holds LoRA adapters and no model. Load their base model, and then call LoRA.fromPretrained');
+  }
+  const json = await source.json('config.json');
+  const isPacked = takePackingMark(json);
+  const weights = async () => {
+    const path = await source.weights();
+    const generation = GENERATING.includes(task) ? await source.optionalJson('generation_config.json') : undefined;
+    return { checkpoint: openCheckpoint(path, isPacked, target), generation };
+  };
+  return { json, weights };
 }
 
 function familyIn(json: Json): Family {

@@ -18,7 +18,7 @@ export class Rope {
   /** The angle that each pair turns by from one position to the next. Feature `i` pairs with `i + headDim / 2`. */
   readonly #rates: number[];
   /** What the turned features are multiplied by. It sharpens attention, which a longer text would blur. */
-  readonly #gain: number;
+  readonly gain: number;
 
   constructor(
     readonly headDim: number,
@@ -29,7 +29,7 @@ export class Rope {
     this.#rates = Array.from({ length: headDim / 2 }, (_, pair) =>
       this.#slowed(theta ** ((-2 * pair) / headDim), pair),
     );
-    this.#gain = gainOf(scaling, maxPositions);
+    this.gain = gainOf(scaling, maxPositions);
   }
 
   /** The longest text. Some scalings stretch it without the config's `maxPositionEmbeddings` saying so. */
@@ -38,6 +38,11 @@ export class Rope {
     const base = scaling?.ropeType === 'yarn' ? scaling.originalMaxPositionEmbeddings : maxPositions;
     const stretches = scaling?.ropeType === 'yarn' || scaling?.ropeType === 'dynamic';
     return stretches ? Math.max(Math.floor(base * scaling.factor), maxPositions) : maxPositions;
+  }
+
+  /** What the scaling divides each pair's rate by, however long the text is. */
+  get slowdowns(): number[] {
+    return this.#rates.map((rate, pair) => this.theta ** ((-2 * pair) / this.headDim) / rate);
   }
 
   /** Two scalings slow the rates for a text that is longer than this. */
@@ -55,7 +60,7 @@ export class Rope {
     const angles = positions.unsqueeze(1).unsqueeze(3).mul(this.#ratesFor(positions, lengths));
     const [cos, sin] = ops
       .rotaryTable(angles, false)
-      .map((values) => (this.#gain === 1 ? values : values.mul(this.#gain)));
+      .map((values) => (this.gain === 1 ? values : values.mul(this.gain)));
     return Object.assign((x: Tensor) => ops.rotate(x, cos, sin, false), { table: [cos, sin] });
   }
 

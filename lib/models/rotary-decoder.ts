@@ -121,6 +121,11 @@ export class RotaryDecoder extends Decoder {
     return { ...super.caching, steadyLength: this.#rope.steadyLength };
   }
 
+  /** @internal How many tokens a query sees in each layer, or Infinity. */
+  get windows(): number[] {
+    return this.layers.map((_, layer) => this.#design.windows?.[layer] ?? Infinity);
+  }
+
   protected features(context: Context): Tensor {
     const { windows = [], windowRope = this.#rope } = this.#design;
     // Layers with the same window share a mask and a table of angles.

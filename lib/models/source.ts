@@ -1,7 +1,16 @@
 // Where a pretrained model's files are: in a folder, or in a repository on the Hugging Face Hub.
 
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import {
+  appendFileSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+} from 'node:fs';
 import { dirname, join, relative, sep } from 'node:path';
 import { isUint8Array } from 'node:util/types';
 import { isPlainObject } from '../core/rules.js';
@@ -132,15 +141,24 @@ function readJson(file: string, path: string): Json {
   }
 }
 
-/** Writes bytes or JSON into `folder`, each file in one step, so that a failure leaves the previous one whole. */
-export function writeFiles(op: string, folder: string, files: Record<string, Json | Uint8Array | undefined>): void {
+/** JSON, bytes, or the pieces of a file that is too large to hold. */
+type Content = Json | Uint8Array | Iterable<Uint8Array>;
+
+function piecesOf(content: Content): Iterable<Uint8Array> {
+  if (isUint8Array(content)) return [content];
+  return Symbol.iterator in content ? (content as Iterable<Uint8Array>) : [jsonFile(content, floatsIn(content))];
+}
+
+/** Writes into `folder`, each file in one step, so that a failure leaves the previous one whole. */
+export function writeFiles(op: string, folder: string, files: Record<string, Content | undefined>): void {
   const draft = join(folder, `.${randomUUID()}.draft`);
   try {
     for (const [name, content] of Object.entries(files)) {
       if (content === undefined) continue;
       const path = join(folder, name);
       mkdirSync(dirname(path), { recursive: true });
-      writeFileSync(draft, isUint8Array(content) ? content : jsonFile(content, floatsIn(content)), { flush: true });
+      for (const piece of piecesOf(content)) appendFileSync(draft, piece);
+      appendFileSync(draft, '', { flush: true });
       renameSync(draft, path);
     }
   } catch (cause) {

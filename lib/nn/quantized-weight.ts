@@ -45,9 +45,18 @@ export function bytesPerRow(format: WeightFormat, columns: number): number {
 }
 
 /** The first row of each slab, and how many it has. */
-function* slabsOf([rows, columns]: MatrixShape): Generator<[number, number]> {
+export function* slabsOf([rows, columns]: MatrixShape): Generator<[number, number]> {
   const step = Math.ceil(SLAB / columns / PANEL) * PANEL;
   for (let first = 0; first < rows; first += step) yield [first, Math.min(step, rows - first)];
+}
+
+let scratch: WeakRef<ArrayBuffer> | undefined;
+
+/** Room for a slab, until the next call. A buffer for each weight would pile up faster than V8 frees them. */
+export function scratchBytes(length: number): Uint8Array {
+  let room = scratch?.deref();
+  if (!room || room.byteLength < length) scratch = new WeakRef((room = new ArrayBuffer(2 * length)));
+  return new Uint8Array(room, 0, length);
 }
 
 /** A weight `[out, in]` as packed tensors, which are buffers of the layers that hold it. */
@@ -101,9 +110,8 @@ export class QuantizedWeight {
     device?: DeviceLike,
   ): QuantizedWeight {
     const width = bytesPerRow(format, shape[1]);
-    let room: Uint8Array | undefined;
     return QuantizedWeight.blank(format, shape, device).fill((first, count) => {
-      const bytes = (room ??= new Uint8Array(count * width)).subarray(0, count * width);
+      const bytes = scratchBytes(count * width);
       read(bytes, first);
       return ops.fromBlocks(tensor(bytes, { shape: [count, width], device: 'cpu' }), format, [count, shape[1]]);
     });

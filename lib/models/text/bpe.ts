@@ -23,30 +23,32 @@ export function pairMerger(json: ModelJson, vocabulary: ReadonlyMap<string, numb
     return id;
   };
   const pairKey = (left: number, right: number) => left * 2 ** 26 + right;
-  const ranks = new Map<number, number>();
-  const results = (json.merges ?? []).map((rule, rank) => {
+  const [rules, ranks, { scores }] = [new Map<number, number>(), [] as number[], json];
+  const results = (json.merges ?? []).map((rule, index) => {
     const [left, right] = typeof rule === 'string' ? rule.split(' ') : rule;
-    ranks.set(pairKey(idOf(left), idOf(right)), rank);
+    rules.set(pairKey(idOf(left), idOf(right)), index);
+    ranks.push(scores && scores[index] === scores[index - 1] ? ranks[index - 1] : index);
     return idOf(left + right.slice(json.continuing_subword_prefix?.length));
   });
 
   return ({ ids, starts, ends }) => {
     // A linked list over the characters. A token lives at the position of its first.
     const [previous, next] = [range(-1, ids.length - 1), range(1, ids.length + 1)];
-    const rankAt = (at: number) =>
-      at >= 0 && next[at] < ids.length ? ranks.get(pairKey(ids[at], ids[next[at]])) : undefined;
+    const ruleAt = (at: number) =>
+      at >= 0 && next[at] < ids.length ? rules.get(pairKey(ids[at], ids[next[at]])) : undefined;
     const candidates = new MinHeap();
     const consider = (at: number) => {
-      const rank = rankAt(at);
-      if (rank !== undefined) candidates.push(rank * POSITIONS + at);
+      const rule = ruleAt(at);
+      if (rule !== undefined) candidates.push(ranks[rule] * POSITIONS + at);
     };
     ids.forEach((_, at) => consider(at));
     for (let candidate; (candidate = candidates.pop()) !== undefined;) {
       const rank = Math.floor(candidate / POSITIONS);
       const at = candidate - rank * POSITIONS;
-      if (ids[at] === MERGED_AWAY || rankAt(at) !== rank) continue;
+      const rule = ids[at] === MERGED_AWAY ? undefined : ruleAt(at);
+      if (rule === undefined || ranks[rule] !== rank) continue;
       const right = next[at];
-      [ids[at], ids[right], ends[at], next[at]] = [results[rank], MERGED_AWAY, ends[right], next[right]];
+      [ids[at], ids[right], ends[at], next[at]] = [results[rule], MERGED_AWAY, ends[right], next[right]];
       if (next[at] < ids.length) previous[next[at]] = at;
       consider(previous[at]);
       consider(at);

@@ -52,6 +52,8 @@ export interface ModelJson {
   /** A Unigram model lists its tokens in order, each with its log probability. */
   vocab: Record<string, number> | [string, number][];
   merges?: string[] | [string, string][];
+  /** Only from a GGUF file: each merge's score. Of merges with equal scores, the leftmost in a word comes first. */
+  scores?: number[];
   unk_token?: string | null;
   unk_id?: number | null;
   fuse_unk?: boolean;

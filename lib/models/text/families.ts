@@ -19,7 +19,7 @@ export interface Family {
   stages(context: Context): Partial<Definition>;
 }
 
-const QWEN_WORD = String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+export const QWEN_WORD = String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
 const END_OF_TEXT = { unk_token: '<|endoftext|>', bos_token: '<|endoftext|>', eos_token: '<|endoftext|>' };
 const SENTENCE_MARKS = { bos_token: '<s>', eos_token: '</s>', unk_token: '<unk>' };
 const ROBERTA_TOKENS = {
@@ -68,6 +68,17 @@ function unigramStages({ config, stored }: Context): Partial<Definition> {
     pre_tokenizer: { type: 'Sequence', pretokenizers: [{ type: 'WhitespaceSplit' }, metaspace] },
     decoder: metaspace,
   };
+}
+
+/** Turns the marks back into spaces and byte tokens into text, and drops the space that encoding put first. */
+export function sentencePieceDecoder(addsSpace: boolean): object {
+  const decoders = [
+    { type: 'Replace', pattern: { String: '▁' }, content: ' ' },
+    { type: 'ByteFallback' },
+    { type: 'Fuse' },
+  ];
+  const strip = addsSpace ? [{ type: 'Strip', content: ' ', start: 1, stop: 0 }] : [];
+  return { type: 'Sequence', decoders: [...decoders, ...strip] };
 }
 
 function robertaProcessing({ config, token }: Context): PostProcessorJson {
@@ -155,16 +166,10 @@ const FAMILIES: Record<string, Family> = {
     stages({ config }) {
       const addsSpace = config.add_prefix_space !== false;
       const prepend_scheme = !addsSpace ? 'never' : config.legacy ? 'always' : 'first';
-      const decoders = [
-        { type: 'Replace', pattern: { String: '▁' }, content: ' ' },
-        { type: 'ByteFallback' },
-        { type: 'Fuse' },
-      ];
-      const strip = addsSpace ? [{ type: 'Strip', content: ' ', start: 1, stop: 0 }] : [];
       return {
         normalizer: null,
         pre_tokenizer: { type: 'Metaspace', replacement: '▁', prepend_scheme, split: false },
-        decoder: { type: 'Sequence', decoders: [...decoders, ...strip] },
+        decoder: sentencePieceDecoder(addsSpace),
       };
     },
   },

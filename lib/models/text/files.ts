@@ -61,7 +61,7 @@ export async function readTokenizerFiles(source: Source, overrides: Json): Promi
 }
 
 /** Refuses a setting that would have no effect, and keeps the older files from undoing one when they are loaded again. */
-function applyOverrides({ definition, config, companions = {} }: TokenizerFiles, overrides: Json): void {
+export function applyOverrides({ definition, config, companions = {} }: TokenizerFiles, overrides: Json): void {
   const { language, task, add_prefix_space, chat_template, pad_token } = overrides;
   if ((language ?? task) !== undefined && !String(config.tokenizer_class).startsWith('Whisper')) {
     throw new Error('language and task are for the tokenizer of Whisper');

@@ -1,8 +1,10 @@
-// loadTokenizer: the tokenizer of a Hub repository or a folder.
+// loadTokenizer: the tokenizer of a Hub repository, a folder or a GGUF file.
 
 import { flag, oneOf, optional, readOptions, size, text } from '../../core/rules.js';
 import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import { toJson } from '../config.js';
+import { readGgufTokenizer } from '../gguf/read-tokenizer.js';
+import { GgufSource, isGguf } from '../gguf/source.js';
 import { Source } from '../source.js';
 import { side } from './encoder.js';
 import { readTokenizerFiles } from './files.js';
@@ -26,7 +28,7 @@ export interface TokenizerOptions {
   task?: 'transcribe' | 'translate';
 }
 
-/** Reads tokenizer.json, or else vocab.txt, or vocab.json with merges.txt. */
+/** Reads tokenizer.json, or else vocab.txt, or vocab.json with merges.txt. A GGUF file holds its own. */
 export async function loadTokenizer(repoOrFolder: FilePath, options?: TokenizerOptions): Promise<Tokenizer> {
   const op = 'loadTokenizer';
   const name = checkPath(op, repoOrFolder);
@@ -41,9 +43,12 @@ export async function loadTokenizer(repoOrFolder: FilePath, options?: TokenizerO
     language: [optional({ needs: "a code such as 'fr'", accepts: (code) => /^[a-z]{2,3}$/.test(String(code)) })],
     task: [optional(oneOf('transcribe', 'translate'))],
   });
-  const overrides = Object.entries(toJson(settings)).filter(([, value]) => value !== undefined);
+  const overrides = Object.fromEntries(Object.entries(toJson(settings)).filter(([, value]) => value !== undefined));
   try {
-    return createTokenizer(await readTokenizerFiles(new Source(op, name, revision), Object.fromEntries(overrides)));
+    const files = isGguf(name)
+      ? readGgufTokenizer((await GgufSource.open(op, name, revision)).metadata, overrides)
+      : await readTokenizerFiles(new Source(op, name, revision), overrides);
+    return createTokenizer(files);
   } catch (cause) {
     throw errorIn(`${op}: ${name}`, cause);
   }

@@ -78,6 +78,11 @@ export interface Tokenizer {
 
 const ENCODE_OPTIONS = { ...LENGTH_OPTIONS, textPair: [optional(textOrWords)] } as const;
 
+const origins = new WeakMap<object, TokenizerFiles>();
+
+/** What a tokenizer was made from, or undefined for any other value. */
+export const filesOf = (tokenizer: unknown): TokenizerFiles | undefined => origins.get(tokenizer as object);
+
 export function createTokenizer(files: TokenizerFiles): Tokenizer {
   const { definition, config, companions } = files;
   const settings = readSettings(config, definition);
@@ -96,7 +101,7 @@ export function createTokenizer(files: TokenizerFiles): Tokenizer {
   const toTokens = (ids: readonly number[], skipSpecialTokens: boolean) =>
     ids.filter((id) => id in tokens && !(skipSpecialTokens && specialIds.has(id))).map((id) => tokens[id]);
 
-  return {
+  const tokenizer: Tokenizer = {
     vocabSize: tokens.length,
     modelMaxLength: settings.modelMaxLength,
     paddingSide: settings.paddingSide,
@@ -172,9 +177,11 @@ export function createTokenizer(files: TokenizerFiles): Tokenizer {
       const op = 'Tokenizer.savePretrained';
       writeFiles(op, checkPath(op, folder), {
         ...companions,
-        'tokenizer.json': { ...definition },
+        'tokenizer.json': { ...definition, model: { ...definition.model, scores: undefined } },
         'tokenizer_config.json': config,
       });
     },
   };
+  origins.set(tokenizer, files);
+  return tokenizer;
 }
