@@ -13,7 +13,7 @@ import { builderOf, familyOf, registerModel } from './registry.js';
 for (const family of FAMILIES) registerModel(family);
 
 export interface AutoClass<Model> {
-  /** Loads a Hub repository or a folder. The model is in eval mode. */
+  /** Loads a Hub repository, a folder or a GGUF file. The model is in eval mode. */
   fromPretrained(repoOrFolder: FilePath, options?: ModelOptions): Promise<Model>;
   /** A model with random weights, of the family with this `model_type`. */
   fromConfig(modelType: string, config?: Settings<AnyConfig>): Model;

@@ -3,6 +3,7 @@
 import { describeValue } from '../../core/options.js';
 import { errorIn } from '../../io/checks.js';
 import type { PipelineOptions, PipelineTask } from '../../models/index.js';
+import { isGguf } from '../../models/gguf/source.js';
 import { connect } from '../../models/pipeline.js';
 import type { Connection } from '../../models/serving/connection.js';
 import { Source } from '../../models/source.js';
@@ -12,7 +13,7 @@ import { Refusal } from './refusal.js';
 const NEW_TOKENS = 4096;
 
 async function taskOf(name: string, revision: string | undefined): Promise<PipelineTask> {
-  if (/\.gguf$/i.test(name)) return 'text-generation';
+  if (isGguf(name)) return 'text-generation';
   try {
     const source = new Source('weft serve', name, revision);
     if ((await source.firstOf(['config.json', 'adapter_config.json'])) !== 'config.json') {
