@@ -31,8 +31,9 @@ export class Snapshot {
   /** An object follows its own fields or hooks in the list, so that one more or fewer of them shows. */
   #every(test: (value: unknown) => boolean): boolean {
     for (const holder of this.#holders) {
-      // for-in allocates nothing.
-      for (const key in holder) if (!test(holder[key])) return false;
+      if (Array.isArray(holder) && !holder.every(test)) return false;
+      // On an object, for-in allocates nothing.
+      if (!Array.isArray(holder)) for (const key in holder) if (!test(holder[key])) return false;
       if (!test(holder)) return false;
     }
     for (const module of this.#modules) if (!test(module.training) || !test(module.forward)) return false;
