@@ -22,6 +22,8 @@ const MOST_QUERIES: usize = 6;
 const TASKS_WANTED: usize = 32;
 /// The keys in a piece: enough to repay merging it, and few enough that its scores stay in the cache.
 const PIECE: Range<usize> = 128..2048;
+/// Keys come from main memory, so a few dozen already repay a second thread.
+const UNCACHED_COST: usize = 8;
 
 pub fn suits<T: Stored, K: Stored>(heads: &Heads<T, K>) -> bool {
     heads.q.first.rows <= MOST_QUERIES
@@ -36,7 +38,7 @@ pub fn run<T: Stored, K: Stored>(heads: &Heads<T, K>, y: &Array, log_sums: &Arra
     let mut all_results = vec![0.0; key_heads * pieces * rows * width];
     let start = Pointer(all_results.as_mut_ptr());
     let results = |task: usize| Matrix::row_major(start.at((task * rows * width) as isize), rows, width, width);
-    for_tasks(key_heads * pieces, heads.work(), &|task| {
+    for_tasks(key_heads * pieces, heads.work().saturating_mul(UNCACHED_COST), &|task| {
         let keys = share(key_count, LINE, task % pieces, pieces);
         // SAFETY: each task has its own results.
         with_room([rows * heads.q.first.columns, rows * keys.len().next_multiple_of(LINE)], |rooms| unsafe {
