@@ -17,6 +17,7 @@ DEVICE = "cuda" if ON_GPU else "cpu"
 SPELLINGS: dict[str, Callable[..., Any]] = {
     "crossEntropyLoss": F.cross_entropy,
     "forward": nn.Module.__call__,
+    "index": lambda x, *indices: x[indices],
     "layerNorm": lambda x, weight, bias: F.layer_norm(x, weight.shape, weight, bias),
     "max": torch.amax,
     "min": torch.amin,

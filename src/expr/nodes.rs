@@ -67,6 +67,12 @@ unary_nodes! { |x, y, t|
     Erfc erfc => t * -FRAC_2_SQRT_PI * (-x.square()).exp(), or special::erfc(x);
     Erfinv erfinv => t * (1.0 / FRAC_2_SQRT_PI) * y.square().exp(), or special::erfinv(x);
     Lgamma lgamma => t * special::digamma(x), or special::lgamma(x);
+    Frac frac => t.clone(), or x - x.trunc();
+    Logit logit => t / (x * (1.0 - x)), or (x / (1.0 - x)).log();
+    /// Rises from 0 at -3 to 1 at 3.
+    Hardsigmoid hardsigmoid => select(x.abs().lt(3.0), t * (1.0 / 6.0), 0.0), or (x + 3.0).max(0.0).min(6.0) * (1.0 / 6.0);
+    Hardswish hardswish => select(x.le(-3.0), 0.0, select(x.lt(3.0), t * (x * (1.0 / 3.0) + 0.5), t)),
+        or x * ((x + 3.0).max(0.0).min(6.0) * (1.0 / 6.0));
 }
 
 /// Each row is a variant, and its method on [`Expr`] unless an operator makes it. derivative.rs has their tangents.

@@ -8,18 +8,12 @@ const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 const SELU_DEPTH: f64 = SELU_SCALE * 1.673_263_242_354_377_2;
 
 elementwise! {
-    hardsigmoid(x) -> FloatOnly = ramp(x), gradient(_, g) = [select(x.abs().lt(3.0), g * (1.0 / 6.0), 0.0)];
-    hardswish(x) -> FloatOnly = x * ramp(x),
-        gradient(_, g) = [select(x.le(-3.0), 0.0, select(x.lt(3.0), g * (x * (1.0 / 3.0) + 0.5), g))];
+    hardsigmoid(x) -> FloatOnly = x.hardsigmoid();
+    hardswish(x) -> FloatOnly = x.hardswish();
     selu(x) -> FloatOnly = select(x.le(0.0), SELU_DEPTH * x.expm1(), SELU_SCALE * x),
         gradient(_, g) = [g * select(x.le(0.0), SELU_DEPTH * x.exp(), SELU_SCALE)];
     log_sigmoid(x) -> FloatOnly = x.min(0.0) - (-x.abs()).exp().log1p(), gradient(_, g) = [g * (-x).sigmoid()];
     softsign(x) -> Float = x / (1.0 + x.abs()), gradient(_, g) = [g / (1.0 + x.abs()).square()];
-}
-
-/// Rises from 0 at -3 to 1 at 3.
-fn ramp(x: &Expr) -> Expr {
-    (x + 3.0).max(0.0).min(6.0) * (1.0 / 6.0)
 }
 
 /// Unlike `clamp`, it keeps an integer dtype by truncating the bounds.

@@ -4,7 +4,7 @@ use super::formula::{Formula, promote};
 use super::prelude::*;
 
 elementwise! {
-    frac(x) -> FloatOnly = x - x.trunc();
+    frac(x) -> FloatOnly = x.frac();
     copysign(input, other) -> Float = input.copysign(other);
     logical_xor(input, other) -> Predicate = input.ne(0.0).ne(other.ne(0.0));
 }

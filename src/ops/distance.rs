@@ -1,16 +1,16 @@
 //! Distances between rows, and the losses that pull some together and push others apart.
 
 use super::argument::choice;
-use super::create::full;
-use super::elementwise::{minimum, mul, sub};
+use super::create::{full, zeros_like};
+use super::elementwise::{minimum, mul, pow, sqrt};
 use super::formula::promote;
 use super::join::cat;
 use super::loss::Reduction;
 use super::matmul::{matmul, matrix_transpose};
 use super::prelude::*;
 use super::reduce::ReducedDims;
-use super::statistics::{norm, root};
-use super::view::{narrowed, unsqueeze};
+use super::statistics::norm;
+use super::view::{regrouped, unsqueeze};
 use crate::tensor::layout::broadcast_shapes;
 
 choice!(ComputeMode {
@@ -21,8 +21,6 @@ choice!(ComputeMode {
 
 /// PyTorch's choice: beyond this many rows, Euclidean distances come from a product, which is quicker and less exact.
 const FEW_ROWS: usize = 25;
-/// Differences are taken for this many elements at a time, since backward must store them.
-const BLOCK: usize = 1 << 22;
 
 fn last_dim(x: &Tensor, keepdim: bool) -> Result<ReducedDims> {
     ReducedDims::new(x, Some(vec![-1]), keepdim)
@@ -40,14 +38,43 @@ fn distances_by_product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         gradient: |y, g| [select(y.eq(0.0), 0.0, g / (2.0 * y))])
 }
 
+/// Neither the distances nor their gradients store the differences, which would be larger by a whole dim.
 fn distances(a: &Tensor, b: &Tensor, p: f64) -> Result<Tensor> {
-    let (a, b) = (&unsqueeze(a, -2)?, &unsqueeze(b, -3)?);
-    let over = last_dim(if a.dims() > b.dims() { a } else { b }, false)?;
-    match p {
-        _ if p == 1.0 || a.size() == 0 => total!(over, Typing::FloatOnly, [a, b], |a, b| (a - b).abs()),
-        2.0 => root(&total!(over, Typing::FloatOnly, [a, b], |a, b| (a - b).square())?),
-        _ => norm(&sub(a, b)?, p, Some(vec![-1]), false),
-    }
+    let dims = a.dims().max(b.dims()) + 1;
+    let spaced =
+        |x: &Tensor, dim| unsqueeze(&reshaped(x, &regrouped(x.shape(), 0..0, &vec![1; dims - 1 - x.dims()]))?, dim);
+    let (a, b, float) = (&spaced(a, -2)?, &spaced(b, -3)?, Typing::FloatOnly);
+    let (x, y, over) = (&a.detach(), &b.detach(), last_dim(a, true)?);
+    let lengths = match p {
+        0.0 => total!(over, float, [x, y], |x, y| x.ne(y)),
+        _ if p == 1.0 || a.size() == 0 => total!(over, float, [x, y], |x, y| (x - y).abs()),
+        2.0 => sqrt(&total!(over, float, [x, y], |x, y| (x - y).square())?),
+        f64::INFINITY => over.largest_of(crate::program!(|x, y| [(x - y).abs()]), [x, y]),
+        _ => {
+            let powers = formula!(|x, y, p| (x - y).abs().pow(p), gradient: |_, _g| []);
+            pow(&over.sum_of(powers, float, &[x.into(), y.into(), p.into()])?, (1.0 / p).into())
+        }
+    }?;
+    let inputs = [Some(a), Some(b)];
+    let lengths =
+        Record::new(&inputs).save_inputs(0..2).save_output(&lengths).rule(lengths.array().clone(), move |pass, own| {
+            let (x, other, length, g) = (&pass.input(own)?, &pass.input(1 - own)?, &pass.output()?, pass.grad());
+            let over = ReducedDims::new(x, Some(vec![-2 - own as i64]), true)?;
+            let scale =
+                || compute!(float, [g, length, p], |g, length, p| select(length.eq(0.0), 0.0, g * length.pow(1.0 - p)));
+            match p {
+                0.0 => zeros_like(x),
+                1.0 => total!(over, float, [x, other, g], |x, other, g| g * (x - other).sign()),
+                2.0 => total!(over, float, [x, other, &scale()?], |x, other, scale| scale * (x - other)),
+                f64::INFINITY => total!(over, float, [x, other, g, length], |x, other, g, length| {
+                    select((x - other).abs().eq(length), g * (x - other).sign(), 0.0)
+                }),
+                _ => total!(over, float, [x, other, &scale()?, p], |x, other, scale, p| {
+                    select(x.eq(other), 0.0, scale * (x - other).abs().pow(p - 1.0).copysign(x - other))
+                }),
+            }
+        });
+    reshaped(&lengths, &lengths.shape()[..dims - 1])
 }
 
 fn cdist(x1: &Tensor, x2: &Tensor, p: f64, mode: ComputeMode) -> Result<Tensor> {
@@ -59,18 +86,12 @@ fn cdist(x1: &Tensor, x2: &Tensor, p: f64, mode: ComputeMode) -> Result<Tensor> 
         bail!("needs tensors of 2 or more dims, got {:?} and {:?}", x1.shape(), x2.shape());
     };
     ensure!(width == other, "rows must have one length, got {:?} and {:?}", x1.shape(), x2.shape());
-    let batch: usize = broadcast_shapes(batch1, batch2)?.iter().product();
+    broadcast_shapes(batch1, batch2)?;
     let (a, b) = (&cast(x1, x1.dtype().compute())?, &cast(x2, x1.dtype().compute())?);
     if p == 2.0 && (mode == ComputeMode::Product || (mode == ComputeMode::Automatic && m.max(n) > FEW_ROWS)) {
         return cast(&distances_by_product(a, b)?, x1.dtype());
     }
-    let rows = (BLOCK / batch.saturating_mul(n).saturating_mul(width).max(1)).max(1);
-    let block = |start: usize| distances(&narrowed(a, a.dims() - 2, start, rows.min(m - start)), b, p);
-    let blocks = (0..m.max(1)).step_by(rows).map(block).collect::<Result<Vec<_>>>()?;
-    cast(
-        &if let [only] = &blocks[..] { only.clone() } else { cat(&blocks.iter().collect::<Vec<_>>(), -2)? },
-        x1.dtype(),
-    )
+    cast(&distances(a, b, p)?, x1.dtype())
 }
 
 fn pairwise_distance(a: &Tensor, b: &Tensor, p: f64, eps: f64, keepdim: bool) -> Result<Tensor> {

@@ -5,7 +5,7 @@ use super::join::{stack, unbind};
 use super::matmul::{linear, matmul};
 use super::prelude::*;
 use super::reduce::{ReducedDims, sum};
-use super::view::{permuted, regrouped, unsqueeze};
+use super::view::{expanded, permuted, regrouped, unsqueeze};
 
 /// `matmul` without its broadcasting.
 fn strict(a: &Tensor, b: &Tensor, dims: [usize; 2], needs: &str) -> Result<Tensor> {
@@ -33,8 +33,14 @@ fn dot(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 fn kron(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let dims = a.dims().max(b.dims());
     let [outer, inner] = [a, b].map(|x| regrouped(x.shape(), 0..0, &vec![1; dims - x.dims()]));
-    let a = reshaped(a, &outer.iter().flat_map(|&size| [size, 1]).collect::<Shape>())?;
-    let b = reshaped(b, &inner.iter().flat_map(|&size| [1, size]).collect::<Shape>())?;
+    let mut a = reshaped(a, &outer.iter().flat_map(|&size| [size, 1]).collect::<Shape>())?;
+    let mut b = reshaped(b, &inner.iter().flat_map(|&size| [1, size]).collect::<Shape>())?;
+    if let ([.., 2.., m], [.., 2.., n]) = (&outer[..], &inner[..]) {
+        // Written out along the last two dims, both have long rows, which multiply quicker than many short ones.
+        let spread =
+            |x: &Tensor| contiguous_copy(&expanded(x, &regrouped(x.shape(), 2 * dims - 2..2 * dims, &[*m, *n]))?);
+        (a, b) = (spread(&a)?, spread(&b)?);
+    }
     reshaped(&mul(&a, &b)?, &outer.iter().zip(inner).map(|(a, b)| a.saturating_mul(b)).collect::<Shape>())
 }
 

@@ -84,6 +84,15 @@ impl ReducedDims {
         Ok(self.record_sum(&terms, sums.view(Layout::contiguous(&self.result_shape(&shape)))))
     }
 
+    /// The largest of a program's values for two arrays that broadcast, off the tape.
+    pub fn largest_of(self, program: &'static Program, [a, b]: [&Tensor; 2]) -> Result<Tensor> {
+        let shape = broadcast_shape(&[a.into(), b.into()])?;
+        let output = Array::empty(&self.keeping().result_shape(&shape), a.dtype(), a.device())?;
+        let kernel = Kernel::Reduce { map: Map::new(program, a.dtype().compute()), op: ReduceOp::Max, dims: self.mask };
+        dispatch(&kernel, &[Input::Array(a), Input::Array(b)], &[Some(&output)])?;
+        reshaped(&output.into(), &self.result_shape(&shape))
+    }
+
     pub fn mean(self, x: &Tensor) -> Result<Tensor> {
         needs_float(x)?;
         widened(x, |x| div(&self.sum(x)?, self.count(x.shape()) as f64))

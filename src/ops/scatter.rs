@@ -2,7 +2,7 @@
 
 use super::argument::choice;
 use super::create::{full, zeros};
-use super::elementwise::{eq, masked_fill, maximum, minimum, mul, ne, r#where};
+use super::elementwise::{div, eq, floor_divide, masked_fill, maximum, minimum, mul, ne, r#where};
 use super::indexing::{Placement, as_index, gather, gathered, scattered, select_along, with_a_dim};
 use super::ordering::{cumsum, sorted_positions};
 use super::prelude::*;
@@ -34,24 +34,29 @@ impl Placement {
         tally(&shape, self.dim, &index)
     }
 
-    /// With `value` in every element that something falls on.
-    fn starting_from(&self, value: i64, counts: &Tensor) -> Result<Placement> {
-        Ok(Placement { base: masked_fill(&self.base, &ne(counts, 0.into())?, value.into())?, ..self.clone() })
+    /// With a base of its own. Given `counts`, that has `value` in every element that something falls on.
+    fn fresh(&self, value: i64, counts: Option<&Tensor>) -> Result<Placement> {
+        let base = match counts {
+            Some(counts) => masked_fill(&self.base, &ne(counts, 0.into())?, value.into())?,
+            None => clone(&self.base)?,
+        };
+        Ok(Placement { base, ..self.clone() })
     }
 
-    /// The base with the source combined into it by Product, Max or Min. Only a product keeps its gradient.
-    fn combined(&self, op: ReduceOp) -> Result<Tensor> {
+    /// Combines the source into a base that nothing else holds. Only a sum or a product keeps its gradient.
+    fn combined(self, op: ReduceOp) -> Result<Tensor> {
         let (kernel, base) = (Kernel::ScatterReduce { dim: self.dim, op }, &self.base);
-        if self.index.size() == 0 {
-            return clone(base);
-        }
         let is_recorded = Record::new(&[Some(base), Some(&self.source)]).is_active();
-        if is_recorded || !base.device().backend().supports(&kernel, base.dtype()) {
-            return self.combined_in_order(op);
+        match op {
+            ReduceOp::Sum if is_recorded => return self.copy(true),
+            ReduceOp::Sum => self.write(true)?,
+            _ if self.index.size() == 0 => {}
+            _ if is_recorded || !base.device().backend().supports(&kernel, base.dtype()) => {
+                return self.combined_in_order(op);
+            }
+            _ => dispatch(&kernel, &[Input::Array(&self.index), Input::Array(&self.source)], &[Some(base)])?,
         }
-        let output = contiguous_copy(base)?;
-        dispatch(&kernel, &[Input::Array(&self.index), Input::Array(&self.source)], &[Some(&output)])?;
-        Ok(output)
+        Ok(self.base)
     }
 
     /// Sorting brings equal indices together, and a scan that restarts at each new index combines their values.
@@ -82,7 +87,7 @@ impl Placement {
     /// Equal extremes share the gradient. As in PyTorch, a base that equals one counts even without `include_self`.
     pub fn extremes(&self, op: ReduceOp, include_self: bool) -> Result<Tensor> {
         let plain = Placement { base: self.base.detach(), source: self.source.detach(), ..self.clone() };
-        let start = if include_self { plain.base.clone() } else { plain.copy(false)? };
+        let start = if include_self { clone(&plain.base)? } else { plain.copy(false)? };
         let (output, dim) = (Placement { base: start, ..plain }.combined(op)?.array().clone(), self.dim);
         let inputs = [Some(&self.base), Some(&self.index), Some(&self.source)];
         Ok(Record::new(&inputs).save_inputs(0..3).save_output(&output).joint_rule(output, move |pass| {
@@ -120,19 +125,23 @@ fn scatter_reduce(
     let result = match reduce {
         Combine::Max => placement.extremes(ReduceOp::Max, include_self)?,
         Combine::Min => placement.extremes(ReduceOp::Min, include_self)?,
-        Combine::Product if include_self => placement.combined(ReduceOp::Product)?,
-        Combine::Product => placement.starting_from(1, &placement.counts()?)?.combined(ReduceOp::Product)?,
         Combine::Sum if include_self => placement.copy(true)?,
-        Combine::Sum => placement.starting_from(0, &placement.counts()?)?.copy(true)?,
+        Combine::Sum => placement.fresh(0, Some(&placement.counts()?))?.combined(ReduceOp::Sum)?,
+        Combine::Product => {
+            let counts = (!include_self).then(|| placement.counts()).transpose()?;
+            placement.fresh(1, counts.as_ref())?.combined(ReduceOp::Product)?
+        }
         Combine::Mean => {
             needs_number(x.dtype())?;
             let counts = &placement.counts()?;
-            let sums = if include_self { placement } else { placement.starting_from(0, counts)? }.copy(true)?;
-            let divide = match dtype.is_float() {
-                true => formula!(|sum, count, own| sum / (count + own).max(1.0)),
-                false => formula!(|sum, count, own| sum.floor_div((count + own).max(1.0))),
+            let sums = match include_self {
+                true => placement.copy(true)?,
+                false => placement.fresh(0, Some(counts))?.combined(ReduceOp::Sum)?,
             };
-            divide.apply(Typing::Exactly(dtype), &[(&sums).into(), counts.into(), i64::from(include_self).into()])?
+            let terms = compute!(Typing::Exactly(dtype), [counts, i64::from(include_self)], |count, own| (count
+                + own)
+                .max(1.0))?;
+            if dtype.is_float() { div(&sums, &terms)? } else { floor_divide(&sums, &terms)? }
         }
     };
     reshaped(&cast(&result, x.dtype())?, x.shape())

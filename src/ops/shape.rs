@@ -43,6 +43,7 @@ fn diag(x: &Tensor, offset: i64) -> Result<Tensor> {
 
 fn trace(x: &Tensor) -> Result<Tensor> {
     ensure!(x.dims() == 2, "needs a matrix, got shape {:?}", x.shape());
+    needs_number(x.dtype())?;
     sum(&diagonal(x, 0, 0, 1)?, None, false)
 }
 

@@ -53,13 +53,10 @@ fn sinc_slope_near_zero(x: &Expr) -> Expr {
 
 /// As in PyTorch, a negative `eps` counts as none.
 fn logit(x: &Tensor, eps: Option<f64>) -> Result<Tensor> {
-    fn log_odds(p: &Expr) -> Expr {
-        (p / (1.0 - p)).log()
-    }
     match eps.filter(|&eps| eps >= 0.0) {
-        None => compute!(Typing::Float, [x], |x| log_odds(x),
+        None => compute!(Typing::Float, [x], |x| x.logit(),
             gradient: |_, g| [select(x.lt(0.0) + x.gt(1.0), f64::NAN, g / (x * (1.0 - x)))]),
-        Some(eps) => compute!(Typing::Float, [x, eps], |x, eps| log_odds(&select(x.lt(eps), eps, x.min(1.0 - eps))),
+        Some(eps) => compute!(Typing::Float, [x, eps], |x, eps| select(x.lt(eps), eps, x.min(1.0 - eps)).logit(),
             gradient: |_, g| [select(x.lt(eps) + x.gt(1.0 - eps), 0.0, g / (x * (1.0 - x)))]),
     }
 }

@@ -20,7 +20,7 @@ fn var(x: &Tensor, dims: Option<Vec<i64>>, keepdim: bool, correction: f64) -> Re
 }
 
 /// A square root whose gradient at 0 is 0, as PyTorch's is for a deviation or a norm.
-pub fn root(x: &Tensor) -> Result<Tensor> {
+fn root(x: &Tensor) -> Result<Tensor> {
     compute!(Typing::FloatOnly, [x], |x| x.sqrt(), gradient: |y, g| [select(y.eq(0.0), 0.0, g / (2.0 * y))])
 }
 

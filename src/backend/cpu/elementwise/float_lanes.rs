@@ -41,6 +41,8 @@ macro_rules! float_lane {
                     Atan => inlined!(atan(x)), Sinh => inlined!(sinh(x)), Cosh => inlined!(cosh(x)),
                     Tanh => inlined!(tanh(x)), Sigmoid => inlined!(sigmoid(x)), Erf => inlined!(erf(x)),
                     Erfc => inlined!(erfc(x)), Erfinv => inlined!(erfinv(x)), Lgamma => inlined!(lgamma(x)),
+                    Frac => |x| x - x.trunc(), Logit => inlined!(logit(x)),
+                    Hardsigmoid => inlined!(hardsigmoid(x)), Hardswish => inlined!(hardswish(x)),
                 });
                 match op {
                     Unary::Sin => mend_huge_angles(x, out, $T::sin),

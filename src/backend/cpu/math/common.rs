@@ -162,6 +162,21 @@ pub fn sigmoid(x: Float) -> Float {
 }
 
 #[inline(always)]
+pub fn logit(x: Float) -> Float {
+    log(x / (1.0 - x))
+}
+
+#[inline(always)]
+pub fn hardsigmoid(x: Float) -> Float {
+    at_most(at_least(x + 3.0, 0.0), 6.0) * (1.0 / 6.0)
+}
+
+#[inline(always)]
+pub fn hardswish(x: Float) -> Float {
+    x * hardsigmoid(x)
+}
+
+#[inline(always)]
 pub fn erf(x: Float) -> Float {
     let size = at_most(x.abs(), ERF_SATURATES);
     scaled_minus_one(split_exp(polynomial(size, ERF).mul_add(size, -size))).copysign(x)

@@ -9,7 +9,8 @@ use common::{power_of_two, split_log, whole_part, with_log_limits, with_power_si
 use std::f64::consts::{self, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
 
 pub use common::{
-    acos, asin, atan, atan2, cosh, erf, erfc, erfinv, exp, exp2, expm1, lgamma, log1p, sigmoid, sinh, tanh,
+    acos, asin, atan, atan2, cosh, erf, erfc, erfinv, exp, exp2, expm1, hardsigmoid, hardswish, lgamma, log1p, logit,
+    sigmoid, sinh, tanh,
 };
 
 type Float = f64;

@@ -9,7 +9,8 @@ use std::f32::consts;
 use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E, LOG10_2, LOG10_E, PI};
 
 pub use common::{
-    acos, asin, atan, atan2, cosh, erf, erfc, erfinv, exp, exp2, expm1, lgamma, log1p, sigmoid, sinh, tanh,
+    acos, asin, atan, atan2, cosh, erf, erfc, erfinv, exp, exp2, expm1, hardsigmoid, hardswish, lgamma, log1p, logit,
+    sigmoid, sinh, tanh,
 };
 
 type Float = f32;

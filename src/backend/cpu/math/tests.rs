@@ -63,6 +63,8 @@ fn functions_keep_their_bounds() {
     check!(cosh(x) in all(), libm::cosh, [2.0, 2.0]);
     check!(tanh(x) in all(), libm::tanh, [3.0, 4.0]);
     check!(erf(x) in all(), libm::erf, [2.5, 4.0]);
+    check!(erfc(x) in all(), libm::erfc, [6.0, 6.0]);
+    check!(lgamma(x) in all().filter(|[x]| *x >= -0.5), libm::lgamma, [8.0, 8.0]);
     check!(sigmoid(x) in all(), sigmoid, [3.0, 4.0]);
 
     let few = sweep(211);
@@ -110,4 +112,51 @@ fn functions_saturate_exactly() {
     }
     assert_eq!((ones!(single), ones!(double)), ([1.0; 6], [1.0; 6]));
     assert_eq!((single::log(1.0), double::log(1.0)), (0.0, 0.0));
+}
+
+#[test]
+fn erfinv_undoes_erf_and_erfc() {
+    for x in sweep(10_007).into_iter().filter(|x| (1e-30..1.0).contains(&(*x as f32))) {
+        let error = |x: f64, y: f64| {
+            let miss = if x < 0.5 { libm::erf(y) - x } else { 1.0 - x - libm::erfc(y) };
+            (miss * libm::exp(y * y) / y).abs()
+        };
+        assert!(error(x, double::erfinv(x)) < 8.0 * f64::EPSILON, "{x}");
+        assert!(error((x as f32).into(), single::erfinv(x as f32).into()) < 8.0 * f64::from(f32::EPSILON), "{x}");
+    }
+}
+
+#[test]
+fn later_nodes_agree_with_their_expansions() {
+    use crate::backend::{Array, Device, Input, Kernel, Map, dispatch};
+    use crate::expr::Program;
+    use crate::program;
+    use crate::tensor::Element;
+
+    /// The results of a program and of its expansion, for each pair of values.
+    fn both<T: Element>(program: &'static Program, values: &[T]) -> Vec<(T, T)> {
+        let (count, cpu) = (values.len(), &Device::cpu());
+        let [a, b] = [[count, 1], [1, count]].map(|shape| Array::from_slice(values, &shape, cpu).unwrap());
+        let [own, expanded] = [program, program.with_core_nodes()].map(|program| {
+            let (output, kernel) = (Array::empty(&[count, count], T::DTYPE, cpu).unwrap(), Map::new(program, T::DTYPE));
+            dispatch(&Kernel::Map(kernel), &[Input::Array(&a), Input::Array(&b)], &[Some(&output)]).unwrap();
+            crate::backend::cpu::memory::elements::<T>(&output).to_vec()
+        });
+        own.into_iter().zip(expanded).collect()
+    }
+
+    let edges = [0.0, -0.0, 1e-200, 1.0 - 1e-15, 26.3, 1e200, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    let floats: Vec<_> = (-72..80).map(|n| f64::from(n) / 8.0).chain(edges).collect();
+    let unary = [program!(|x, _y| [x.erfc()]), program!(|x, _y| [x.erfinv()]), program!(|x, _y| [x.lgamma()])];
+    let simple = [program!(|x, _y| [x.logit()]), program!(|x, y| [x.hardsigmoid() + y.hardswish()])];
+    for program in unary.into_iter().chain(simple).chain([program!(|x, y| [x.frac().copysign(y)])]) {
+        for (own, expanded) in both(program, &floats) {
+            let is_close = own == expanded || (own - expanded).abs() < 1e-13 * own.abs();
+            assert!(is_close || (own.is_nan() && expanded.is_nan()), "{own} and {expanded}");
+        }
+    }
+    let integers = [0, 1, -1, 6, -77, 0x5a5a_1234_5678_9abc, -0x1234_5678_9abc_def1, i64::MAX, i64::MIN];
+    for program in [program!(|a, b| [a.bit_and(b)]), program!(|a, b| [a.bit_or(b)]), program!(|a, b| [a.bit_xor(b)])] {
+        both(program, &integers).into_iter().for_each(|(own, expanded)| assert_eq!(own, expanded));
+    }
 }
