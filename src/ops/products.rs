@@ -35,7 +35,7 @@ fn kron(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let [outer, inner] = [a, b].map(|x| regrouped(x.shape(), 0..0, &vec![1; dims - x.dims()]));
     let mut a = reshaped(a, &outer.iter().flat_map(|&size| [size, 1]).collect::<Shape>())?;
     let mut b = reshaped(b, &inner.iter().flat_map(|&size| [1, size]).collect::<Shape>())?;
-    if let ([.., 2.., m], [.., 2.., n]) = (&outer[..], &inner[..]) {
+    if let ([.., (2..), m], [.., (2..), n]) = (&outer[..], &inner[..]) {
         // Written out along the last two dims, both have long rows, which multiply quicker than many short ones.
         let spread =
             |x: &Tensor| contiguous_copy(&expanded(x, &regrouped(x.shape(), 2 * dims - 2..2 * dims, &[*m, *n]))?);

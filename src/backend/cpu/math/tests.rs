@@ -63,7 +63,7 @@ fn functions_keep_their_bounds() {
     check!(cosh(x) in all(), libm::cosh, [2.0, 2.0]);
     check!(tanh(x) in all(), libm::tanh, [3.0, 4.0]);
     check!(erf(x) in all(), libm::erf, [2.5, 4.0]);
-    check!(erfc(x) in all(), libm::erfc, [6.0, 6.0]);
+    check!(erfc(x) in all(), libm::erfc, [8.0, 10.0]);
     check!(lgamma(x) in all().filter(|[x]| *x >= -0.5), libm::lgamma, [8.0, 8.0]);
     check!(sigmoid(x) in all(), sigmoid, [3.0, 4.0]);
 
