@@ -1,8 +1,8 @@
 // The compiled steps of `generate`, and what it keeps between calls, against the model's own forward pass.
 import assert from 'node:assert/strict';
-import { describe, test } from 'node:test';
+import { describe, mock, test } from 'node:test';
 import { autocast, defaultDevice, detectAnomaly, Linear, memoryStats } from '@weft-ml/framework';
-import { noGrad, Parameter, profile, scope } from '@weft-ml/framework';
+import { noGrad, Parameter, profile, scope, Tensor } from '@weft-ml/framework';
 import { AutoModelForCausalLM, GPT2, Llama, PromptCache } from '@weft-ml/framework/models';
 import { offered } from '../helpers/compare.mjs';
 import { casePath, readCase } from '../helpers/families.mjs';
@@ -24,7 +24,17 @@ function assertSteps(model, prompts, { tolerance = 2e-4, nth = 1, ...options }) 
 
 /** Only a plan fuses ops. */
 const hasFused = (work) => profile(work).rows.some(({ op }) => op.includes('+'));
-const isReplayed = (model) => hasFused(() => model.generate([1], { maxNewTokens: 4, eosTokenId: null }));
+
+/** A replay runs no JS, so no block adds to its input through the method. */
+function isReplayed(model) {
+  const write = () => model.generate([1], { maxNewTokens: 4, eosTokenId: null });
+  write();
+  const { mock: additions } = mock.method(Tensor.prototype, 'add');
+  write();
+  const count = additions.callCount();
+  additions.restore();
+  return count === 0;
+}
 
 // On the CPU, float64 takes the decomposition that other devices use.
 for (const dtype of offered(['float32', 'float64'])) {
@@ -199,6 +209,7 @@ test("a user's code runs for every token", () => {
     calls = 0;
     model.generate([1, 2], { maxNewTokens: 9, eosTokenId: null });
     assert.equal(calls, 9);
+    assert.ok(!isReplayed(model));
   }
 });
 
