@@ -2,7 +2,7 @@
 
 import { createRequire } from 'node:module';
 import { availableParallelism } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 
 export interface Generation {
@@ -30,9 +30,11 @@ async function weft(): Promise<Contender> {
   const idleMiB = peakMiB();
   const model = await AutoModelForCausalLM.fromPretrained(file);
   const { numHiddenLayers, numKeyValueHeads, headDim } = model.config as unknown as Record<string, number>;
+  // Beside quantised weights the cache is float16.
+  const valueBytes = basename(file).startsWith('Q') ? 2 : 4;
   return {
     idleMiB,
-    cacheMiB: (2 * 4 * numHiddenLayers * numKeyValueHeads * headDim * (PROMPT_TOKENS + NEW_TOKENS)) / 2 ** 20,
+    cacheMiB: (2 * valueBytes * numHiddenLayers * numKeyValueHeads * headDim * (PROMPT_TOKENS + NEW_TOKENS)) / 2 ** 20,
     generate: async (prompt, count, onToken) =>
       model.generate(prompt, { maxNewTokens: count, eosTokenId: null, onToken }),
   };
