@@ -270,6 +270,7 @@ export class LSTM extends Recurrent {
     super('LSTM', 4, inputSize, hiddenSize, options);
   }
 
+  forward(input: Tensor): RecurrentResult<Tensor, [Tensor, Tensor]>;
   forward(input: PackedSequence, state?: readonly [Tensor, Tensor]): RecurrentResult<PackedSequence, [Tensor, Tensor]>;
   forward(input: Tensor, ...rest: AfterInput<readonly [Tensor, Tensor]>): RecurrentResult<Tensor, [Tensor, Tensor]>;
   forward(input: Tensor | PackedSequence, ...rest: AfterInput<readonly [Tensor, Tensor]>): object {
@@ -280,6 +281,8 @@ export class LSTM extends Recurrent {
 
 /** A stack whose state is one tensor, `[layers × directions, batch, hiddenSize]`. */
 export abstract class OneStateRecurrent extends Recurrent {
+  // Every stack has this form, so it can be called on an `LSTM | GRU`.
+  forward(input: Tensor): RecurrentResult<Tensor, Tensor>;
   forward(input: PackedSequence, state?: Tensor): RecurrentResult<PackedSequence, Tensor>;
   forward(input: Tensor, ...rest: AfterInput<Tensor>): RecurrentResult<Tensor, Tensor>;
   forward(input: Tensor | PackedSequence, ...rest: AfterInput<Tensor>): object {
