@@ -5,7 +5,7 @@
 use crate::batch::{CONTIGUOUS, TASK_WORK, filled, for_each};
 use crate::{Failure, Real, Threads, Transform};
 use bytemuck::Pod;
-use ndarray::{ArrayView1, ArrayView3, ArrayViewMut1, ArrayViewMut3, Axis};
+use ndarray::{ArrayView3, ArrayViewMut3, Axis};
 use num_complex::Complex;
 use rustfft::{Fft, FftDirection, FftPlanner};
 use std::f64::consts::PI;
@@ -13,6 +13,8 @@ use std::sync::Arc;
 
 /// A plan's tables are as long as its signal, so only the latest few are kept.
 const KEPT_PLANS: usize = 16;
+/// Lanes that lie side by side are copied out and back so many at a time, which is a cache line of them.
+const TOGETHER: usize = 8;
 
 pub struct Plan<T> {
     points: usize,
@@ -146,16 +148,29 @@ fn for_lanes<T: Real, From: Pod + Send + Sync, To: Pod + Send + Sync>(
     let pieces = x.axis_chunks_iter(axis, step).zip(y.axis_chunks_iter_mut(axis, step));
     for_each(threads, [pieces.len(), TASK_WORK], pieces.enumerate(), |(x, mut y)| {
         let mut room = filled(room, Complex::new(T::zero(), T::zero()))?;
-        let copies = usize::from(after > 1);
+        if after == 1 {
+            let (x, y) = (x.to_slice().expect(CONTIGUOUS), y.into_slice().expect(CONTIGUOUS));
+            let lanes = x.chunks(from_length).zip(y.chunks_mut(to_length));
+            lanes.for_each(|(source, target)| transform(source, target, &mut room));
+            return Ok(());
+        }
+        let together = TOGETHER.min(after);
         let (mut from, mut to) =
-            (filled(copies * from_length, From::zeroed())?, filled(copies * to_length, To::zeroed())?);
-        for (source, mut target) in x.lanes(Axis(1)).into_iter().zip(y.lanes_mut(Axis(1))) {
-            if let (Some(source), Some(target)) = (source.as_slice(), target.as_slice_mut()) {
-                transform(source, target, &mut room);
-            } else {
-                ArrayViewMut1::from(&mut from[..]).assign(&source);
-                transform(&from, &mut to, &mut room);
-                target.assign(&ArrayView1::from(&to[..]));
+            (filled(together * from_length, From::zeroed())?, filled(together * to_length, To::zeroed())?);
+        for (x, mut y) in x.outer_iter().zip(y.outer_iter_mut()) {
+            for (source, mut target) in
+                x.axis_chunks_iter(Axis(1), together).zip(y.axis_chunks_iter_mut(Axis(1), together))
+            {
+                for (point, row) in source.rows().into_iter().enumerate() {
+                    let values = row.to_slice().expect(CONTIGUOUS).iter().enumerate();
+                    values.for_each(|(lane, &value)| from[lane * from_length + point] = value);
+                }
+                let lanes = from.chunks(from_length).zip(to.chunks_mut(to_length)).take(source.ncols());
+                lanes.for_each(|(source, target)| transform(source, target, &mut room));
+                for (point, row) in target.rows_mut().into_iter().enumerate() {
+                    let values = row.into_slice().expect(CONTIGUOUS).iter_mut().enumerate();
+                    values.for_each(|(lane, value)| *value = to[lane * to_length + point]);
+                }
             }
         }
         Ok(())
