@@ -18,7 +18,8 @@ import type { GgufSource, StoredTensor } from './source.js';
 const MAX_SLOWDOWNS = 32768;
 
 /** The weights are left unread. Without a `dtype`, matrices will stay as they are stored. */
-export async function openGgufModel(op: string, source: GgufSource, target: LoadOptions) {
+export async function openGgufModel(op: string, source: GgufSource, { device, dtype }: LoadOptions) {
+  const target = { device, dtype };
   const architecture = readArchitecture(source.metadata);
   const tensors = await source.tensors();
   const { json, unknownKeys } = readConfigJson(architecture, source.metadata, tensors, takeSlowdowns(tensors));
