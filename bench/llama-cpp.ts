@@ -1,14 +1,15 @@
 // A language model's speed and memory beside llama.cpp's, on the same GGUF files. The weights are random.
 //
-// The peer is node-llama-cpp, which is installed under out/ at the first run, unless $PEERS names a folder that has it.
+// The peer is node-llama-cpp.
 // BF16 and Q4_K_M files need llama-quantize, from `bash scripts/llama-cpp.sh` or in the folder $LLAMA_CPP.
 
 import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { existsSync, mkdirSync, renameSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, renameSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Generation } from './llama-cpp-side.js';
 import { table, threeDigits, times } from './markdown.js';
+import { installPeer } from './peers.js';
 
 const ROOT = join(__dirname, '..', '..');
 const QUANTIZE = join(
@@ -27,16 +28,6 @@ const SHAPE = {
 };
 
 const [repeats, only, changes] = process.argv.slice(2);
-
-function installPeer(): string {
-  const folder = process.env.PEERS ?? join(ROOT, 'out', 'peers');
-  if (existsSync(join(folder, 'node_modules', 'node-llama-cpp'))) return folder;
-  mkdirSync(folder, { recursive: true });
-  writeFileSync(join(folder, 'package.json'), '{ "private": true }\n');
-  const args = ['install', '--ignore-scripts', '--no-audit', '--no-fund', 'node-llama-cpp@3'];
-  execFileSync('npm', args, { cwd: folder, stdio: ['ignore', process.stderr, 'inherit'] });
-  return folder;
-}
 
 /** Makes the files that an earlier run has not left, and gives their paths by type. */
 function makeFiles(types: string[]): Map<string, string> {
@@ -74,7 +65,7 @@ function main(): void {
   const canQuantize = existsSync(QUANTIZE);
   if (!canQuantize) console.error(`${OTHER_TYPES.join(' and ')} are left out. For them: bash scripts/llama-cpp.sh`);
   const types = [...OWN_TYPES, ...(canQuantize ? OTHER_TYPES : [])].filter((type) => new RegExp(only).test(type));
-  const peers = installPeer();
+  const peers = installPeer('node-llama-cpp', '3');
   const results = [...makeFiles(types)].map(([type, file]) => ({ type, file, sides: race(file, peers) }));
 
   const speeds = results.map(({ type, sides: [ours, theirs] }) => [

@@ -1,10 +1,12 @@
 // all-MiniLM-L6-v2 beside ONNX Runtime, in float32 and in int8. Each side is timed in a process of its own.
 
 import { execFileSync } from 'node:child_process';
+import { createRequire } from 'node:module';
 import { availableParallelism } from 'node:os';
 import * as ml from '@weft-ml/framework';
 import { AutoModel } from '@weft-ml/framework/models';
 import { table, threeDigits, times } from './markdown.js';
+import { installPeer } from './peers.js';
 
 const ONNX_FILES = { float32: 'onnx/model.onnx', int8: 'onnx/model_quantized.onnx' };
 type Precision = keyof typeof ONNX_FILES;
@@ -29,7 +31,8 @@ async function weft(precision: Precision, compiled: boolean): Promise<Encoder> {
 }
 
 async function onnxRuntime(precision: Precision): Promise<Encoder> {
-  const { InferenceSession, Tensor } = await import('onnxruntime-node');
+  const load = createRequire(`${installPeer('onnxruntime-node', '1')}/`);
+  const { InferenceSession, Tensor }: typeof import('onnxruntime-common') = load('onnxruntime-node');
   const path = await ml.hubFile('Xenova/all-MiniLM-L6-v2', ONNX_FILES[precision]);
   const session = await InferenceSession.create(path, { intraOpNumThreads: availableParallelism() });
   return (ids) => {

@@ -6,7 +6,7 @@
 
 import { spawnSync } from 'node:child_process';
 import { existsSync, readdirSync } from 'node:fs';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 
 const { values, positionals } = parseArgs({ allowPositionals: true, options: { device: { type: 'string' } } });
@@ -28,5 +28,7 @@ const names = positionals.length > 0 ? positionals : ['.'];
 // A system test starts programs that take several cores each.
 const flags = names.some((name) => name.includes('system')) ? ['--test-concurrency=1'] : [];
 const env = { WEFT_CHECK_KERNELS: '1', ...process.env, ...(values.device && { WEFT_DEVICE: values.device }) };
+// Where scripts/onnx-runtime.sh installs.
+env.NODE_PATH = resolve(process.env.VENV ?? '.venv', 'onnx/node_modules');
 const args = ['--test', '--test-reporter=spec', ...flags, ...names.flatMap(filesOf)];
 process.exitCode = spawnSync(process.execPath, args, { env, stdio: 'inherit' }).status ?? 1;

@@ -5,10 +5,9 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
 import { AutoModelForCausalLM, LoRA } from '@weft-ml/framework/models';
-import ort from 'onnxruntime-node';
 import { casePath, readCase } from '../../helpers/families.mjs';
 import { fixture, LANGUAGE_MODELS, loadModel } from '../../helpers/models.mjs';
-import { assertAgrees, exported } from './runtime.mjs';
+import { assertAgrees, exported, ort } from './runtime.mjs';
 
 ml.manualSeed(0);
 const TEXT = { 0: 'batch', 1: 'time' };

@@ -1,8 +1,11 @@
 // Runs exported graphs in ONNX Runtime.
 import assert from 'node:assert/strict';
+import { createRequire } from 'node:module';
 import * as ml from '@weft-ml/framework';
-import ort from 'onnxruntime-node';
 import { scratchFile } from '../../helpers/files.mjs';
+
+// It is on NODE_PATH, which `import` does not search.
+export const ort = createRequire(import.meta.url)('onnxruntime-node');
 
 export const tensorsIn = (value) =>
   value instanceof ml.Tensor
