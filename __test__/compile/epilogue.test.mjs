@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import * as ml from '@weft-ml/framework';
+import { quantize } from '@weft-ml/framework/models';
 import { ON_GPU } from '../helpers/compare.mjs';
 import { assertLikeEager, repeat, stateOf, trainingStep } from '../helpers/compiled.mjs';
 
@@ -49,6 +50,16 @@ describe('epilogues', { skip: ON_GPU && 'only the CPU has them' }, () => {
       repeat(5, () => advance());
       return state;
     }, 0);
+  });
+
+  test('a quantised product has one too, whether or not its rows go in bands', () => {
+    const layer = quantize(new ml.Sequential(new ml.Linear(96, 70)), 'int8');
+    for (const rows of [64, 3000]) {
+      const fn = (x, rest) => ml.noGrad(() => layer.forward(x).add(rest).gelu());
+      const [step, x, rest] = [ml.compile(fn), ml.randn([rows, 96]), ml.randn([rows, 70])];
+      for (const result of repeat(5, () => step(x, rest))) assert.ok(result.equal(fn(x, rest)));
+      assert.match(ml.explain(step), /MatmulMap/);
+    }
   });
 
   test('a training step has its activations and their gradients inside its products', () => {
