@@ -16,8 +16,8 @@ pub const PANEL: usize = WeightFormat::PANEL;
 pub const WORD: usize = 4 * PANEL;
 /// Blocks that share a scale, where there are factors.
 const GROUP: usize = WeightFormat::Q4K.blocks_per_group();
-/// How far ahead a tile that streams its weights asks for them, in bytes.
-const AHEAD: usize = 1024;
+/// How many bytes of weights a tile that streams them has asked for ahead.
+const AHEAD: usize = 4096;
 
 /// The packed weights from the start of a panel on.
 #[derive(Clone, Copy)]
@@ -69,6 +69,15 @@ impl<const BITS: usize, const FACTORS: bool> Strip<BITS, FACTORS> {
     #[inline(always)]
     fn word(self, block: usize, index: usize) -> *const u8 {
         self.0.values.wrapping_add((block * BITS + index) * WORD)
+    }
+
+    #[inline(always)]
+    fn fetch(self, block: usize) {
+        (0..BITS).for_each(|index| prefetch(self.word(block, index)));
+        prefetch(self.0.scales.wrapping_add(if FACTORS { block / GROUP } else { block } * Self::SCALES));
+        if FACTORS {
+            prefetch(self.0.factors.wrapping_add(2 * block * PANEL));
+        }
     }
 
     #[inline(always)]
@@ -131,8 +140,12 @@ pub unsafe fn multiply<V: Bytes, const BITS: usize, const FACTORS: bool, const R
             let inputs = &*tile.inputs.add(block * tile.input_step).cast::<[Block; ROWS]>();
             let (later, lines) = tile.later;
             if lines == 0 {
+                // After its last block, a strip goes on in the next tile's panels.
+                let panels = (N * lanes).div_ceil(PANEL);
+                let ahead = block + AHEAD / (panels * BITS * WORD);
+                let ahead = if ahead < blocks { ahead } else { ahead + (panels - 1) * blocks };
                 for n in (0..N).step_by(PANEL / lanes) {
-                    (0..BITS).for_each(|index| prefetch(strips[n].word(block, index).wrapping_add(AHEAD)));
+                    strips[n].fetch(ahead);
                 }
             } else {
                 (block * lines..(block + 1) * lines).for_each(|line| prefetch_far(later.addr() + line * WORD));
