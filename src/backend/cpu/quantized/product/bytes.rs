@@ -51,11 +51,11 @@ macro_rules! methods {
     )+};
 }
 
-/// Plain Rust, for processors with no dot product of bytes. With `DOTS`, it uses that of Arm.
+/// Plain Rust, for processors with no dot product of bytes.
 #[derive(Clone, Copy)]
-pub struct Plain<const DOTS: bool>([u32; 4]);
+pub struct Plain([u32; 4]);
 
-impl<const DOTS: bool> Bytes for Plain<DOTS> {
+impl Bytes for Plain {
     type Floats = Portable;
     type Sums = [u32; 4];
     const CENTERS: bool = true;
@@ -71,30 +71,49 @@ impl<const DOTS: bool> Bytes for Plain<DOTS> {
         }
         fn start(from: u32) -> [u32; 4] { [from; 4] }
         fn add_dots<const BITS>(sums: [u32; 4], codes: Self, inputs: Self, _quad: usize) -> [u32; 4] {
-            #[cfg(target_arch = "aarch64")]
-            if DOTS {
-                return bytemuck::cast(arm::sdot(bytemuck::cast(sums), bytemuck::cast(codes.0), bytemuck::cast(inputs.0)));
-            }
             let [codes, inputs] = [codes.0, inputs.0].map(bytemuck::cast::<_, [i8; 16]>);
             let product = |i: usize| i32::from(i16::from(codes[i]) * i16::from(inputs[i]));
             std::array::from_fn(|i| sums[i].wrapping_add_signed((4 * i..4 * i + 4).map(product).sum()))
         }
         fn floats(sums: [u32; 4]) -> Portable { sums.map(f32::from_bits) }
-        fn scaled(sums: [u32; 4], scale: f32, excess: f32) -> Portable {
-            let fused = cfg!(target_arch = "aarch64");
-            Self::floats(sums).map(|sum| if fused { sum.mul_add(scale, excess) } else { (sum - FLOAT_START) * scale })
+        fn scaled(sums: [u32; 4], scale: f32, _excess: f32) -> Portable {
+            Self::floats(sums).map(|sum| (sum - FLOAT_START) * scale)
         }
     }
 }
 
 #[cfg(target_arch = "aarch64")]
-mod arm {
-    use std::arch::aarch64::int32x4_t;
+pub mod arm {
+    use super::{Bytes, Plain, Portable};
+    use std::arch::aarch64::*;
+
+    #[derive(Clone, Copy)]
+    pub struct NeonDots(uint32x4_t);
+
+    impl Bytes for NeonDots {
+        type Floats = Portable;
+        type Sums = uint32x4_t;
+        const CENTERS: bool = true;
+
+        methods! {
+            fn splat(word: u32) -> Self { Self(vdupq_n_u32(word)) }
+            fn load(from: *const u8) -> Self { Self(vreinterpretq_u32_u8(vld1q_u8(from))) }
+            fn widen(from: *const u8) -> Portable { Plain::widen(from) }
+            fn and(self, mask: u32) -> Self { Self(vandq_u32(self.0, vdupq_n_u32(mask))) }
+            fn xor(self, other: Self) -> Self { Self(veorq_u32(self.0, other.0)) }
+            fn shift(self, count: i32) -> Self { Self(vshlq_u32(self.0, vdupq_n_s32(-count))) }
+            fn start(from: u32) -> uint32x4_t { vdupq_n_u32(from) }
+            fn add_dots<const BITS>(sums: uint32x4_t, codes: Self, inputs: Self, _quad: usize) -> uint32x4_t {
+                sdot(sums, codes.0, inputs.0)
+            }
+            fn floats(sums: uint32x4_t) -> Portable { bytemuck::cast(sums) }
+        }
+    }
 
     /// Rust has no stable intrinsic for this instruction.
     #[inline]
     #[target_feature(enable = "dotprod")]
-    pub fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+    fn sdot(mut sums: uint32x4_t, a: uint32x4_t, b: uint32x4_t) -> uint32x4_t {
         // SAFETY: it touches only these registers.
         unsafe {
             std::arch::asm!("sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) a, in(vreg) b,

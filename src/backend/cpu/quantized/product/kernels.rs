@@ -76,10 +76,10 @@ impl MicroKernels {
             }
             #[cfg(target_arch = "aarch64")]
             Level::Neon if std::arch::is_aarch64_feature_detected!("dotprod") => {
-                micro_kernels!(format, Plain<true>, target_feature(enable = "neon,dotprod"),
+                micro_kernels!(format, super::bytes::arm::NeonDots, target_feature(enable = "neon,dotprod"),
                     rows_by_vectors: 1 x 4, 4 x 2, 6 x 2)
             }
-            _ => micro_kernels!(format, Plain<false>, inline(never), rows_by_vectors: 1 x 4),
+            _ => micro_kernels!(format, Plain, inline(never), rows_by_vectors: 1 x 4),
         }
     }
 
