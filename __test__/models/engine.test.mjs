@@ -111,6 +111,17 @@ test('a request can be cancelled at any time', () => {
   assertWrote(last, greedyText(model, [5], 6));
 });
 
+test('a request that is stopped leaves its cache for the next turn, and one that is cancelled does not', () => {
+  for (const [end, reused] of Object.entries({ stop: 32, cancel: 0 })) {
+    const [engine, prompt] = [new Engine(smallLlama()), someIds(30)];
+    const first = engine.add(prompt, { onToken: () => first.tokens.length === 3 && first[end]() });
+    drain(engine);
+    const next = engine.add([...prompt, ...first.tokens, 1], { maxNewTokens: 1 });
+    drain(engine);
+    assert.equal(next.reused, reused);
+  }
+});
+
 test('the next turns of two chats reuse their caches', () => {
   const model = smallLlama();
   const engine = new Engine(model);

@@ -1,11 +1,18 @@
 // saveGguf, checked by reading its files back. system/gguf runs them in llama.cpp.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { test } from 'node:test';
 import { noGrad } from '@weft-ml/framework';
-import { AutoModel, AutoModelForCausalLM, loadTokenizer, LoRA, saveGguf } from '@weft-ml/framework/models';
+import {
+  AutoModel,
+  AutoModelForCausalLM,
+  loadTokenizer,
+  LoRA,
+  saveGguf,
+  SentenceEncoder,
+} from '@weft-ml/framework/models';
 import { scratchFile, scratchFolder } from '../helpers/files.mjs';
 import { errorOf, FAMILIES, logitsOf, shaken, tinyModel } from '../helpers/gguf.mjs';
 import { TINY, tinyTokenizer } from '../helpers/text.mjs';
@@ -64,6 +71,36 @@ test('adapters over quantised weights are merged into the file', async () => {
   shaken(new LoRA(model));
   assert.ok(errorOf(logitsOf(model), before) > 0.2);
   await assertKept(model, { type: 'Q8_0' }, 0.05);
+});
+
+test('a file embeds texts by their last token, or as its pooling_type says', async () => {
+  const path = await saved(tinyModel('qwen3', { tieWordEmbeddings: true }), { type: 'Q8_0' });
+  const [model, texts] = [await AutoModel.fromPretrained(path), ['a loom and its weft', 'wool']];
+  async function assertPools(pool) {
+    const encoder = await SentenceEncoder.fromPretrained(path);
+    assert.match(String(encoder), /Q8_0/);
+    const vectors = encoder.encode(texts).unbind();
+    for (const [i, text] of texts.entries()) {
+      assert.ok(errorOf(vectors[i], pool(noGrad(() => model.forward(bytePairs.encode(text))))) < 0.02);
+    }
+  }
+  await assertPools((features) => features.slice(-1));
+
+  // A key that has no effect gives up its place, and two bytes of the model's name make up the length.
+  const entry = (key, type, ...value) => Buffer.concat([sized(key), Buffer.from([type, 0, 0, 0]), ...value]);
+  const sized = (text) => Buffer.concat([Buffer.from([text.length, 0, 0, 0, 0, 0, 0, 0]), Buffer.from(text)]);
+  const bytes = [
+    [
+      entry('qwen3.vocab_size', 4, Buffer.from([160, 1, 0, 0])),
+      entry('qwen3.pooling_type', 4, Buffer.from([1, 0, 0, 0])),
+    ],
+    [sized('Qwen3ForCausalLM'), sized('Qwen3ForCausal')],
+  ].reduce(
+    (all, [old, fresh]) => all.replace(old.toString('latin1'), fresh.toString('latin1')),
+    readFileSync(path, 'latin1'),
+  );
+  writeFileSync(path, bytes, 'latin1');
+  await assertPools((features) => features.mean(0));
 });
 
 test('a window that llama.cpp would ignore is kept, with a warning', async () => {

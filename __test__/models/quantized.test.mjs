@@ -119,6 +119,29 @@ test('a model that has generated goes on with its new layers once it is quantise
   assert.deepEqual(quantize(model, 'int4').generate([1, 2, 3], options), expected);
 });
 
+test('quantising frees what generate had kept for the float weights', async () => {
+  const model = await loadModel('llama');
+  model.generate([1, 2, 3], { maxNewTokens: 4, minNewTokens: 4 });
+  quantize(model, 'int8');
+  const { liveBytes } = ml.memoryStats();
+  model.to('float32');
+  assert.equal(ml.memoryStats().liveBytes, liveBytes);
+  assert.throws(() => quantize(model, 'int4'), /load it with fromPretrained's quantize/);
+});
+
+test('the Trainer warns that it leaves packed weights alone, unless they have adapters', async (t) => {
+  const [model, warning] = [
+    await loadModel('llama', { quantize: 'int8' }),
+    t.mock.method(process, 'emitWarning', () => {}),
+  ];
+  const options = { trainData: [{ inputIds: [1, 2], labels: [1, 2] }] };
+  new Trainer(model, options);
+  new LoRA(model);
+  new Trainer(model, options);
+  assert.equal(warning.mock.callCount(), 1);
+  assert.match(warning.mock.calls[0].arguments[0], /packed weights cannot be trained/);
+});
+
 test('a quantised model follows to(device)', async () => {
   const device = ml.registerBackend('elsewhere', plainBackend);
   const [model, { ids, logits }] = [await loadModel('gpt2', { quantize: 'int8' }), expectedOf('gpt2')];

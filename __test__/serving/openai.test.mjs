@@ -4,10 +4,13 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { Readable } from 'node:stream';
 import { test } from 'node:test';
-import { AutoModelForCausalLM, loadTokenizer, SentenceEncoder } from '@weft-ml/framework/models';
+import { AutoModelForCausalLM, loadTokenizer, saveGguf, SentenceEncoder } from '@weft-ml/framework/models';
 import OpenAI from 'openai';
+import { scratchFile } from '../helpers/files.mjs';
+import { tinyModel } from '../helpers/gguf.mjs';
 import { assertAlike, collect, randomAdapters, tinySource } from '../helpers/pipelines.mjs';
 import { ROOT, runNode } from '../helpers/processes.mjs';
+import { tinyTokenizer } from '../helpers/text.mjs';
 
 /** Runs the command until the test ends, and gives a client for it. */
 async function serve(t, ...args) {
@@ -48,6 +51,8 @@ test('a language model', async (t) => {
     const streaming = { ...greedy, messages, stream_options: { include_usage: true } };
     for (const reply of [
       await chat({ messages: parts, frequency_penalty: 0, logprobs: null, user: 'someone' }),
+      await chat({ top_k: -1, tool_choice: 'auto', parallel_tool_calls: false, service_tier: 'auto', metadata: {} }),
+      await chat({ top_k: 0, safety_identifier: 'someone', prompt_cache_key: 'looms' }),
       await client.chat.completions.stream(streaming).finalChatCompletion(),
     ]) {
       const [{ message, finish_reason }] = reply.choices;
@@ -119,6 +124,21 @@ test('a language model', async (t) => {
     const { data } = await client.embeddings.create({ model: 'tiny', input: 'a loom' });
     assertAlike(data[0].embedding, (await SentenceEncoder.fromPretrained(source)).encode('a loom').toArray());
   });
+});
+
+test('a GGUF file writes with adapters over its packed weights, and embeds', async (t) => {
+  const [model, tokenizer] = [scratchFile('tiny.gguf'), await tinyTokenizer('qwen2')];
+  await saveGguf(model, tinyModel('qwen2', { tieWordEmbeddings: true }), tokenizer, { type: 'Q4_0' });
+  const tuned = await AutoModelForCausalLM.fromPretrained(model);
+  const client = await serve(t, model, `--adapter=tuned=${randomAdapters(tuned, 1)}`);
+
+  const ids = tokenizer.encode('a loom');
+  const { choices } = await client.completions.create({ model: 'tuned', prompt: 'a loom', temperature: 0 });
+  const written = tuned.generate(ids, { maxNewTokens: 16 }).slice(ids.length);
+  assert.equal(choices[0].text, tokenizer.decode(written, { skipSpecialTokens: true }));
+
+  const { data } = await client.embeddings.create({ model, input: 'a loom' });
+  assertAlike(data[0].embedding, (await SentenceEncoder.fromPretrained(model)).encode('a loom').toArray());
 });
 
 test('an embedding model', async (t) => {

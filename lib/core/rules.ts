@@ -88,6 +88,11 @@ export function readOptions<T>(owner: string, options: Partial<T> | undefined, s
   return checked;
 }
 
+/** The schema of a caller that lacks some of the options. */
+export function without<S extends object, Name extends string>(schema: S, ...names: Name[]): Omit<S, Name> {
+  return Object.fromEntries(Object.entries(schema).filter(([name]) => !names.includes(name as Name))) as Omit<S, Name>;
+}
+
 /**
  * Reads trailing arguments that come in order, as one options object, or as some in order and then the object:
  * `(2, 1)`, `({ stride: 2, padding: 1 })` and `(2, { padding: 1 })` all give `{ stride: 2, padding: 1 }`.

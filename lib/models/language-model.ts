@@ -109,9 +109,13 @@ export class LanguageModel<
   }
 
   override to(...target: Parameters<Module['to']>): this {
-    // Its compiled steps would keep the old weights in memory.
-    this.#spare.clear();
+    this.dropPlans();
     return super.to(...target);
+  }
+
+  /** @internal For when its weights are replaced: its compiled steps would keep the old ones in memory. */
+  dropPlans(): void {
+    this.#spare.clear();
   }
 
   /** @internal */

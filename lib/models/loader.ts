@@ -8,7 +8,7 @@ import { KeyMatcher, renameKeys } from './checkpoint-keys.js';
 import type { Json } from './config.js';
 import { readConfig, type AnyConfig, type Settings, type Task } from './format.js';
 import { openGgufModel } from './gguf/read-model.js';
-import { GgufSource, isGguf } from './gguf/source.js';
+import { GgufSource, openSource } from './gguf/source.js';
 import { countOrNames, sameLabels, settleLabels, type LabelSettings } from './labels.js';
 import type { Backbone, PretrainedModel } from './model.js';
 import { PRETRAINED_SCHEMA, setOrigin, type LoadingInfo, type PretrainedOptions } from './pretrained.js';
@@ -16,7 +16,7 @@ import { openCheckpoint, takePackingMark } from './quantization/files.js';
 import { fillWeights } from './quantization/layers.js';
 import { readWeights, type Checkpoint, type WeightOptions } from './quantization/quantize.js';
 import { builderOf, familyOf, type Family } from './registry.js';
-import { Source } from './source.js';
+import type { Source } from './source.js';
 
 export interface ModelOptions<Config = AnyConfig> extends PretrainedOptions<Config & LabelSettings> {
   /** A classifier's outputs: their names, or how many. Unless the checkpoint has the same, its last layer is new. */
@@ -45,11 +45,7 @@ export async function loadModel<
   if (settings.labels !== undefined && !CLASSIFYING.includes(task))
     throw new Error(`${op}: labels are for a classifier`);
   try {
-    const source = isGguf(name)
-      ? await GgufSource.open(op, name, settings.revision)
-      : new Source(op, name, settings.revision);
-    // A GGUF file's weights stay as they are stored, unless a dtype is asked for.
-    if (source instanceof GgufSource) settings.dtype = options?.dtype;
+    const source = await openSource(op, name, settings.revision);
     return await readModel(op, task, source, settings, only as Family | undefined);
   } catch (cause) {
     throw errorIn(`${op}: ${name}`, cause);
@@ -68,6 +64,8 @@ export async function readModel<Model extends PretrainedModel<object>>(
     ...Object.fromEntries(Object.entries(config ?? {}).filter(([, value]) => value !== undefined)),
     ...(typeof labels === 'number' ? { numLabels: labels } : labels && { id2label: labels }),
   };
+  // A GGUF file's weights stay as they are stored, unless a dtype is asked for.
+  if (!(source instanceof GgufSource)) dtype ??= 'float32';
   const target = { device, dtype, quantize };
   const { json, weights }: ModelFiles =
     source instanceof GgufSource ? await openGgufModel(op, source, target) : await openFolder(source, task, target);

@@ -42,7 +42,7 @@ export interface Format<Model, Config> {
 }
 
 export const PRETRAINED_SCHEMA: Schema<PretrainedOptions<object>> = {
-  dtype: [floatType, 'float32'],
+  dtype: [optional(floatType)],
   device: [unchecked],
   revision: [optional(text)],
   config: [optional(record)],
@@ -83,6 +83,7 @@ export async function loadPretrained<Model extends Module, Config>(
   const op = `${format.name}.fromPretrained`;
   const name = checkPath(op, repoOrFolder);
   const settings = readOptions<PretrainedOptions<Config>>(op, options, PRETRAINED_SCHEMA);
+  settings.dtype ??= 'float32';
   const target = { device: settings.device, dtype: settings.dtype };
   const overrides = Object.entries(settings.config ?? {}).filter(([, value]) => value !== undefined);
   try {

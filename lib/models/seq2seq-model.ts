@@ -2,7 +2,7 @@
 
 import type { Index, Tensor } from '../core/index.js';
 import type { Linear } from '../nn/index.js';
-import { formatShape, readOptions, sameShape, type Schema } from '../core/rules.js';
+import { formatShape, readOptions, sameShape, without, type Schema } from '../core/rules.js';
 import type { Encoded } from './attention.js';
 import type { DecoderInputs } from './decoder.js';
 import { SEQ2SEQ_INPUTS, type DecoderStep, type DecoderTokens } from './encoder-decoder.js';
@@ -10,7 +10,7 @@ import type { EncoderDecoder, Seq2SeqInputs } from './encoder-decoder.js';
 import { prefixOf, type Settings, type Task } from './format.js';
 import { generate } from './generation/generate.js';
 import { cachingOf, type LaneModel } from './generation/lanes.js';
-import { schemaWithout, type GenerateOptions, type TokenConfig } from './generation/options.js';
+import { GENERATE_SCHEMA, type GenerateOptions, type TokenConfig } from './generation/options.js';
 import { PromptCache } from './generation/prompt-cache.js';
 import type { ModelParts } from './heads.js';
 import { PretrainedModel } from './model.js';
@@ -25,7 +25,11 @@ export interface Seq2SeqConfig extends TokenConfig, DecoderTokens {
 /** A decoder that began again from the middle of its text would lose its start token, so there is no `slidingWindow`. */
 export type Seq2SeqGenerateOptions = Omit<GenerateOptions, 'slidingWindow' | 'cache'>;
 
-export const SEQ2SEQ_GENERATE_SCHEMA: Schema<Seq2SeqGenerateOptions> = schemaWithout('slidingWindow', 'cache');
+export const SEQ2SEQ_GENERATE_SCHEMA: Schema<Seq2SeqGenerateOptions> = without(
+  GENERATE_SCHEMA,
+  'slidingWindow',
+  'cache',
+);
 
 /** A decoder, and what the encoder made of a batch of inputs. */
 export type Seq2SeqPredictor = LaneModel & { batch: number; encoded: Encoded };

@@ -8,8 +8,9 @@ import type { Collated } from '../data/collate.js';
 import type { DatasetLike } from '../data/dataset.js';
 import { drawSeed, mixSeeds, range } from '../data/random.js';
 import { DistributedDataParallel } from '../distributed/parallel.js';
-import { checkPath } from '../io/checks.js';
+import { checkPath, warn } from '../io/checks.js';
 import { aModule, type Module } from '../nn/module.js';
+import { QuantizedLayer } from '../nn/quantized.js';
 import type { Optimizer } from '../optim/optimizer.js';
 import { loadShare, readDataset, StepOrder } from './batches.js';
 import { Learner, type CountedBatch } from './learner.js';
@@ -56,6 +57,7 @@ export class Trainer<Sample = unknown, Batch = Collated<Awaited<Sample>>> {
     if (!model.parameters().some((parameter) => parameter.requiresGrad)) {
       throw new Error('Trainer: needs a model with parameters that require a gradient, got one with none');
     }
+    warnOfPackedWeights(model);
     const settings = (this.#settings = readSettings(options as TrainerOptions<unknown, unknown>));
     this.#model = model instanceof DistributedDataParallel ? model.module : model;
     this.#folder = settings.outputDir === undefined ? undefined : checkPath('Trainer: outputDir', settings.outputDir);
@@ -274,4 +276,15 @@ class Aborted extends Error {
 
 function reasonOf(signal: AbortSignal | undefined): unknown {
   return signal?.aborted ? signal.reason : new Aborted('Trainer: another rank was aborted');
+}
+
+/** Whoever has frozen nothing and added no adapters expects the whole model to be trained. */
+function warnOfPackedWeights(model: Module): void {
+  const packed = model.modules().filter((module) => module instanceof QuantizedLayer);
+  const isPartial = packed.some((layer) => 'lora' in layer) || model.parameters().some((each) => !each.requiresGrad);
+  if (packed.length === 0 || isPartial) return;
+  warn(
+    "Trainer: the model's packed weights cannot be trained, so only its float ones, such as norms, will change. " +
+      'Give it LoRA adapters, or load it as floats: without quantize, and a GGUF file with a dtype',
+  );
 }

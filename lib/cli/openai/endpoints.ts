@@ -52,11 +52,11 @@ const sum = (values: number[]): number => values.reduce((total, value) => total 
 
 /** The options of generation for one of a request's choices. Unlike `generate`, the API samples by default. */
 function optionsFor(fields: WritingFields, choice: number): object {
-  const { temperature = 1, top_p: topP, seed, stop = [] } = fields;
+  const { temperature = 1, top_p: topP, top_k: topK = 0, seed, stop = [] } = fields;
   return {
     maxNewTokens: fields.max_tokens,
     ...(topP === 0 ? { temperature: 0 } : { temperature, topP }),
-    topK: fields.top_k,
+    topK: topK > 0 ? topK : undefined,
     minP: fields.min_p,
     repetitionPenalty: fields.repetition_penalty,
     seed: seed === undefined ? undefined : seed + choice,

@@ -56,7 +56,8 @@ const WRITING: Rules = {
   stream: optional(flag),
   stream_options: optional(record),
   // These three are not OpenAI's, and other servers have them.
-  top_k: optional(size),
+  // At those, 0 and -1 keep all tokens.
+  top_k: optional(either(count, oneOf(-1))),
   min_p: optional(fraction),
   repetition_penalty: optional(positive),
   frequency_penalty: only(0),
@@ -71,10 +72,17 @@ const CHAT: Rules = {
   max_completion_tokens: optional(count),
   top_logprobs: only(0),
   tools: only([]),
-  tool_choice: only('none'),
+  // With no tools, these two have nothing to decide.
+  tool_choice: only('none', 'auto'),
+  parallel_tool_calls: optional(flag),
   response_format: only({ type: 'text' }),
   modalities: only(['text']),
   store: only(false),
+  metadata: only({}),
+  service_tier: only('auto', 'default'),
+  // OpenAI's newer names for `user`.
+  safety_identifier: optional(text),
+  prompt_cache_key: optional(text),
 };
 
 const MESSAGE: Rules = {

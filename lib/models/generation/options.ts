@@ -86,12 +86,6 @@ export const GENERATE_SCHEMA: Schema<GenerateOptions> = {
   onToken: [optional(callable)],
 };
 
-/** The schema of a caller that lacks some of the options. */
-export function schemaWithout<Name extends keyof GenerateOptions>(...names: Name[]) {
-  const kept = Object.entries(GENERATE_SCHEMA).filter(([name]) => !names.includes(name as Name));
-  return Object.fromEntries(kept) as Schema<Omit<GenerateOptions, Name>>;
-}
-
 /** What generation needs to know of a model's vocabulary. */
 export interface TokenConfig {
   vocabSize: number;

@@ -1,11 +1,11 @@
 // One request to the engine: its checked options, its text so far, and how it ended.
 
 import type { Tensor } from '../../core/index.js';
-import { optional, readOptions, type Schema } from '../../core/rules.js';
+import { optional, readOptions, without, type Schema } from '../../core/rules.js';
 import { LoRA } from '../lora/lora.js';
 import { chooseTokens } from './generate.js';
 import type { LaneModel } from './lanes.js';
-import { OP, schemaWithout, settle, type GenerateOptions, type Settings, type TokenConfig } from './options.js';
+import { GENERATE_SCHEMA, OP, settle, type GenerateOptions, type Settings, type TokenConfig } from './options.js';
 import { readPrompt } from './prompts.js';
 import type { Reader } from './reader.js';
 import { Sampler } from './sampling.js';
@@ -30,10 +30,12 @@ export interface Request {
   readonly error: unknown;
   /** Ends it at once, and frees its cache. */
   cancel(): void;
+  /** Ends it as an end token does, so that its cache can serve a later prompt. */
+  stop(): void;
 }
 
 const SCHEMA: Schema<RequestOptions> = {
-  ...schemaWithout('attentionMask', 'cache'),
+  ...without(GENERATE_SCHEMA, 'attentionMask', 'cache'),
   adapter: [optional({ needs: 'a LoRA', accepts: (value) => value instanceof LoRA })],
 };
 
@@ -73,6 +75,10 @@ export class Job implements Request {
 
   cancel(): void {
     this.finish('cancelled');
+  }
+
+  stop(): void {
+    this.finish('stop');
   }
 
   /** Adds a token, chosen by `[1, vocab]` logits. */

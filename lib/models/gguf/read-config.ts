@@ -2,6 +2,7 @@
 
 import { count, either, flag, listOf, nonNegative, oneOf, positive, size, text, unchecked } from '../../core/rules.js';
 import { layerCount, type Json } from '../config.js';
+import type { PoolingMode } from '../pooling.js';
 import { ARCHITECTURES, EMBEDDINGS, GEMMA_PERIOD, impliedQueryScalar, OUTPUT, periodicWindows } from './layout.js';
 import type { Architecture } from './layout.js';
 import type { Metadata } from './metadata.js';
@@ -26,6 +27,15 @@ export function readArchitecture(metadata: Metadata): Architecture {
   if (ARCHITECTURES.includes(name)) return name;
   const known = `${ARCHITECTURES.join(', ')} (Mistral's is llama)`;
   throw new Error(`it holds the architecture ${JSON.stringify(name)}, which is not supported. These are: ${known}`);
+}
+
+/** By the value of `pooling_type`. A file with none is a plain decoder, whose last token alone has seen the whole text. */
+const POOLING_TYPES: PoolingMode[] = ['lasttoken', 'mean', 'cls', 'lasttoken'];
+
+/** How the file's model makes one vector of a text. */
+export function readPooling(metadata: Metadata): PoolingMode {
+  const settings = metadata.under(readArchitecture(metadata));
+  return POOLING_TYPES[settings.get<number>('pooling_type', oneOf(...POOLING_TYPES.keys())) ?? 0];
 }
 
 /** `slowdowns` are the values of the tensor `rope_freqs`. `unknownKeys` are the model's settings that went unread. */

@@ -5,6 +5,7 @@ import { basename } from 'node:path';
 import { count } from '../../core/rules.js';
 import { errorIn } from '../../io/checks.js';
 import { Snapshot } from '../../io/hub/snapshot.js';
+import { Source } from '../source.js';
 import { asMatrix, MAGIC, rowBytes, tensorTypeOf, type TensorType } from './format.js';
 import { damaged, readHeader, withFile, type Header } from './header.js';
 import type { Metadata } from './metadata.js';
@@ -28,6 +29,11 @@ export function isGguf(name: string): boolean {
   const start = Buffer.alloc(MAGIC.length);
   if (stats) withFile(name, (descriptor) => readSync(descriptor, start));
   return start.toString() === MAGIC;
+}
+
+/** The GGUF file that `name` stands for, or else the folder or repository. */
+export async function openSource(op: string, name: string, revision: string | undefined): Promise<GgufSource | Source> {
+  return isGguf(name) ? GgufSource.open(op, name, revision) : new Source(op, name, revision);
 }
 
 export class GgufSource {

@@ -7,6 +7,7 @@ import type { LoadOptions } from '../../io/tensors.js';
 import type { Module } from '../../nn/index.js';
 import { aModule } from '../../nn/module.js';
 import { bitsOf, QuantizedWeight, type WeightFormat } from '../../nn/quantized-weight.js';
+import { QuantizedLayer } from '../../nn/quantized.js';
 import { TransposedLinear } from '../layers.js';
 import { LoRAAdapter } from '../lora/adapter.js';
 import { matrixShape, swapLayers, type FloatLayer, type Weights } from './layers.js';
@@ -78,7 +79,11 @@ export function quantize<Model extends Module>(model: Model, precision: Quantiza
   if (model.modules().some((module) => module instanceof LoRAAdapter)) {
     throw new Error(`${op}: the model has LoRA adapters. Merge or remove those first`);
   }
-  if (choices.size === 0) throw new Error(`${op}: needs a model that holds float layers such as Linear, got none`);
+  if (choices.size === 0) {
+    const isPacked = model.modules().some((module) => module instanceof QuantizedLayer);
+    const remedy = isPacked ? ". To pack its weights more tightly, load it with fromPretrained's quantize" : '';
+    throw new Error(`${op}: needs a model that holds float layers such as Linear, got none${remedy}`);
+  }
   const keys = new Map<Tensor, string>(model.namedParameters().map(([key, parameter]) => [parameter, key]));
   const packed = new Map<FloatLayer, QuantizedWeight>();
   for (const [floats, { layers, format }] of choices) {
@@ -91,5 +96,6 @@ export function quantize<Model extends Module>(model: Model, precision: Quantiza
     }
   }
   swapLayers(model, packed);
+  for (const module of model.modules()) (module as { dropPlans?(): void }).dropPlans?.();
   return model;
 }

@@ -7,10 +7,10 @@ import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import { withTwin } from '../../nn/clone.js';
 import { Module } from '../../nn/index.js';
 import type { Json } from '../config.js';
+import { openSource } from '../gguf/source.js';
 import type { BaseModel } from '../heads.js';
 import type { PoolingMode } from '../pooling.js';
 import { PRETRAINED_SCHEMA, type PretrainedOptions } from '../pretrained.js';
-import { Source } from '../source.js';
 import { TextEncoder } from '../text-encoder.js';
 import { padder } from '../text/padding.js';
 import type { Tokenizer } from '../text/tokenizer.js';
@@ -84,7 +84,8 @@ export class SentenceEncoder extends Module {
     const schema = { ...PRETRAINED_SCHEMA, pooling: [optional(aPoolingMode)] } as const;
     const settings = readOptions<SentenceEncoderOptions>(op, options, schema);
     try {
-      return new SentenceEncoder(await readSentenceParts(op, new Source(op, name, settings.revision), settings)).eval();
+      const source = await openSource(op, name, settings.revision);
+      return new SentenceEncoder(await readSentenceParts(op, source, settings)).eval();
     } catch (cause) {
       throw errorIn(`${op}: ${name}`, cause);
     }

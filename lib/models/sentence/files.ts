@@ -7,6 +7,9 @@ import { load, save } from '../../io/index.js';
 import { readText } from '../../io/read.js';
 import { fillPlaceholders, withPlaceholders } from '../../nn/placeholders.js';
 import { refuseUnsupported, type Json } from '../config.js';
+import { readPooling } from '../gguf/read-config.js';
+import { readGgufTokenizer } from '../gguf/read-tokenizer.js';
+import { GgufSource } from '../gguf/source.js';
 import type { BaseModel } from '../heads.js';
 import { readModel } from '../loader.js';
 import type { PoolingMode } from '../pooling.js';
@@ -46,11 +49,19 @@ const FIXED = {
 
 export async function readSentenceParts(
   op: string,
-  source: Source,
+  source: Source | GgufSource,
   options: PretrainedOptions<Json> & { pooling?: PoolingMode },
 ): Promise<SentenceParts> {
   const { pooling: mode, ...modelOptions } = options;
   const model = await readModel<BaseModel>(op, 'base', source, modelOptions);
+  const { hiddenSize, dim, nEmbd } = model.config;
+  const width = (hiddenSize ?? dim ?? nEmbd) as number;
+  if (source instanceof GgufSource) {
+    const tokenizer = createTokenizer(readGgufTokenizer(source.metadata, {}));
+    const pooling = Pooling.of(mode ?? readPooling(source.metadata), width);
+    return { model, tokenizer, pooling, stages: [], textConfig: {}, modelConfig: {} };
+  }
+
   const [folders, textConfig = {}, modelConfig = {}] = await Promise.all([
     readModules(source),
     source.optionalJson(TEXT_CONFIG),
@@ -64,11 +75,10 @@ export async function readSentenceParts(
   for (const [name, prompt] of Object.entries(prompts)) check(MODEL_CONFIG, name, prompt ?? '', text);
 
   const [poolingFolder, ...later] = folders;
-  const { hiddenSize, dim, nEmbd } = model.config;
   const pooling =
     poolingFolder && !mode
       ? new Pooling(await source.json(`${poolingFolder.path}/config.json`))
-      : Pooling.of(mode ?? defaultPooling(model), (hiddenSize ?? dim ?? nEmbd) as number);
+      : Pooling.of(mode ?? defaultPooling(model), width);
   const stages = await Promise.all(later.map((folder) => readStage(source, folder, options)));
   const tokenizer = await readTokenizer(source, textConfig.do_lower_case === true);
   return { model, tokenizer, pooling, stages, textConfig, modelConfig };
@@ -108,7 +118,8 @@ async function readModules(source: Source): Promise<StageFolder[]> {
   }
 }
 
-async function readStage(source: Source, { kind, path }: StageFolder, { device, dtype }: PretrainedOptions<Json>) {
+async function readStage(source: Source, { kind, path }: StageFolder, options: PretrainedOptions<Json>) {
+  const { device, dtype = 'float32' } = options;
   try {
     if (kind === 'Normalize') return new Normalize((await source.optionalJson(`${path}/config.json`)) ?? {});
     const json = await source.json(`${path}/config.json`);

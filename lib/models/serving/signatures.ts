@@ -2,7 +2,7 @@
 
 import { isFloat32Array, isUint8Array } from 'node:util/types';
 import { Tensor } from '../../core/index.js';
-import { either, flag, isPlainObject, listOf, oneOf, optional, size, text } from '../../core/rules.js';
+import { either, flag, isPlainObject, listOf, oneOf, optional, size, text, without } from '../../core/rules.js';
 import type { Rule, Schema } from '../../core/rules.js';
 import { checkPath } from '../../io/checks.js';
 import { orNull } from '../config.js';
@@ -30,10 +30,6 @@ export interface Signature {
   result?(result: never, options: Options): unknown;
   /** Whether a single input also gets an array of results. */
   listsOne?(options: Options): boolean;
-}
-
-function without(schema: object, ...names: string[]): Schema<Options> {
-  return Object.fromEntries(Object.entries(schema).filter(([name]) => !names.includes(name)));
 }
 
 /** Functions and tensors cannot reach the worker. `onToken` is called on this thread instead. */

@@ -66,26 +66,24 @@ export class Writer<Input, Options, Prompt> implements Runner {
   /** Starts the first of the plan's prompts. */
   #write(ticket: Ticket<Input, Options>, plan: Plan<Prompt>, transcript: Transcript): void {
     const [prompt, ...later] = plan.prompts;
-    const drop = (): void => {
-      this.#endings.delete(request);
-      request.cancel();
-    };
     const finish = (finishReason: Written['finishReason']): void => {
-      drop();
       transcript.end();
       const { text, tokens: newTokens } = transcript;
       ticket.finish({ text, newTokens, promptTokens: plan.promptTokens, finishReason } satisfies Written);
     };
     const onToken = (token: number): void => {
       transcript.push(token);
-      if (transcript.isCut) finish('stop');
+      if (transcript.isCut) request.stop();
     };
     // A beam search runs whole inside one step, and its tokens are known only at its end.
     const searches = (plan.options.numBeams ?? 1) > 1;
     const hooks = searches ? { logitsProcessor: () => ticket.throwIfCancelled() } : { onToken };
     const request = this.task.engine.add(prompt, { ...plan.options, ...hooks });
 
-    ticket.onCancel = drop;
+    ticket.onCancel = () => {
+      this.#endings.delete(request);
+      request.cancel();
+    };
     this.#endings.set(request, () => {
       this.#endings.delete(request);
       if (request.finishReason === 'error') return ticket.fail(request.error);

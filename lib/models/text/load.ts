@@ -4,8 +4,7 @@ import { flag, oneOf, optional, readOptions, size, text } from '../../core/rules
 import { checkPath, errorIn, type FilePath } from '../../io/checks.js';
 import { toJson } from '../config.js';
 import { readGgufTokenizer } from '../gguf/read-tokenizer.js';
-import { GgufSource, isGguf } from '../gguf/source.js';
-import { Source } from '../source.js';
+import { GgufSource, openSource } from '../gguf/source.js';
 import { side } from './encoder.js';
 import { readTokenizerFiles } from './files.js';
 import type { Side } from './post-processor.js';
@@ -45,9 +44,11 @@ export async function loadTokenizer(repoOrFolder: FilePath, options?: TokenizerO
   });
   const overrides = Object.fromEntries(Object.entries(toJson(settings)).filter(([, value]) => value !== undefined));
   try {
-    const files = isGguf(name)
-      ? readGgufTokenizer((await GgufSource.open(op, name, revision)).metadata, overrides)
-      : await readTokenizerFiles(new Source(op, name, revision), overrides);
+    const source = await openSource(op, name, revision);
+    const files =
+      source instanceof GgufSource
+        ? readGgufTokenizer(source.metadata, overrides)
+        : await readTokenizerFiles(source, overrides);
     return createTokenizer(files);
   } catch (cause) {
     throw errorIn(`${op}: ${name}`, cause);
