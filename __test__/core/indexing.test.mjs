@@ -96,3 +96,12 @@ test("lgamma's derivatives at 1 are -γ and then (-1)ⁿ (n - 1)! ζ(n)", IN_FLO
     assertClose(y, [expected], 'derivative', 1e-12);
   }
 });
+
+test('a circular margin wraps around what a negative amount has left', () => {
+  const x = ml.tensor([[1, 2, 3, 4]], { requiresGrad: true });
+  const wrapped = (amounts) => ml.pad(x, amounts, { mode: 'circular' });
+  assertClose(wrapped([-1, 2]), [2, 3, 4, 2, 3]);
+  assertClose(wrapped([1, -2]), [2, 1, 2]);
+  assertClose(ml.grad(wrapped([-1, 2]).sum(), [x])[0], [0, 2, 2, 1]);
+  assertRefuses('pad', () => wrapped([-3, 2]), /too short/);
+});

@@ -151,24 +151,28 @@ pub fn pad(x: &Tensor, amounts: &[i64], mode: PadMode, value: Option<Scalar>) ->
     for (&[before, after], dim) in pairs.iter().zip((0..x.dims()).rev()) {
         let size = x.shape()[dim] as i64;
         let kept = size.saturating_add(before.min(0)).saturating_add(after.min(0));
-        let length = if mode == PadMode::Constant { kept } else { size.saturating_add(before).saturating_add(after) };
+        // As in PyTorch, a circular margin wraps around what the crop has left. The others see the whole input.
+        let crops_first = matches!(mode, PadMode::Constant | PadMode::Circular);
+        let length = if crops_first { kept } else { size.saturating_add(before).saturating_add(after) };
         ensure!(length >= 0, "cannot crop more than the size {size} of dim {dim}, got {before} and {after}");
+        if crops_first {
+            x = narrowed(&x, dim, -before.min(0) as usize, kept as usize);
+        }
         let most = match mode {
             PadMode::Constant => {
-                x = narrowed(&x, dim, -before.min(0) as usize, kept as usize);
                 margins.push((dim, before.max(0) as usize, after.max(0) as usize));
                 continue;
             }
             PadMode::Reflect => size - 1,
             PadMode::Replicate => i64::MAX,
-            PadMode::Circular => size,
+            PadMode::Circular => kept,
         };
         ensure!(
             size > 0 && before.max(after) <= most,
             "dim {dim} of size {size} is too short to pad by {before} and {after} in this mode"
         );
         x = extended(&x, dim, [before.max(0) as usize, after.max(0) as usize], mode)?;
-        if before.min(after) < 0 {
+        if !crops_first && before.min(after) < 0 {
             x = clone(&narrowed(&x, dim, before.min(0).unsigned_abs() as usize, length as usize))?;
         }
     }

@@ -120,3 +120,11 @@ for (const [form, cases] of byForm) {
 
 test('most ops take dynamic sizes', () =>
   assert.ok(dynamicRuns > 2 * dynamicRefusals, `${dynamicRuns} runs, and ${dynamicRefusals} refusals`));
+
+test('circular padding crops before it wraps', async () => {
+  const x = ml.randn([1, 3, 4]);
+  const wrapped = (input) => ml.pad(input, [-1, 2, 1, -1], { mode: 'circular' });
+  const graph = await exported(wrapped, [x]);
+  await assertAgrees(graph, wrapped, [[x]]);
+  await graph.session.release();
+});

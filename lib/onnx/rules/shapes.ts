@@ -115,15 +115,14 @@ export const SHAPES = {
     const axes = upTo(amounts.length / 2).map((i) => x.dims - 1 - i);
     const [before, after] = [0, 1].map((side) => amounts.filter((_, i) => i % 2 === side));
     if (mode === 'circular') {
-      const wrap = (y: string, axis: number, i: number): string =>
-        cyclic(
-          g,
-          y,
-          axis,
-          g.dim(x, axis),
-          g.arithmetic('Sub', 0, before[i]),
-          g.arithmetic('Add', g.dim(x, axis), after[i]),
-        );
+      // The margins wrap around what negative amounts have left.
+      const wrap = (y: string, axis: number, i: number): string => {
+        const [start, end] = [before[i], after[i]].map((amount) => g.arithmetic('Min', amount, 0));
+        const [first, stop] = [g.arithmetic('Sub', 0, start), g.arithmetic('Add', g.dim(x, axis), end)];
+        const [kept, size] = [g.slice(y, axis, first, stop), g.arithmetic('Sub', stop, first)];
+        const [left, right] = [before[i], after[i]].map((amount) => g.arithmetic('Max', amount, 0));
+        return cyclic(g, kept, axis, size, g.arithmetic('Sub', 0, left), g.arithmetic('Add', size, right));
+      };
       return axes.reduce(wrap, x.name);
     }
     const padded = (y: Edge, each: (amount: Size) => Size, kind: string): string => {
