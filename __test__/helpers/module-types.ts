@@ -69,3 +69,41 @@ class Counts extends ml.IterableDataset<{ n: number }> {
 }
 for (const { n } of new ml.DataLoader(new Counts())) n.sum();
 for (const { n } of new ml.DataLoader(() => new Counts())) n.sum();
+
+// An override need not take on the forms that it has no use for.
+export class Critic extends ml.Module {
+  head = new ml.Linear(8, 1);
+  forward(x: Tensor): Tensor {
+    return this.head.forward(x);
+  }
+  override clone(): Critic {
+    const copy = new Critic();
+    copy.loadStateDict(this.stateDict());
+    return copy;
+  }
+}
+export const critics = new ml.Sequential(new Critic().clone(), new ml.Linear(1, 1).clone());
+
+export class ScaledLSTM extends ml.LSTM {
+  directions = 1;
+  override forward(x: Tensor, state?: readonly [Tensor, Tensor]): { output: Tensor; state: [Tensor, Tensor] } {
+    return super.forward(x.mul(2), state);
+  }
+}
+export class ScaledGRU extends ml.GRU {
+  override forward(x: Tensor, state?: Tensor): { output: Tensor; state: Tensor } {
+    return super.forward(x.mul(2), state);
+  }
+}
+export class ScaledAttention extends ml.MultiHeadAttention {
+  override forward(x: Tensor): Tensor {
+    return super.forward(x).mul(2);
+  }
+}
+export class Doubled extends ml.Linear {
+  override clone(): this {
+    const copy = super.clone();
+    copy.weight.detach().mul_(2);
+    return copy;
+  }
+}

@@ -120,8 +120,12 @@ export class MultiHeadAttention extends Module {
     if (this.outProj.bias) zeros_(this.outProj.bias);
   }
 
+  // It is generic so that an override may leave this form out.
   /** With the attention weights. */
-  forward(query: Tensor, ...rest: [...keyAndValue: Tensor[], inputs: AttentionWeightInputs]): AttentionResult;
+  forward<Rest extends [...keyAndValue: Tensor[], inputs: AttentionWeightInputs], Result extends AttentionResult>(
+    query: Tensor,
+    ...rest: Rest
+  ): Result;
   /** Cross attention. `value` defaults to `key`. */
   forward(query: Tensor, key: Tensor, value?: Tensor, inputs?: AttentionInputs): Tensor;
   forward(query: Tensor, keyAndValue: Tensor, inputs: AttentionInputs): Tensor;

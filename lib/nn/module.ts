@@ -188,6 +188,9 @@ export abstract class Module {
   }
 
   /** A deep copy, with its own parameters and buffers but no gradients. Tied weights stay tied, and hooks are kept. */
+  clone<Copy extends this>(): Copy;
+  // TypeScript ignores the type parameters of overloads, so with two of them an override may return its own class.
+  clone<Copy extends this>(): Copy;
   clone(): this {
     const copy = blankFor(this, Module);
     const fill = () => copyModule(this, copy, this.#registered, copy.#registered);

@@ -60,6 +60,9 @@ const SCHEMA: Schema<WithDefaults<RecurrentOptions>> = {
 const keyOf = (part: string, layer: number, reverse: boolean): string =>
   `${part}_l${layer}${reverse ? '_reverse' : ''}`;
 
+/** For each direction, whether it runs from the end. */
+const directionsOf = ({ bidirectional }: Recurrent): boolean[] => (bidirectional ? [false, true] : [false]);
+
 /** A stack of recurrent layers. A cell's state is a list of tensors, of which the first is its output. */
 export abstract class Recurrent extends Module {
   readonly numLayers: number;
@@ -84,13 +87,13 @@ export abstract class Recurrent extends Module {
     this.dropout = settings.dropout;
 
     for (let layer = 0; layer < this.numLayers; layer++) {
-      const width = layer === 0 ? inputSize : hiddenSize * this.directions.length;
+      const width = layer === 0 ? inputSize : hiddenSize * directionsOf(this).length;
       const columns = {
         weight_ih: [width],
         weight_hh: [hiddenSize],
         ...(settings.bias && { bias_ih: [], bias_hh: [] }),
       };
-      for (const reverse of this.directions) {
+      for (const reverse of directionsOf(this)) {
         for (const [part, rest] of Object.entries(columns)) {
           const key = keyOf(part, layer, reverse);
           const value = this.register(key, fanInParameter([gates * hiddenSize, ...rest], hiddenSize, settings));
@@ -98,11 +101,6 @@ export abstract class Recurrent extends Module {
         }
       }
     }
-  }
-
-  /** For each direction, whether it runs from the end. */
-  private get directions(): boolean[] {
-    return this.bidirectional ? [false, true] : [false];
   }
 
   /**
@@ -197,7 +195,7 @@ export abstract class Recurrent extends Module {
     let x = input;
     for (let layer = 0; layer < this.numLayers; layer++) {
       const layerInput = layer > 0 ? applyDropout(x, this.dropout, this.training) : x;
-      const outputs = this.directions.map((reverse) => {
+      const outputs = directionsOf(this).map((reverse) => {
         const [input, hidden, inputBias, hiddenBias] = ['weight_ih', 'weight_hh', 'bias_ih', 'bias_hh'].map(
           (part) => Reflect.get(this, keyOf(part, layer, reverse)) as Tensor,
         );
@@ -237,7 +235,7 @@ export abstract class Recurrent extends Module {
   }
 
   private startingState(like: Tensor, batch: number[], initial: readonly (Tensor | undefined)[]): Tensor[] {
-    const shape = [this.numLayers * this.directions.length, ...batch, this.hiddenSize];
+    const shape = [this.numLayers * directionsOf(this).length, ...batch, this.hiddenSize];
     return initial.map((part) => stateOrZeros(this.cellName, part, shape, like));
   }
 
@@ -271,7 +269,8 @@ export class LSTM extends Recurrent {
   }
 
   forward(input: Tensor): RecurrentResult<Tensor, [Tensor, Tensor]>;
-  forward(input: PackedSequence, state?: readonly [Tensor, Tensor]): RecurrentResult<PackedSequence, [Tensor, Tensor]>;
+  // It is generic so that an override may leave this form out.
+  forward<P extends PackedSequence>(input: P, state?: readonly [Tensor, Tensor]): RecurrentResult<P, [Tensor, Tensor]>;
   forward(input: Tensor, ...rest: AfterInput<readonly [Tensor, Tensor]>): RecurrentResult<Tensor, [Tensor, Tensor]>;
   forward(input: Tensor | PackedSequence, ...rest: AfterInput<readonly [Tensor, Tensor]>): object {
     const [given, inputs] = splitArguments('LSTM', rest);
@@ -283,7 +282,7 @@ export class LSTM extends Recurrent {
 export abstract class OneStateRecurrent extends Recurrent {
   // Every stack has this form, so it can be called on an `LSTM | GRU`.
   forward(input: Tensor): RecurrentResult<Tensor, Tensor>;
-  forward(input: PackedSequence, state?: Tensor): RecurrentResult<PackedSequence, Tensor>;
+  forward<P extends PackedSequence>(input: P, state?: Tensor): RecurrentResult<P, Tensor>;
   forward(input: Tensor, ...rest: AfterInput<Tensor>): RecurrentResult<Tensor, Tensor>;
   forward(input: Tensor | PackedSequence, ...rest: AfterInput<Tensor>): object {
     const [given, inputs] = splitArguments(this.cellName, rest);
