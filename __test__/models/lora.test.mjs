@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Adam, crossEntropyLoss, Linear, manualSeed, randn, ReLU, Sequential } from '@weft-ml/framework';
 import { autocast, compile, init, loadCheckpoint, saveCheckpoint, tensor } from '@weft-ml/framework';
+import { AveragedModel, GRU, ModuleList, removeWeightNorm, weightNorm } from '@weft-ml/framework';
 import { LoRA } from '@weft-ml/framework/models';
 import { fixture } from '../helpers/files.mjs';
 import { expectedOf, loadModel, newFolder } from '../helpers/models.mjs';
@@ -146,4 +147,44 @@ test('a checkpoint with bfloat16 adapters and no alpha loads, and trains on', ()
   model.forward(input).sum().backward();
   optimizer.step();
   assert.ok(model.forward(input).sum().item() < output.sum().item());
+});
+
+test('a clone or an average of an adapted model has adapters of its own', async () => {
+  const [model, { ids }] = [await loadModel('llama'), expectedOf('llama')];
+  const lora = new LoRA(model, { rank: 2 });
+  const shake = () => lora.parameters().forEach((parameter) => init.normal_(parameter, 0, 0.1));
+  shake();
+  const [before, average] = [model.forward(ids), new AveragedModel(model)];
+  shake();
+  assertNear(average.forward(ids), before);
+  average.updateParameters(model);
+  assertNear(average.forward(ids), model.forward(ids));
+  assert.throws(() => new LoRA(average.module), /a clone of one with adapters/);
+  assert.throws(() => lora.clone(), /Clone or average the model/);
+});
+
+test('adapters are not merged into a weight that is computed', () => {
+  const [model, x] = [new Sequential(weightNorm(new Linear(3, 3))), randn([3])];
+  const lora = new LoRA(model);
+  for (const parameter of lora.parameters()) init.normal_(parameter);
+  const adapted = model.forward(x);
+  assert.throws(() => lora.merge(), /weight of 0 is computed/);
+  removeWeightNorm(model.at(0));
+  lora.merge();
+  assertNear(model.forward(x), adapted);
+});
+
+test('a recurrent layer can be trained in full beside adapters', () => {
+  const [linear, gru] = [new Linear(2, 2), new GRU(2, 2)];
+  const model = new ModuleList([linear, gru]);
+  const original = snapshot(model);
+  const lora = new LoRA(model, { modulesToSave: ['1'] });
+  gru
+    .forward(linear.forward(randn([3, 2])))
+    .output.sum()
+    .backward();
+  assert.equal(lora.parameters().filter((parameter) => parameter.grad).length, 6);
+  new Adam(lora.parameters(), 0.1).step();
+  lora.remove();
+  assert.equal(snapshot(model), original);
 });

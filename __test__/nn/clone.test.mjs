@@ -67,6 +67,20 @@ test('what JavaScript cannot copy is refused, unless the class copies itself', (
   assertNear(model.clone().forward(ones([1])), model.forward(ones([1])), 0);
 });
 
+test('a field that would stay tied to the original is refused', () => {
+  const fields = [
+    [(layer) => ml.compile(layer.forward.bind(layer)), /tied to `this`/],
+    [(layer) => layer.weight.T, /computed from parameters/],
+    [(layer) => new ml.SGD(layer.parameters(), 0.1), /an optimizer/],
+  ];
+  for (const [make, reason] of fields) {
+    const layer = new Linear(2, 2);
+    assertRefuses('clone', () => Object.assign(layer, { extra: make(layer) }).clone(), reason);
+  }
+  const layer = Object.assign(new Linear(2, 2), { extra: ml.compile((x) => x.neg()) });
+  assert.equal(layer.clone().extra, layer.extra);
+});
+
 test('collections have the keys of their members', () => {
   const dict = new ml.ModuleDict([['a', new Linear(1, 1, { bias: false })]]);
   dict.set('list', new ml.ParameterList([ones([1])]).append(new ml.Parameter([2])));

@@ -3,7 +3,7 @@
 import { ReplayOutcome } from '../core/generated.js';
 import { native } from '../core/native.js';
 import { describeValue } from '../core/options.js';
-import { tracing } from '../core/tracing.js';
+import { tracing, uncompiled } from '../core/tracing.js';
 import { Module } from '../nn/module.js';
 import { Recording } from './recording.js';
 import { at, currentSite } from './site.js';
@@ -102,6 +102,7 @@ export function compile<Args extends unknown[], Result>(fn: (...args: Args) => R
     return compiled.call(this, args) as Result;
   }
   compiledFunctions.set(call, compiled);
+  uncompiled.set(call, fn);
   return call;
 }
 

@@ -46,6 +46,9 @@ export function repeated(action: () => void, changes: Parameters<Tracer['repeat'
   else action();
 }
 
+/** @internal For each result of `compile`, the function that it was given. */
+export const uncompiled = new WeakMap<object, object>();
+
 const traced = new WeakSet<object>();
 
 /** @internal Has the methods of a module class, and of its bases below `Module`, tell a recording which instance runs. */

@@ -52,6 +52,11 @@ export class DistributedDataParallel<Model extends Module = Module> extends Modu
     }
   }
 
+  /** Refused: the averaging belongs to this model's parameters. */
+  override clone(): never {
+    throw new Error(`${NAME}.clone: a copy would not be kept in step across ranks. Clone or average its \`module\``);
+  }
+
   /** @internal Ends the averaging for good. */
   stop(): void {
     this.#pause(1);

@@ -2,6 +2,7 @@
 import { keep, Tensor } from '../core/index.js';
 import { reachableFrom } from '../core/memory.js';
 import { isPlainObject } from '../core/options.js';
+import { uncompiled } from '../core/tracing.js';
 import { buffer, isBuffer, isPacked, isSaved, packedBuffer, Parameter } from './parameter.js';
 import { copySettings } from './saved-settings.js';
 
@@ -106,18 +107,29 @@ function copyFields<T extends object>(object: object, copy: T): T {
   copies!.set(object, copy);
   for (const key of Reflect.ownKeys(object)) {
     const field = Object.getOwnPropertyDescriptor(object, key)!;
-    if (isBoundToItsMaker(field.value)) {
-      const where = `the field '${String(key)}' of ${object.constructor?.name ?? 'an object'}`;
-      throw new Error(`clone: ${where} is a function tied to \`this\`, so it would run the original. Make it a method`);
+    const obstacle = obstacleIn(field.value);
+    if (obstacle) {
+      throw new Error(`clone: the field '${String(key)}' of ${object.constructor?.name ?? 'an object'} is ${obstacle}`);
     }
     Object.defineProperty(copy, key, 'value' in field ? { ...field, value: copyValue(field.value) } : field);
   }
   return copy;
 }
 
-/** An arrow function that uses `this`, or the result of `bind`. */
+/** What `value` is, if a copy that held it would quietly go wrong. */
+function obstacleIn(value: unknown): string | undefined {
+  if (isBoundToItsMaker(value)) return 'a function tied to `this`, so it would run the original. Make it a method';
+  if (value instanceof Tensor && !value.isLeaf) {
+    return 'computed from parameters, and a copy would not follow them. Compute it in forward, or detach() it';
+  }
+  const isOptimizer = typeof value === 'object' && value !== null && 'addParamGroup' in value;
+  return isOptimizer ? 'an optimizer, which would step the original. Keep it outside the module' : undefined;
+}
+
+/** An arrow function that uses `this`, or the result of `bind`, compiled or not. */
 function isBoundToItsMaker(value: unknown): boolean {
   if (typeof value !== 'function') return false;
+  if (uncompiled.has(value)) return isBoundToItsMaker(uncompiled.get(value));
   const source = codeOf(value);
   return value.name.startsWith('bound ') || (/^(async\s*)?(\(|[\w$]+\s*=>)/.test(source) && /\bthis\b/.test(source));
 }

@@ -36,13 +36,14 @@ export class LoRAAdapter extends Module {
   down: Linear;
   up: Linear;
   scale: number;
-  readonly #layer: AdaptableLayer;
+  /** Not enumerable, so that it is no submodule, and not `#private`, so that `clone()` can copy it. */
+  declare private readonly layer: AdaptableLayer;
 
   constructor(layer: AdaptableLayer, { rank, alpha, dropout }: { rank: number; alpha: number; dropout: number }) {
     super();
     const options = { bias: false, device: layer.weight.device, dtype: trainingDtype(layer.weight) } as const;
     const [[, ...window], [outputs]] = adapterShapes(layer, rank);
-    this.#layer = layer;
+    Object.defineProperty(this, 'layer', { value: layer });
     this.drop = new Dropout(dropout);
     this.down = new Linear(
       window.reduce((a, b) => a * b),
@@ -79,7 +80,7 @@ export class LoRAAdapter extends Module {
   forward(input: Tensor): Tensor {
     // bfloat16 has the range of float32, so it is the thin matrices that are converted, not the wide activations.
     const dtype = input.dtype === 'bfloat16' ? 'bfloat16' : this.down.weight.dtype;
-    const [x, layer] = [this.drop.forward(input.to(dtype)), this.#layer];
+    const [x, layer] = [this.drop.forward(input.to(dtype)), this.layer];
     const [down, up] = this.weights().map((weight) => weight.to(dtype));
     const thin = layer instanceof Conv2d ? layer.convolve(x, down) : linear(x, down);
     const scaled = this.scale === 1 ? thin : thin.mul(this.scale);
@@ -89,8 +90,8 @@ export class LoRAAdapter extends Module {
   /** Those of `down` and `up`, in the shapes that the layer needs. */
   weights(): Tensor[] {
     const matrices = [this.down.weight, this.up.weight];
-    if (!(this.#layer instanceof Conv2d)) return matrices;
-    return adapterShapes(this.#layer, this.rank).map((shape, i) => matrices[i].reshape(shape));
+    if (!(this.layer instanceof Conv2d)) return matrices;
+    return adapterShapes(this.layer, this.rank).map((shape, i) => matrices[i].reshape(shape));
   }
 
   /** The `[outFeatures, inFeatures]` matrix that `forward` multiplies by. */

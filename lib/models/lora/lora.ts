@@ -75,6 +75,9 @@ export class LoRA extends Module {
     });
     if (activeOn(model).length > 0)
       throw new Error('LoRA: the model has adapters already. Merge or remove those first');
+    if (model.modules().some((module) => module instanceof LoRAAdapter)) {
+      throw new Error('LoRA: the model is a clone of one with adapters, and keeps them. Clone it while they are off');
+    }
     const saved = chooseModulesToSave(model, modulesToSave);
     this.#layers = chooseLayers(model, targets, [...saved.keys()]);
     for (const [key, layer] of this.#layers) {
@@ -119,6 +122,11 @@ export class LoRA extends Module {
 
   forward(): never {
     throw new Error('LoRA: has no forward. Call the model, which now runs the adapters');
+  }
+
+  /** Refused: adapters belong to one model. A clone of that has copies of them. */
+  override clone(): never {
+    throw new Error('LoRA.clone: adapters belong to their model. Clone or average the model, which holds them');
   }
 
   /** Whether the model runs these adapters. */
@@ -173,6 +181,11 @@ export class LoRA extends Module {
   merge(): void {
     if (this.#isMerged) return;
     if (!this.isActive) throw new Error('LoRA.merge: these adapters are not on the model. Call activate() first');
+    const isComputed = (layer: AdaptableLayer) => Object.getOwnPropertyDescriptor(layer, 'weight')?.get;
+    const [normalised] = [...this.#layers].find(([, layer]) => isComputed(layer)) ?? [];
+    if (normalised !== undefined) {
+      throw new Error(`LoRA.merge: the weight of ${normalised} is computed at each use. Remove its norm first`);
+    }
     this.remove();
     const tied = tiedTensors(this.#model);
     const changed = [
@@ -215,13 +228,17 @@ export class LoRA extends Module {
   }
 }
 
+/** It finds the adapter through the layer, so that a clone of the model runs its own. */
+const adapt = pureFunction((layer: Linear & AdaptableLayer, [input]: [Tensor], output: Tensor) =>
+  output.add(layer.lora!.forward(input)).to(output.dtype),
+);
+
 /** Has `layer` run `adapter`, and gives a function that undoes it. */
 function attach(layer: AdaptableLayer, adapter: LoRAAdapter): () => void {
   // As a field of its layer, an adapter follows the model's train(), eval() and to().
   layer.lora = adapter.train(layer.training);
   for (const parameter of adapter.parameters()) parameter.hotSwapDevice(layer.weight.device);
-  const adapt = (_: Linear, [input]: [Tensor], output: Tensor) => output.add(adapter.forward(input)).to(output.dtype);
-  const hook = (layer as Linear).registerForwardHook(pureFunction(adapt));
+  const hook = (layer as Linear).registerForwardHook(adapt);
   return () => {
     hook.remove();
     delete layer.lora;
