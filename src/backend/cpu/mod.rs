@@ -1,5 +1,7 @@
 //! The CPU back end: one file per kernel family, over shared memory, thread and SIMD helpers.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod attention;
 mod bags;
 mod column_softmax;

@@ -5,6 +5,7 @@
 //! - [`product`] cuts one thread's part into blocks that fit the caches, and [`panels`], [`words`] and [`pack`] lay
 //!   those out.
 //! - [`tile`] and [`dots`] do the arithmetic in registers, on the vectors of [`vector`], as compiled by [`kernels`].
+//! - Where the processor has AMX, `squares` takes the place of those for bfloat16.
 
 pub(super) mod dots;
 mod floats;
@@ -16,6 +17,8 @@ mod plain;
 pub(super) mod prefetch;
 pub(super) mod product;
 mod split;
+#[cfg(target_arch = "x86_64")]
+mod squares;
 #[cfg(test)]
 mod tests;
 pub(super) mod tile;

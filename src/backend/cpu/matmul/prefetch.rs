@@ -4,8 +4,6 @@ use super::matrix::Matrix;
 use crate::tensor::Element;
 
 pub const LINE_BYTES: usize = 64;
-/// Steps of a tile between two visits to its [`Lookahead`].
-const STEPS: usize = 32;
 
 /// Starts to load a cache line. Any address will do, valid or not.
 #[inline(always)]
@@ -36,6 +34,9 @@ pub struct Lookahead {
 }
 
 impl Lookahead {
+    /// Steps of a tile between two visits.
+    pub const STEPS: usize = 32;
+
     /// Fetches some lines, and says how many of a tile's remaining `steps` to take before the next visit.
     #[inline(always)]
     pub fn advance(&mut self, steps: usize) -> usize {
@@ -44,7 +45,7 @@ impl Lookahead {
         }
         self.a.advance();
         self.b.advance();
-        steps.min(STEPS)
+        steps.min(Self::STEPS)
     }
 }
 
@@ -70,7 +71,7 @@ impl Fetch {
         }
         let (row, row_step) = (block.start.0.addr(), block.row_step * size_of::<T>() as isize);
         let row_bytes = block.columns * size_of::<T>() + row % LINE_BYTES;
-        let lines_per_visit = (block.rows * row_bytes.div_ceil(LINE_BYTES) * STEPS).div_ceil(steps);
+        let lines_per_visit = (block.rows * row_bytes.div_ceil(LINE_BYTES) * Lookahead::STEPS).div_ceil(steps);
         Fetch { row: row - row % LINE_BYTES, done: 0, rows_left: block.rows, row_bytes, row_step, lines_per_visit }
     }
 

@@ -22,6 +22,8 @@ const SHORT_SUM: usize = 32;
 pub const FEW_ROWS: usize = 2 * TILE_ROWS;
 /// With so few columns, the time goes into reading `a`, which is quickest in long runs.
 pub const FEW_COLUMNS: usize = 64;
+/// The side of the sums that AMX keeps in its registers.
+pub const SQUARE: usize = 32;
 /// Dot products are summed in pieces this long, which keeps `a` in the cache and rounding errors small.
 const DOT_DEPTH: usize = 4096;
 /// A matrix that spans no more values than this is as easy on the caches as a packed one.
@@ -61,6 +63,9 @@ pub enum Reading {
     /// By tiles, where it lies.
     InPlace,
     Packed,
+    /// Packed for AMX, in squares of [`SQUARE`].
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    Squares,
 }
 
 /// Words of `b` that stay in the L2 cache at a time. Processors with AVX-512 have the larger caches.
@@ -73,7 +78,17 @@ impl Method {
     #[inline(always)]
     pub fn of<A: Stored, B: Stored>(a: Matrix<A>, b: Matrix<B>) -> Method {
         let (few_rows, singles) = (a.rows <= FEW_ROWS, MicroKernels::current());
-        let paired = if A::DTYPE == DType::BF16 && B::DTYPE == DType::BF16 { MicroKernels::paired() } else { None };
+        let has_pairs = A::DTYPE == DType::BF16 && B::DTYPE == DType::BF16;
+        #[cfg(target_arch = "x86_64")]
+        if has_pairs && !few_rows && a.columns.min(b.columns) > FEW_ROWS && crate::backend::cpu::amx::is_usable() {
+            return Method {
+                kernels: singles,
+                depth: super::squares::DEPTH,
+                reading: Reading::Squares,
+                fetches_ahead: true,
+            };
+        }
+        let paired = if has_pairs { MicroKernels::paired() } else { None };
         if few_rows && b.row_step == 1 && a.columns >= 16 * a.rows {
             let kernels = paired.filter(|_| b.transposed().as_pairs().is_some()).unwrap_or(singles);
             return Method { kernels, depth: DOT_DEPTH, reading: Reading::Dots, fetches_ahead: false };
@@ -126,6 +141,11 @@ impl<A: Stored, B: Stored> Product<A, B> {
                 Reading::Dots => {
                     self.by_dots(method, b_room);
                     done(0..self.c.rows, 0..self.c.columns);
+                }
+                #[cfg(target_arch = "x86_64")]
+                Reading::Squares => {
+                    let Product { a, b, c, base } = *self;
+                    super::squares::multiply((a, b, c), base, [a_room, b_room], done);
                 }
                 _ => self.by_tiles(method, [a_room, b_room], done),
             }

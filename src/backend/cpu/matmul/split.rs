@@ -5,7 +5,7 @@
 
 use super::matrix::share;
 use super::pack::LINE;
-use super::product::{BLOCK_COLUMNS, Reading};
+use super::product::{BLOCK_COLUMNS, Reading, SQUARE};
 use super::tile::TILE_ROWS;
 use crate::backend::cpu::threads;
 use std::ops::Range;
@@ -63,9 +63,13 @@ impl Sizes {
     /// The rows and columns of a grid's part number `index`.
     pub fn part(&self, Grid { down, across }: Grid, index: usize) -> (Range<usize>, Range<usize>) {
         (
-            share(self.rows, TILE_ROWS, index / across, down),
+            share(self.rows, self.row_unit(), index / across, down),
             share(self.columns, self.column_unit(across), index % across, across),
         )
+    }
+
+    fn row_unit(&self) -> usize {
+        if self.reading == Reading::Squares { SQUARE } else { TILE_ROWS }
     }
 
     /// Whole tiles run fastest, unless they make the parts uneven.
@@ -77,12 +81,12 @@ impl Sizes {
     /// The time of a grid's largest part, in multiply-adds for each step of the sums.
     fn part_cost(&self, Grid { down, across }: Grid) -> usize {
         let largest = |length: usize, unit: usize, count: usize| length.div_ceil(unit).div_ceil(count) * unit;
-        let rows = largest(self.rows, TILE_ROWS, down).min(self.rows);
+        let rows = largest(self.rows, self.row_unit(), down).min(self.rows);
         let columns = largest(self.columns, self.column_unit(across), across);
         // Fetching a value takes as long as several multiply-adds, and packing it longer.
         let fetch_a = 8 * rows * columns.div_ceil(BLOCK_COLUMNS);
         let fetch_b = match self.reading {
-            Reading::Packed => 24 * columns,
+            Reading::Packed | Reading::Squares => 24 * columns,
             // A prefetcher takes a while to notice each new row.
             Reading::Streams => 8 * (columns + 1024),
             Reading::Dots | Reading::InPlace => 8 * columns,
@@ -90,7 +94,7 @@ impl Sizes {
         // Where two cores write the same rows, their prefetchers fight over each. That matters if sums are short.
         let contention = if across > 1 { rows * 12_000 / self.depth } else { 0 };
         // Narrow tiles load more for each multiply-add.
-        let arithmetic = rows * columns.max(self.width / 2);
+        let arithmetic = rows * columns.max(self.width / 2) / if self.reading == Reading::Squares { 8 } else { 1 };
         arithmetic + fetch_a + fetch_b + contention
     }
 

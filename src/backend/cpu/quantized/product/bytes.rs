@@ -129,7 +129,7 @@ pub mod x86 {
     use std::arch::x86_64::*;
 
     #[derive(Clone, Copy)]
-    pub struct Avx512Vnni(__m512i);
+    pub struct Avx512Vnni(pub __m512i);
 
     impl Bytes for Avx512Vnni {
         type Floats = __m512;

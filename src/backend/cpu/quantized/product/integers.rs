@@ -46,9 +46,10 @@ pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], fact
                 // While several tiles share some weights, they fetch the next, each a part.
                 let (tiles, all_lines) = (rows.len().div_ceil(height), kernel.columns.div_ceil(PANEL) * format.bits());
                 let lines = if tiles > 1 { all_lines.div_ceil(tiles) } else { 0 };
-                for column in across.step_by(kernel.columns) {
+                let (tall, width) = if kernel.sweeps { (rows.len(), across.len()) } else { (height, kernel.columns) };
+                for column in blocks(across, width).map(|block| block.start) {
                     let next = values.as_ptr().wrapping_add((column + kernel.columns) / PANEL * panel_bytes);
-                    for (nth, tile_rows) in blocks(rows.clone(), height).enumerate() {
+                    for (nth, tile_rows) in blocks(rows.clone(), tall).enumerate() {
                         let later = next.wrapping_add((nth * lines).min(all_lines - lines) * count * WORD);
                         let lowest =
                             Some(kernels.for_rows(tile_rows.len())).filter(|low| low.columns == kernel.columns);
@@ -60,6 +61,7 @@ pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], fact
                             inputs: rounded.at((tile_rows.start * count) as isize),
                             input_step: height,
                             rows: tile_rows.len(),
+                            width,
                             bias: bias.map(<[f32]>::as_ptr),
                             output: output.at(((slab.start + tile_rows.start) * columns) as isize),
                             later: (later, lines),

@@ -13,6 +13,8 @@ use crate::backend::cpu::simd::{self, Level};
 pub struct MicroKernel {
     pub rows: usize,
     pub columns: usize,
+    /// Whether one call takes any number of such tiles, each way.
+    pub sweeps: bool,
     /// Its safety is that of [`tile::multiply`].
     pub multiply: unsafe fn(&Tile),
 }
@@ -22,6 +24,7 @@ pub struct MicroKernel {
 pub struct MicroKernels {
     /// By rising height.
     tiles: &'static [MicroKernel],
+    squares: Option<MicroKernel>,
     pub rounding: Rounding,
 }
 
@@ -37,8 +40,14 @@ macro_rules! micro_kernels {
             let has_no_zero = if FACTORS { BITS < 6 } else { BITS == 8 && <$bytes>::CENTERS };
             MicroKernels {
                 tiles: &const {[$(
-                    MicroKernel { rows: $rows, columns: $vectors * LANES, multiply: multiply::<BITS, FACTORS, $rows, $vectors> }
+                    MicroKernel {
+                        rows: $rows,
+                        columns: $vectors * LANES,
+                        sweeps: false,
+                        multiply: multiply::<BITS, FACTORS, $rows, $vectors>,
+                    }
                 ),+]},
+                squares: squares::<BITS, FACTORS>(),
                 rounding: Rounding { zero: if has_no_zero { 0 } else { 1 << (BITS - 1) }, by_halves: BITS == 6 },
             }
         }
@@ -52,6 +61,15 @@ macro_rules! micro_kernels {
             WeightFormat::F16 | WeightFormat::BF16 => unreachable!("16-bit weights are multiplied as floats"),
         }
     }};
+}
+
+fn squares<const BITS: usize, const FACTORS: bool>() -> Option<MicroKernel> {
+    #[cfg(target_arch = "x86_64")]
+    if crate::backend::cpu::amx::is_usable() {
+        let (rows, multiply) = (super::squares::ROWS, super::squares::multiply::<BITS, FACTORS>);
+        return Some(MicroKernel { rows, columns: tile::PANEL, sweeps: true, multiply });
+    }
+    None
 }
 
 impl MicroKernels {
@@ -85,6 +103,9 @@ impl MicroKernels {
 
     /// The lowest tile that holds so many rows, or else the tallest.
     pub fn for_rows(&self, rows: usize) -> MicroKernel {
+        if let Some(squares) = self.squares.filter(|squares| rows > squares.rows * 3 / 4) {
+            return squares;
+        }
         *self.tiles.iter().find(|tile| tile.rows >= rows).unwrap_or(&self.tiles[self.tiles.len() - 1])
     }
 }

@@ -1,7 +1,7 @@
 //! The QuantizedMatmul kernel: products that read weights as they are stored, 16 rows interleaved.
 //!
 //! - [`integers`] multiplies by weights of 8 bits or fewer. It rounds the [`inputs`], and [`tile`] does the arithmetic
-//!   on the vectors of [`bytes`], as compiled by [`kernels`].
+//!   on the vectors of [`bytes`], as compiled by [`kernels`]. With AMX and many rows, `squares` does it instead.
 //! - [`floats`] multiplies by 16-bit weights.
 
 mod bytes;
@@ -9,6 +9,8 @@ mod floats;
 mod inputs;
 mod integers;
 mod kernels;
+#[cfg(target_arch = "x86_64")]
+mod squares;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -86,7 +88,7 @@ impl Operands<'_> {
         }
         let bands = (rows / (BAND_RESULTS / columns.max(depth)).max(BAND_ROWS)).max(4 * self.threads);
         threads::for_each(bands, &|index| {
-            let band = share(rows, BAND_ROWS / 4, index, bands);
+            let band = share(rows, BAND_ROWS, index, bands);
             let (x, results) =
                 (&self.x[band.start * depth..band.end * depth], band.start * columns..band.end * columns);
             multiply(&Operands {

@@ -37,8 +37,10 @@ pub struct Tile {
     /// A block for each row, and `input_step` later the next block for each.
     pub inputs: *const Block,
     pub input_step: usize,
-    /// How many rows are wanted.
+    /// How many rows and columns are wanted. Only a kernel that sweeps takes more than its own size.
     pub rows: usize,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    pub width: usize,
     pub bias: Option<*const f32>,
     /// The start of the first row.
     pub output: *mut f32,
@@ -49,15 +51,15 @@ pub struct Tile {
 
 /// One vector's rows of weights.
 #[derive(Clone, Copy)]
-struct Strip<const BITS: usize, const FACTORS: bool>(Weights);
+pub struct Strip<const BITS: usize, const FACTORS: bool>(Weights);
 
 impl<const BITS: usize, const FACTORS: bool> Strip<BITS, FACTORS> {
-    const HAS_OFFSETS: bool = FACTORS && BITS < 6;
+    pub const HAS_OFFSETS: bool = FACTORS && BITS < 6;
     /// Values of `scales` for each group.
     const SCALES: usize = if Self::HAS_OFFSETS { 2 * PANEL } else { PANEL };
 
     #[inline(always)]
-    fn new(Weights { values, scales, factors }: Weights, blocks: usize, row: usize) -> Self {
+    pub fn new(Weights { values, scales, factors }: Weights, blocks: usize, row: usize) -> Self {
         let (before, lane) = (row / PANEL * blocks, row % PANEL);
         Strip(Weights {
             values: values.wrapping_add(before * BITS * WORD + 4 * lane),
@@ -67,7 +69,7 @@ impl<const BITS: usize, const FACTORS: bool> Strip<BITS, FACTORS> {
     }
 
     #[inline(always)]
-    fn word(self, block: usize, index: usize) -> *const u8 {
+    pub fn word(self, block: usize, index: usize) -> *const u8 {
         self.0.values.wrapping_add((block * BITS + index) * WORD)
     }
 
@@ -81,7 +83,7 @@ impl<const BITS: usize, const FACTORS: bool> Strip<BITS, FACTORS> {
     }
 
     #[inline(always)]
-    unsafe fn codes<V: Bytes>(self, block: usize, quad: usize) -> V {
+    pub unsafe fn codes<V: Bytes>(self, block: usize, quad: usize) -> V {
         let (low, nibble) = ((quad % 4) as i32, quad / 4);
         // SAFETY: the caller's promise, and a block has BITS words.
         unsafe {
@@ -100,7 +102,7 @@ impl<const BITS: usize, const FACTORS: bool> Strip<BITS, FACTORS> {
 
     /// Part 0 is a block's scale. Part 1 is its offset, or with 6 bits, the scale of its second half.
     #[inline(always)]
-    unsafe fn scale<V: Bytes>(self, block: usize, part: usize) -> V::Floats {
+    pub unsafe fn scale<V: Bytes>(self, block: usize, part: usize) -> V::Floats {
         // SAFETY: the caller's promise, and only formats with factors have a part 1.
         unsafe {
             if !FACTORS {
