@@ -58,7 +58,7 @@ function cacheDTypeFor(weight: Tensor | QuantizedWeight, { layers, heads, headDi
     : weight.dtype;
 }
 
-/** What a model's backbone says of its cache. */
+/** @internal What a model's backbone says of its cache. */
 export function cachingOf(module: Module, backbone: Pick<Decoder, 'caching' | 'contextLength' | 'tokenEmbeddings'>) {
   const [{ caching, contextLength }, { weight }] = [backbone, backbone.tokenEmbeddings];
   return {

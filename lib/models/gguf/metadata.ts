@@ -15,6 +15,7 @@ export class List<Item = unknown> {
   }
 }
 
+/** @internal Its declaration would need Node's types. */
 export class StringList extends List<string> {
   /** `bounds` has each string's place in `bytes`, and then the last one's end. 8 bytes before a text hold its length. */
   constructor(
