@@ -62,12 +62,10 @@ impl<'a, T: Lane> Evaluator<'a, T> {
             self.find_varying();
         }
         let turns = if is_first { program.nodes.len() } else { self.varying.len() };
-        // Memory would stand idle during a long program, so each node first asks for a share of the next tile.
-        let ahead = if !self.launch.streams.is_empty() && turns > self.launch.walk.tracks.len() + 2 {
-            length.div_ceil(turns)
-        } else {
-            0
-        };
+        // Memory would stand idle during a long program, and the processor loses track of many streams that are read in
+        // turns. So each node first asks for a share of the next tile.
+        let (streams, is_long) = (self.launch.streams.len(), turns > self.launch.walk.tracks.len() + 2);
+        let ahead = if (streams > 0 && is_long) || streams >= 4 { length.div_ceil(turns.max(1)) } else { 0 };
         for turn in 0..turns {
             if ahead > 0 {
                 self.launch.prefetch(start + length + turn * ahead, ahead);
