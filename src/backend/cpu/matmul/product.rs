@@ -22,8 +22,6 @@ const SHORT_SUM: usize = 32;
 pub const FEW_ROWS: usize = 2 * TILE_ROWS;
 /// With so few columns, the time goes into reading `a`, which is quickest in long runs.
 pub const FEW_COLUMNS: usize = 64;
-/// The side of the sums that AMX keeps in its registers.
-pub const SQUARE: usize = 32;
 /// Dot products are summed in pieces this long, which keeps `a` in the cache and rounding errors small.
 const DOT_DEPTH: usize = 4096;
 /// A matrix that spans no more values than this is as easy on the caches as a packed one.
@@ -63,7 +61,7 @@ pub enum Reading {
     /// By tiles, where it lies.
     InPlace,
     Packed,
-    /// Packed for AMX, in squares of [`SQUARE`].
+    /// Packed for AMX, in squares of [`super::tile::SQUARE`].
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Squares,
 }

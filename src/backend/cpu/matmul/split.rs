@@ -5,8 +5,8 @@
 
 use super::matrix::share;
 use super::pack::LINE;
-use super::product::{BLOCK_COLUMNS, Reading, SQUARE};
-use super::tile::TILE_ROWS;
+use super::product::{BLOCK_COLUMNS, Reading};
+use super::tile::{SQUARE, TILE_ROWS};
 use crate::backend::cpu::threads;
 use std::ops::Range;
 

@@ -4,13 +4,12 @@ use super::matrix::{Matrix, blocks, even_size};
 use super::pack::{self, PACKED_B};
 use super::panels::STREAMS;
 use super::prefetch::{Fetch, Lookahead};
-use super::tile::Base;
+use super::tile::{Base, SQUARE};
 use super::vector::Stored;
 use super::words;
 use crate::backend::cpu::amx::{Registers, SIDE};
 use std::ops::Range;
 
-const SQUARE: usize = 2 * SIDE;
 /// The most steps of a sum that are taken at a time: a band of `a` then stays in the first-level cache.
 pub const DEPTH: usize = 512;
 const ROW_BYTES: usize = size_of::<[f32; SQUARE]>();

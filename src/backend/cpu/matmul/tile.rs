@@ -14,6 +14,8 @@ use std::ops::Range;
 pub use super::kernels::MicroKernels;
 
 pub const TILE_ROWS: usize = 6;
+/// The side of the sums that AMX keeps in two by two of its registers.
+pub const SQUARE: usize = 32;
 
 /// What a product is added to.
 #[derive(Clone, Copy)]
