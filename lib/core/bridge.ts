@@ -139,6 +139,7 @@ export function connect<T extends TensorHandle>(blank: () => T) {
   requests.handle = (request, ...details) => {
     if (request === Request.Callback) return writeArguments([callbacks.get(details[0] as number)!(...adoptResults())]);
     if (request === Request.Backend) return backendRequests.run?.(...details);
+    if (request === Request.Warn) return process.emitWarning(details[0] as string, { type: 'WeftWarning' });
     if (request === Request.HeapBytes) return getHeapStatistics().used_heap_size;
     collect(request === Request.MajorCollection);
   };

@@ -1017,6 +1017,8 @@ export const enum Request {
   Callback = 3,
   /** Call a registered back end. Its device's number and a `BackendAction` follow. */
   Backend = 4,
+  /** Warn the user with the text that follows. */
+  Warn = 5,
 }
 
 /** Where `describe` leaves each fact about a tensor in the mailbox. */

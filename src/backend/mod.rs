@@ -17,6 +17,8 @@ pub mod recording;
 pub mod registered;
 mod settings;
 mod storage;
+pub mod trial;
+pub mod warning;
 pub mod watch;
 #[cfg(feature = "webgpu")]
 pub mod webgpu;

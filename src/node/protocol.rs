@@ -69,6 +69,8 @@ shared_enums! {
         Callback = 3,
         /// Call a registered back end. Its device's number and a `BackendAction` follow.
         Backend = 4,
+        /// Warn the user with the text that follows.
+        Warn = 5,
     }
 
     /// Where `describe` leaves each fact about a tensor in the mailbox.

@@ -1,6 +1,7 @@
 //! The exports that set up an environment, and read or change its settings.
 
-use super::host::Host;
+use super::host::{Detail, Host};
+use super::protocol::Request;
 use super::{backends, collector, copies, guarded, mailbox, store};
 use crate::autograd::mode;
 use crate::backend::{self, Device, Settings, builtin, cpu, recording};
@@ -34,6 +35,9 @@ pub fn connect(env: Env, server: Unknown, host_memory: f64) -> napi::Result<(u32
         copies::add(Host::new(env.raw(), server.raw())?)
     })?;
     backend::set_reclaimer(collector::reclaim);
+    backend::warning::set_listener(|message| {
+        _ = Host::current().and_then(|host| host.request(Request::Warn, &[Detail::Text(message)]));
+    });
     for device in Device::all() {
         if device.backend().is_software() {
             device.set_capacity(host_memory as usize);
