@@ -35,9 +35,8 @@ fn unfold_patches(
     let (batch, [channels, height, width]) = batch_and(x, "channels, height, width")?;
     let [down, across] = window.places(&[0, height, width], window.padding, false)?;
     let mut images = reshaped(x, &[batch.iter().product(), channels, height, width])?;
-    if let [rows, columns] = window.padding
-        && rows + columns > 0
-    {
+    let [rows, columns] = window.padding;
+    if rows + columns > 0 {
         images = padded(&images, vec![(2, rows, rows), (3, columns, columns)], Scalar::Int(0))?;
     }
     let patches = window.slide(1).windows(&window.slide(0).windows(&images, 2)?, 3)?;

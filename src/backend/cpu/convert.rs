@@ -1,5 +1,7 @@
 //! Moves a strided block of elements from one place and dtype to another.
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use super::float16;
 use super::simd::vectorized;
 use crate::tensor::{DType, Element};
 use crate::with_element;
@@ -69,9 +71,9 @@ unsafe fn convert_rows<S: Element, T: Element>(from: Block, to: Block, [rows, co
                     }
                 },
             ),
-            #[cfg(target_arch = "x86_64")]
-            (1, 1) if f16c::converts(S::DTYPE, T::DTYPE) && columns >= 8 => {
-                rows.for_each(|(from, to)| f16c::convert_row(from, to, columns));
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            (1, 1) if float16::converts(S::DTYPE, T::DTYPE) && columns >= 8 => {
+                rows.for_each(|(from, to)| float16::convert_row(from, to, columns));
             }
             (-1..=1, 1) => vectorized(
                 #[inline(always)]
@@ -138,36 +140,4 @@ unsafe fn convert_adjacent<S: Element, T: Element>(from: *const S, step: isize, 
 #[inline(always)]
 fn value_of<S: Element, T: Element>(value: S) -> T {
     if S::DTYPE == T::DTYPE { bytemuck::cast(value) } else { value.cast() }
-}
-
-/// Compilers do not choose these instructions for float16 by themselves. Every processor with AVX2 has them.
-#[cfg(target_arch = "x86_64")]
-mod f16c {
-    use crate::backend::cpu::simd::{Level, level};
-    use crate::tensor::DType;
-    use std::arch::x86_64::*;
-
-    #[inline(always)]
-    pub fn converts(from: DType, to: DType) -> bool {
-        matches!((from, to), (DType::F16, DType::F32) | (DType::F32, DType::F16)) && level() != Level::Portable
-    }
-
-    /// Converts 8 values or more, between two dtypes that [`converts`] accepts. The last 8 overlap those before.
-    #[target_feature(enable = "avx,f16c")]
-    pub unsafe fn convert_row<S, T>(from: *const S, to: *mut T, length: usize) {
-        for at in (0..length.div_ceil(8)).map(|piece| (8 * piece).min(length - 8)) {
-            // SAFETY: the piece lies inside both rows.
-            unsafe {
-                let (from, to) = (from.add(at), to.add(at));
-                if size_of::<S>() == 2 {
-                    _mm256_storeu_ps(to.cast(), _mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
-                } else {
-                    _mm_storeu_si128(
-                        to.cast(),
-                        _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from.cast())),
-                    );
-                }
-            }
-        }
-    }
 }

@@ -8,9 +8,12 @@ mod column_softmax;
 mod conv;
 mod convert;
 mod copy;
+mod cores;
 mod ctc;
 mod elementwise;
 mod epilogue;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod float16;
 mod grid;
 mod host;
 mod indexing;

@@ -93,14 +93,30 @@ macro_rules! unrolled {
 }
 pub(super) use unrolled;
 
+/// Keeps the compiler from moving loads across this point. On Arm it would start so many early, and keep so many for
+/// later, that a tile's sums would lose their registers.
+#[inline(always)]
+pub fn keep_loads_here() {
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it is no instruction at all.
+    unsafe {
+        std::arch::asm!("", options(nostack, preserves_flags));
+    }
+}
+
 /// While one lives, this thread and the tasks that it starts take denormal floats as 0.
-/// Intel cores spend over a hundred cycles on each multiplication that meets one; Arm cores have no such penalty.
+/// Intel cores spend over a hundred cycles on each multiplication that meets one. Arm cores flush too, so
+/// that a model's numbers do not depend on the processor.
 pub struct FlushDenormals {
     previous: u32,
 }
 
 /// The flush-to-zero and denormals-are-zero bits of x86's MXCSR register.
+#[cfg(not(target_arch = "aarch64"))]
 const FLUSH_BITS: u32 = 0x8040;
+/// The flush-to-zero bit of Arm's FPCR register, which covers both inputs and results.
+#[cfg(target_arch = "aarch64")]
+const FLUSH_BITS: u32 = 1 << 24;
 
 impl FlushDenormals {
     pub fn begin() -> Self {
@@ -139,10 +155,42 @@ fn set_float_control(bits: u32) {
     unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &bits, options(nostack)) };
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+fn float_control() -> u32 {
+    let bits: u64;
+    // SAFETY: it only reads the control register, whose upper half is unused.
+    unsafe { std::arch::asm!("mrs {}, fpcr", out(reg) bits, options(nomem, nostack, preserves_flags)) };
+    bits as u32
+}
+
+#[cfg(target_arch = "aarch64")]
+fn set_float_control(bits: u32) {
+    // A write drains the pipeline.
+    if bits != float_control() {
+        // SAFETY: only the flush bit ever changes. It alters results below 2^-126, and no memory access depends on those.
+        unsafe { std::arch::asm!("msr fpcr, {}", in(reg) u64::from(bits), options(nostack, preserves_flags)) };
+    }
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn float_control() -> u32 {
     0
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn set_float_control(_bits: u32) {}
+
+#[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod tests {
+    use super::FlushDenormals;
+    use std::hint::black_box;
+
+    #[test]
+    fn denormals_are_flushed_only_meanwhile() {
+        let halved = || black_box(black_box(f32::MIN_POSITIVE) * black_box(0.5)).to_bits();
+        let flush = FlushDenormals::begin();
+        assert_eq!(halved(), 0);
+        drop(flush);
+        assert_eq!(halved(), 1 << 22);
+    }
+}

@@ -48,7 +48,7 @@ pub fn count() -> usize {
         return 16;
     }
     if THREADS.load(SeqCst) == 0 {
-        set_count(std::thread::available_parallelism().map_or(1, usize::from));
+        set_count(super::cores::usable());
     }
     THREADS.load(SeqCst)
 }

@@ -65,6 +65,7 @@ pub unsafe fn multiply<V: Vector, B: Stored, const ROWS: usize>(dots: &Dots<B>, 
             }
         }
         if rest > 0 {
+            let mut columns = [V::splat(0.0); COLUMNS];
             for j in 0..COLUMNS {
                 columns[j] = B::load_first(b[j].add(whole), rest);
             }

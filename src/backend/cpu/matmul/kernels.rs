@@ -3,6 +3,8 @@
 use super::dots::{self, DotSums, Dots};
 use super::prefetch::Lookahead;
 use super::tile::{self, Sweep, TILE_ROWS, Tile};
+#[cfg(target_arch = "aarch64")]
+use super::vector::arm;
 #[cfg(target_arch = "x86_64")]
 use super::vector::x86;
 use super::vector::{Portable, Stored, Vector};
@@ -77,6 +79,11 @@ impl MicroKernels {
             return Some(micro_kernels!(x86::Pairs, f32, target_feature(enable = "avx512f,avx512bf16"),
                 per_word: 2, vectors: 1 2 3 4, lanewise: , dot_rows: 1 2 3 4 5 6));
         }
+        #[cfg(target_arch = "aarch64")]
+        if simd::level() == Level::Neon && arm::pairs_are_fast() {
+            return Some(micro_kernels!(arm::Pairs, f32, target_feature(enable = "neon,bf16"),
+                per_word: 2, vectors: 1 2 3 4, lanewise: , dot_rows: 1 2 3 4 5 6));
+        }
         None
     }
 }
@@ -94,8 +101,8 @@ impl<B: Stored> MicroKernels<B> {
             Level::Avx2 => micro_kernels!(x86::Avx2, B, target_feature(enable = "avx2,fma,f16c"),
                 per_word: 1, vectors: 1 2, lanewise: 1 2, dot_rows: 1 2 3),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => micro_kernels!(Portable, B, target_feature(enable = "neon"),
-                per_word: 1, vectors: 1 2 3 4, lanewise: 1 2 3 4, dot_rows: 1 2 3 4),
+            Level::Neon => micro_kernels!(arm::Neon, B, target_feature(enable = "neon"),
+                per_word: 1, vectors: 1 2 3 4, lanewise: 1 2 3 4, dot_rows: 1 2 3 4 5 6),
             _ => micro_kernels!(Portable, B, inline(never), per_word: 1, vectors: 1 2, lanewise: 1 2, dot_rows: 1 2),
         }
     }

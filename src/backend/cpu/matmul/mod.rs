@@ -6,7 +6,10 @@
 //!   those out.
 //! - [`tile`] and [`dots`] do the arithmetic in registers, on the vectors of [`vector`], as compiled by [`kernels`].
 //! - Where the processor has AMX, `squares` takes the place of those for bfloat16.
+//! - On macOS, `accelerate` takes the large float32 ones.
 
+#[cfg(any(target_os = "macos", test))]
+mod accelerate;
 pub(super) mod dots;
 mod floats;
 mod kernels;
@@ -54,6 +57,12 @@ pub fn run_with_epilogue(
 ) -> Result<bool> {
     let (a, b, bias) = (inputs[0].array(), inputs[1].array(), inputs.get(2).and_then(Input::as_array));
     let operands = Operands { a, b, bias, c: outputs[0].expect("matmul has an output"), accumulate };
+    #[cfg(target_os = "macos")]
+    if a.dtype() == DType::F32
+        && let Some(outcome) = accelerate::multiply(accelerate::cblas_sgemm, &operands)
+    {
+        return outcome.map(|()| false);
+    }
     match a.dtype() {
         DType::F32 => return Ok(operands.sum_in_float32::<f32>(epilogue)),
         DType::BF16 => return Ok(operands.sum_in_float32::<bf16>(epilogue)),

@@ -58,6 +58,10 @@ pub unsafe fn copy(from: Matrix, to: Matrix) {
             (1, _, 1) if simd::level() != simd::Level::Portable && from.rows >= 4 && from.columns >= 8 => {
                 x86::transpose(from, to)
             }
+            #[cfg(target_arch = "aarch64")]
+            (1, _, 1) if simd::level() != simd::Level::Portable && from.rows >= 4 && from.columns >= 4 => {
+                arm::transpose(from, to)
+            }
             _ => (0..from.columns).for_each(|j| (0..from.rows).for_each(|i| *to.at(i, j) = *from.at(i, j))),
         }
     }
@@ -138,6 +142,33 @@ mod x86 {
                     _mm256_storeu_ps(target(1), _mm256_shuffle_ps::<0xEE>(low_ab, low_cd));
                     _mm256_storeu_ps(target(2), _mm256_shuffle_ps::<0x44>(high_ab, high_cd));
                     _mm256_storeu_ps(target(3), _mm256_shuffle_ps::<0xEE>(high_ab, high_cd));
+                }
+            }
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arm {
+    use super::{AHEAD, Matrix};
+    use std::arch::aarch64::*;
+
+    /// Copies from adjacent rows to adjacent columns, in blocks of 4 by 4. The last blocks overlap those before.
+    pub unsafe fn transpose(from: Matrix, to: Matrix) {
+        for j in (0..from.columns).step_by(4).map(|j| j.min(from.columns - 4)) {
+            from.transposed().with_rows(&(j + AHEAD..j + AHEAD + 4)).prefetch();
+            for i in (0..from.rows).step_by(4).map(|i| i.min(from.rows - 4)) {
+                // SAFETY: the block lies inside both matrices, which are at least 4 by 4.
+                unsafe {
+                    let column = |nth: usize| vld1q_f32(from.at(0, j + nth).add(i));
+                    let (a, b, c, d) = (column(0), column(1), column(2), column(3));
+                    let (low_ac, high_ac) = (vzip1q_f32(a, c), vzip2q_f32(a, c));
+                    let (low_bd, high_bd) = (vzip1q_f32(b, d), vzip2q_f32(b, d));
+                    let target = |row: usize| to.at(i + row, 0).add(j);
+                    vst1q_f32(target(0), vzip1q_f32(low_ac, low_bd));
+                    vst1q_f32(target(1), vzip2q_f32(low_ac, low_bd));
+                    vst1q_f32(target(2), vzip1q_f32(high_ac, high_bd));
+                    vst1q_f32(target(3), vzip2q_f32(high_ac, high_bd));
                 }
             }
         }

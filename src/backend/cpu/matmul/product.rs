@@ -62,7 +62,7 @@ pub enum Reading {
     InPlace,
     Packed,
     /// Packed for AMX, in squares of [`super::tile::SQUARE`].
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Squares,
 }
 

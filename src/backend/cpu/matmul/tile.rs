@@ -1,7 +1,7 @@
 //! The micro-kernels, where nearly all the arithmetic of matmul, convolution and attention happens.
 //!
 //! A [`Tile`] of sums, six rows by a few vectors, stays in registers. Each step loads one row of `b`, and adds it to
-//! every row of sums, times that row's element of `a`: 24 multiply-adds for 10 loads with AVX-512.
+//! every row of sums, times that row's element of `a`: 24 multiply-adds for 10 loads with 32 registers.
 //! Rows are given as pointers and steps as runs, so a convolution's windows need not be copied into a matrix.
 
 use super::pack::LINE;
@@ -118,7 +118,8 @@ pub(super) unsafe fn multiply<V: Vector, B: Stored, const ROWS: usize, const N: 
                 let (mut at, mut b) = (run.a + nth * sweep.a, tile.b.wrapping_offset(run.b + nth * sweep.b));
                 let mut left = tile.depth;
                 // A narrow tile reads `a` as fast as memory gives it, so it fetches the next tile's rows line for line.
-                while N <= 2 && ROWS == TILE_ROWS && !LANEWISE && tile.a_step == 1 && sweep.a != 0 && left >= LINE {
+                let is_narrow = N <= 2 && V::LANES > 4 && ROWS == TILE_ROWS && !LANEWISE;
+                while is_narrow && tile.a_step == 1 && sweep.a != 0 && left >= LINE {
                     (0..ROWS).for_each(|i| prefetch(tile.a[i].wrapping_offset(at + sweep.a)));
                     unrolled!(step in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] {
                         add_step::<V, B, ROWS, N, LANEWISE>(&mut sums, tile, at + step as isize, b, last);
@@ -172,8 +173,10 @@ unsafe fn add_step<V: Vector, B: Stored, const ROWS: usize, const N: usize, cons
         for i in 0..ROWS {
             let a = tile.a[i].wrapping_offset(at);
             for j in 0..N {
-                let factor = if LANEWISE { load_vector::<V, N>(a, j, last) } else { V::splat(*a) };
-                sums[i][j] = sums[i][j].add_product(factor, row[j]);
+                sums[i][j] = match LANEWISE {
+                    true => sums[i][j].add_product(load_vector::<V, N>(a, j, last), row[j]).settled(),
+                    false => sums[i][j].add_multiple(*a, row[j]),
+                };
             }
         }
     }

@@ -7,6 +7,8 @@ use crate::backend::cpu::matmul::pack::aligned;
 use crate::backend::cpu::matmul::prefetch::prefetch;
 use crate::backend::cpu::matmul::product::{FEW_ROWS, Product};
 use crate::backend::cpu::matmul::tile::Base;
+#[cfg(target_arch = "aarch64")]
+use crate::backend::cpu::matmul::vector::arm;
 #[cfg(target_arch = "x86_64")]
 use crate::backend::cpu::matmul::vector::x86;
 use crate::backend::cpu::matmul::vector::{Portable, Stored, Vector};
@@ -45,6 +47,8 @@ pub unsafe fn multiply<T: Stored>(values: &[T], operands: &Operands) {
         Level::Avx512 => part_on!(x86::Avx512, target_feature(enable = "avx512f"), rows_by_vectors: 4 x 2),
         #[cfg(target_arch = "x86_64")]
         Level::Avx2 => part_on!(x86::Avx2, target_feature(enable = "avx2,fma,f16c"), rows_by_vectors: 4 x 2),
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon => part_on!(arm::Neon, target_feature(enable = "neon"), rows_by_vectors: 4 x 4),
         _ => part_on!(Portable, inline(never), rows_by_vectors: 4 x 4),
     };
     // SAFETY: the caller's promise, and each part of the output is one task's own.

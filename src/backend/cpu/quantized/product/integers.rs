@@ -40,6 +40,10 @@ pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], fact
                     let values = &x[(slab.start + row) * depth..][..depth];
                     kernels.rounding.round(values, &mut tile[row % height..], height);
                 }
+                if let Some(arrange) = kernel.arrange {
+                    // SAFETY: as above.
+                    arrange(unsafe { rounded.slice_mut(tiles.start * height * count, tiles.len() * height * count) });
+                }
             });
             let part = |rows: Range<usize>, across: Range<usize>| {
                 let weights = Weights { values: values.as_ptr(), scales: scales.as_ptr(), factors: factors.as_ptr() };
@@ -51,8 +55,7 @@ pub unsafe fn multiply(format: WeightFormat, values: &[u8], scales: &[f16], fact
                     let next = values.as_ptr().wrapping_add((column + kernel.columns) / PANEL * panel_bytes);
                     for (nth, tile_rows) in blocks(rows.clone(), tall).enumerate() {
                         let later = next.wrapping_add((nth * lines).min(all_lines - lines) * count * WORD);
-                        let lowest =
-                            Some(kernels.for_rows(tile_rows.len())).filter(|low| low.columns == kernel.columns);
+                        let lowest = Some(kernels.for_rows(tile_rows.len())).filter(|low| low.can_stand_in_for(kernel));
                         let tile = Tile {
                             weights,
                             blocks: count,

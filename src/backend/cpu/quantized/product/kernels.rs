@@ -1,9 +1,11 @@
 //! Compiles the micro-kernel for each instruction set, format and size, and picks among them at run time.
 
+#[cfg(target_arch = "aarch64")]
+use super::bytes::arm;
 #[cfg(target_arch = "x86_64")]
 use super::bytes::x86;
 use super::bytes::{Bytes, Plain};
-use super::inputs::Rounding;
+use super::inputs::{Block, Rounding};
 use super::tile::{self, Tile};
 use crate::backend::WeightFormat;
 use crate::backend::cpu::matmul::vector::Vector;
@@ -15,8 +17,17 @@ pub struct MicroKernel {
     pub columns: usize,
     /// Whether one call takes any number of such tiles, each way.
     pub sweeps: bool,
+    /// Rearranges the blocks of whole tiles, for a kernel that does not read them a row at a time.
+    pub arrange: Option<fn(&mut [Block])>,
     /// Its safety is that of [`tile::multiply`].
     pub multiply: unsafe fn(&Tile),
+}
+
+impl MicroKernel {
+    /// Whether it covers the same columns, from the same inputs.
+    pub fn can_stand_in_for(&self, other: MicroKernel) -> bool {
+        self.columns == other.columns && self.arrange.is_some() == other.arrange.is_some()
+    }
 }
 
 /// One format's micro-kernels on one instruction set.
@@ -29,7 +40,10 @@ pub struct MicroKernels {
 }
 
 macro_rules! micro_kernels {
-    ($format:expr, $bytes:ty, $features:meta, rows_by_vectors: $($rows:literal x $vectors:literal),+) => {{
+    (
+        $format:expr, $bytes:ty, $features:meta, rows_by_vectors: $($rows:literal x $vectors:literal),+
+        $(; pairs_by_vectors: $($pairs:literal x $paired_vectors:literal),+)?
+    ) => {{
         #[$features]
         unsafe fn multiply<const BITS: usize, const FACTORS: bool, const ROWS: usize, const N: usize>(tile: &Tile) {
             // SAFETY: the caller's promise, and only kernels that the processor can run are ever handed out.
@@ -44,9 +58,18 @@ macro_rules! micro_kernels {
                         rows: $rows,
                         columns: $vectors * LANES,
                         sweeps: false,
+                        arrange: None,
                         multiply: multiply::<BITS, FACTORS, $rows, $vectors>,
-                    }
-                ),+]},
+                    },
+                )+ $($(
+                    MicroKernel {
+                        rows: 2 * $pairs,
+                        columns: $paired_vectors * LANES,
+                        sweeps: false,
+                        arrange: Some(super::i8mm::pair_up),
+                        multiply: super::i8mm::multiply::<BITS, FACTORS, $pairs, $paired_vectors>,
+                    },
+                )+)?]},
                 squares: squares::<BITS, FACTORS>(),
                 rounding: Rounding { zero: if has_no_zero { 0 } else { 1 << (BITS - 1) }, by_halves: BITS == 6 },
             }
@@ -67,7 +90,7 @@ fn squares<const BITS: usize, const FACTORS: bool>() -> Option<MicroKernel> {
     #[cfg(target_arch = "x86_64")]
     if crate::backend::cpu::amx::is_usable() {
         let (rows, multiply) = (super::squares::ROWS, super::squares::multiply::<BITS, FACTORS>);
-        return Some(MicroKernel { rows, columns: tile::PANEL, sweeps: true, multiply });
+        return Some(MicroKernel { rows, columns: tile::PANEL, sweeps: true, arrange: None, multiply });
     }
     None
 }
@@ -93,8 +116,13 @@ impl MicroKernels {
                     rows_by_vectors: 1 x 4, 4 x 2)
             }
             #[cfg(target_arch = "aarch64")]
+            Level::Neon if std::arch::is_aarch64_feature_detected!("i8mm") => {
+                micro_kernels!(format, arm::NeonDots<true>, target_feature(enable = "neon,i8mm"),
+                    rows_by_vectors: 1 x 4; pairs_by_vectors: 1 x 2, 2 x 2)
+            }
+            #[cfg(target_arch = "aarch64")]
             Level::Neon if std::arch::is_aarch64_feature_detected!("dotprod") => {
-                micro_kernels!(format, super::bytes::arm::NeonDots, target_feature(enable = "neon,dotprod"),
+                micro_kernels!(format, arm::NeonDots<false>, target_feature(enable = "neon,dotprod"),
                     rows_by_vectors: 1 x 4, 4 x 2, 6 x 2)
             }
             _ => micro_kernels!(format, Plain, inline(never), rows_by_vectors: 1 x 4),

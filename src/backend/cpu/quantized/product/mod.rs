@@ -1,11 +1,14 @@
 //! The QuantizedMatmul kernel: products that read weights as they are stored, 16 rows interleaved.
 //!
 //! - [`integers`] multiplies by weights of 8 bits or fewer. It rounds the [`inputs`], and [`tile`] does the arithmetic
-//!   on the vectors of [`bytes`], as compiled by [`kernels`]. With AMX and many rows, `squares` does it instead.
+//!   on the vectors of [`bytes`], as compiled by [`kernels`]. With several rows, `squares` does it instead on AMX,
+//!   and `i8mm` on Arm.
 //! - [`floats`] multiplies by 16-bit weights.
 
 mod bytes;
 mod floats;
+#[cfg(target_arch = "aarch64")]
+mod i8mm;
 mod inputs;
 mod integers;
 mod kernels;

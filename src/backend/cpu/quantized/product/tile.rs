@@ -8,7 +8,7 @@ use super::inputs::Block;
 use crate::backend::WeightFormat;
 use crate::backend::cpu::matmul::prefetch::{prefetch, prefetch_far};
 use crate::backend::cpu::matmul::vector::Vector;
-use crate::backend::cpu::simd::unrolled;
+use crate::backend::cpu::simd::{keep_loads_here, unrolled};
 use half::f16;
 
 pub const PANEL: usize = WeightFormat::PANEL;
@@ -47,6 +47,48 @@ pub struct Tile {
     /// Weights that a later tile will need, and how many cache lines of them to fetch with each block.
     /// With none, the tile fetches ahead in its own.
     pub later: (*const u8, usize),
+}
+
+#[allow(clippy::needless_range_loop)] // Constant bounds unroll.
+impl Tile {
+    /// Finds its strips, and fetches so many `rows` of its output.
+    #[inline(always)]
+    pub fn begin<V: Bytes, const BITS: usize, const FACTORS: bool, const N: usize>(
+        &self,
+        rows: usize,
+    ) -> [Strip<BITS, FACTORS>; N] {
+        let (lanes, Tile { weights, blocks, column, columns, .. }) = (V::Floats::LANES, *self);
+        let mut strips = [Strip(weights); N];
+        for n in 0..N {
+            // Past the last column, it repeats the last strip and stores nothing.
+            strips[n] = Strip::new(weights, blocks, (column + n * lanes).min((columns - 1) / lanes * lanes));
+        }
+        for (i, n) in (0..rows).flat_map(|i| (0..N * lanes).step_by(PANEL).map(move |n| (i, n))) {
+            prefetch(self.output.wrapping_add(i * columns + column + n));
+        }
+        strips
+    }
+
+    /// Fetches the weights that are due while it works on `block`.
+    #[inline(always)]
+    pub fn fetch_ahead<V: Bytes, const BITS: usize, const FACTORS: bool, const N: usize>(
+        &self,
+        strips: &[Strip<BITS, FACTORS>; N],
+        block: usize,
+    ) {
+        let (lanes, blocks, (later, lines)) = (V::Floats::LANES, self.blocks, self.later);
+        if lines == 0 {
+            // After its last block, a strip goes on in the next tile's panels.
+            let panels = (N * lanes).div_ceil(PANEL);
+            let ahead = block + AHEAD / (panels * BITS * WORD);
+            let ahead = if ahead < blocks { ahead } else { ahead + (panels - 1) * blocks };
+            for n in (0..N).step_by(PANEL / lanes) {
+                strips[n].fetch(ahead);
+            }
+        } else {
+            (block * lines..(block + 1) * lines).for_each(|line| prefetch_far(later.addr() + line * WORD));
+        }
+    }
 }
 
 /// One vector's rows of weights.
@@ -125,35 +167,17 @@ impl<const BITS: usize, const FACTORS: bool> Strip<BITS, FACTORS> {
 pub unsafe fn multiply<V: Bytes, const BITS: usize, const FACTORS: bool, const ROWS: usize, const N: usize>(
     tile: &Tile,
 ) {
-    let (lanes, Tile { blocks, columns, .. }) = (V::Floats::LANES, *tile);
-    let mut strips = [Strip::<BITS, FACTORS>(tile.weights); N];
-    for n in 0..N {
-        // Past the last column, it repeats the last strip and stores nothing.
-        strips[n] = Strip::new(tile.weights, blocks, (tile.column + n * lanes).min((columns - 1) / lanes * lanes));
-    }
-    for (i, n) in (0..ROWS).flat_map(|i| (0..N * lanes).step_by(PANEL).map(move |n| (i, n))) {
-        prefetch(tile.output.wrapping_add(i * columns + tile.column + n));
-    }
+    let (Tile { blocks, columns, .. }, strips) = (*tile, tile.begin::<V, BITS, FACTORS, N>(ROWS));
     // SAFETY: the caller's promise.
     unsafe {
         let mut totals = [[V::Floats::splat(0.0); N]; ROWS];
         let (mut sums, mut codes, mut scales) = ([[V::start(0); N]; ROWS], [V::splat(0); N], totals[0]);
         for block in 0..blocks {
             let inputs = &*tile.inputs.add(block * tile.input_step).cast::<[Block; ROWS]>();
-            let (later, lines) = tile.later;
-            if lines == 0 {
-                // After its last block, a strip goes on in the next tile's panels.
-                let panels = (N * lanes).div_ceil(PANEL);
-                let ahead = block + AHEAD / (panels * BITS * WORD);
-                let ahead = if ahead < blocks { ahead } else { ahead + (panels - 1) * blocks };
-                for n in (0..N).step_by(PANEL / lanes) {
-                    strips[n].fetch(ahead);
-                }
-            } else {
-                (block * lines..(block + 1) * lines).for_each(|line| prefetch_far(later.addr() + line * WORD));
-            }
+            tile.fetch_ahead::<V, BITS, FACTORS, N>(&strips, block);
             unrolled!(quad in [0 1 2 3 4 5 6 7] {
                 let (part, run) = if BITS == 6 { (quad / 4, 4) } else { (0, 8) };
+                keep_loads_here();
                 for n in 0..N {
                     codes[n] = strips[n].codes(block, quad);
                 }
@@ -162,17 +186,18 @@ pub unsafe fn multiply<V: Bytes, const BITS: usize, const FACTORS: bool, const R
                         sums[i] = [V::start(inputs[i].starts[part]); N];
                     }
                     for n in 0..N {
-                        sums[i][n] = V::add_dots::<BITS>(sums[i][n], codes[n], V::splat(inputs[i].quads[quad]), quad);
+                        sums[i][n] = V::add_dots::<BITS>(sums[i][n], codes[n], V::inputs(inputs[i].quads[quad]), quad);
                     }
                 }
                 if (quad + 1).is_multiple_of(run) {
+                    keep_loads_here();
                     for n in 0..N {
                         scales[n] = strips[n].scale::<V>(block, part);
                     }
                     for i in 0..ROWS {
                         for n in 0..N {
                             let dots = V::scaled(sums[i][n], inputs[i].scale, inputs[i].excess);
-                            totals[i][n] = totals[i][n].add_product(dots, scales[n]);
+                            totals[i][n] = totals[i][n].add_product(dots, scales[n]).settled();
                         }
                     }
                 }
