@@ -46,7 +46,7 @@ class Compiled {
       if (self instanceof Module) recording.guardObject(self);
       return this.fn.apply(self, args);
     };
-    const results = recording.run(fn, { ...call, spec: call.spec.slice(0, -1) });
+    const results = recording.run(fn, { ...call, spec: call.spec.slice(0, -1) }, this.variants[0]?.recording);
     const change = recording.mutatedState();
     const signature = change === undefined ? [] : [...call.spec, ...call.tensors.flatMap((tensor) => tensor.shape)];
     const isRepeat = change !== undefined && areSame(signature, this.#mutations.signature);

@@ -53,8 +53,9 @@ export class Recording implements Tracer {
     this.guards = earlier?.guards ?? new Guards(() => (tracing.current === this ? this.sites.length : undefined));
   }
 
-  /** Runs `fn` on the arguments in `call`. Gives the tensors of its result. */
-  run(fn: (...args: unknown[]) => unknown, call: Flattened): Tensor[] {
+  /** Runs `fn` on the arguments in `call`. Gives the tensors of its result. Its plan will share memory with that of `sibling`. */
+  run(fn: (...args: unknown[]) => unknown, call: Flattened, sibling?: Recording): Tensor[] {
+    if (sibling) native.releasePlanMemory(sibling.number);
     writeArguments([call.tensors]);
     native.beginRecording();
     try {
@@ -79,7 +80,7 @@ export class Recording implements Tracer {
       tracing.current = undefined;
       this.#addSite();
       writeArguments([tensors]);
-      this.number = native.finishRecording(this, call.tensors.map(handleOf), given.map(handleOf));
+      this.number = native.finishRecording(this, call.tensors.map(handleOf), given.map(handleOf), sibling?.number);
       return adoptResults() as Tensor[];
     } catch (error) {
       native.abandonRecording();

@@ -105,7 +105,7 @@ pub trait Backend {
     /// - Each [`Stream`] in them is `[n, 0]`. Its real key is row `n` of `keys`, int32 `[streams, 2]`,
     ///   which the kernel must read when it runs. Other numbers that change reach a Map as 0-d float64 arrays.
     /// - Both are rewritten by `upload` before each launch, which must be ordered after the launch before.
-    /// - The operands outlive the capture. Any other memory that `run` uses meanwhile, the capture must keep.
+    /// - The operands outlive its last launch. Any other memory that `run` uses meanwhile, the capture must keep.
     fn capture(&self, _keys: &Array, _work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Captured>> {
         bail!("this device cannot capture its work")
     }

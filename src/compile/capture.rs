@@ -1,17 +1,18 @@
 //! Replay on a back end that can [capture](crate::backend::Backend::capture) its launches, as CUDA can.
 //!
-//! A capture holds addresses. So temporaries and gradients keep their buffers between calls, arguments are copied in,
+//! A capture holds addresses. So temporaries and gradients keep their buffers in an [`Arena`], arguments are copied in,
 //! results are copied out, and the numbers that change are uploaded to a fixed place.
 
+use super::arena::Arena;
 use super::bind::Location;
 use super::passes::Graph;
 use super::plan::{Failure, Plan, ReplayValues, Scratch};
 use super::trace::{Slot, SlotKind, Trace};
-use crate::backend::{Array, Captured, Device, Generator, Input, Kernel, Storage, store};
+use crate::backend::{Array, Captured, Device, Generator, Input, Kernel, Storage, store, warning};
 use crate::error::Result;
 use crate::tensor::{DType, Layout};
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 pub struct CapturedReplay {
     device: Device,
@@ -24,13 +25,17 @@ pub struct CapturedReplay {
 struct CaptureState {
     /// Declared first, so that it is dropped before the memory that it refers to.
     captured: Option<(Addresses, Box<dyn Captured>)>,
+    /// The arena's, when these were taken from it. They are not held, so that it can give them up.
+    generation: u64,
     scratch: Scratch,
-    storages: HashMap<Slot, Rc<Storage>>,
+    copies: HashMap<Slot, Weak<Storage>>,
     /// The keys of the random streams, and the live numbers.
     keys: Array,
     numbers: Array,
     /// Where the last call had its slots.
     seen: Option<Addresses>,
+    /// Whether a capture has failed. It is tried again once the memory has been released.
+    has_failed: bool,
 }
 
 type Addresses = Vec<(usize, usize)>;
@@ -58,33 +63,49 @@ impl CapturedReplay {
         self.state = None;
     }
 
+    fn begin(&self, plan: &Plan, arena: &mut Arena, numbers: usize) -> Result<CaptureState> {
+        let copied = plan.per_call.iter().map(|per_call| per_call.slot).filter(|slot| self.copied.contains(slot));
+        let temporaries = plan.assignment.buffers.iter().map(|(_, bytes)| *bytes);
+        let sizes: Vec<_> = temporaries.chain(copied.clone().map(|slot| plan.graph.slots[slot].bytes())).collect();
+        let buffers = arena.reserve(&self.device, &sizes)?;
+        let (temporaries, copies) = buffers.split_at(plan.assignment.buffers.len());
+        Ok(CaptureState {
+            captured: None,
+            generation: arena.generation(),
+            scratch: Scratch::over(temporaries),
+            copies: copied.zip(copies.iter().map(Rc::downgrade)).collect(),
+            keys: Array::empty(&[self.streams as usize, 2], DType::I32, &self.device)?,
+            numbers: Array::empty(&[numbers], DType::F64, &self.device)?,
+            seen: None,
+            has_failed: false,
+        })
+    }
+
     pub fn run(
         &mut self,
         plan: &mut Plan,
+        arena: &mut Arena,
         locations: &mut [Option<Location>],
         numbers: &[f64],
         generator: Generator,
     ) -> std::result::Result<(), Failure> {
-        let state = match &mut self.state {
+        self.state.take_if(|state| state.generation != arena.generation());
+        let state = match self.state.take() {
             Some(state) => state,
-            None => self.state.insert(CaptureState {
-                captured: None,
-                scratch: plan.allocate_scratch()?,
-                storages: HashMap::new(),
-                keys: Array::empty(&[self.streams as usize, 2], DType::I32, &self.device)?,
-                numbers: Array::empty(&[numbers.len()], DType::F64, &self.device)?,
-                seen: None,
-            }),
+            None => self.begin(plan, arena, numbers.len())?,
         };
-        let mut inner = locations.to_vec();
-        for per_call in plan.per_call.iter().filter(|per_call| per_call.is_new || self.copied.contains(&per_call.slot))
-        {
-            // The user may still hold last call's gradient.
-            let storage = match state.storages.get(&per_call.slot).filter(|storage| Rc::strong_count(storage) == 1) {
-                Some(storage) => storage.clone(),
-                None => plan.new_storage(per_call.slot)?,
+        let (state, mut inner) = (self.state.insert(state), locations.to_vec());
+        let mut gradients_by_size = HashMap::new();
+        for per_call in &plan.per_call {
+            let storage = match state.copies.get(&per_call.slot) {
+                Some(copy) => copy.upgrade().expect("the arena holds it"),
+                None if per_call.is_new => {
+                    let bytes = plan.graph.slots[per_call.slot].bytes();
+                    let nth = gradients_by_size.entry(bytes).and_modify(|nth| *nth += 1).or_default();
+                    arena.gradient(&self.device, bytes, *nth)?
+                }
+                None => continue,
             };
-            state.storages.insert(per_call.slot, storage.clone());
             let own = inner[per_call.slot].insert((storage, 0));
             locations[per_call.slot].iter().try_for_each(|given| copy(plan, per_call.slot, given, own))?;
         }
@@ -93,8 +114,17 @@ impl CapturedReplay {
         let addresses: Addresses =
             plan.per_call.iter().flat_map(|per_call| &inner[per_call.slot]).map(address).collect();
         let is_steady = state.seen.replace(addresses.clone()).as_ref() == Some(&addresses);
-        if is_steady && state.captured.as_ref().is_none_or(|(captured, _)| *captured != addresses) {
-            state.capture(plan, &inner, addresses.clone())?;
+        let is_stale = state.captured.as_ref().is_none_or(|(captured, _)| *captured != addresses);
+        // A capture needs memory that a plain run does not. Any other error, the run below meets again.
+        if is_steady
+            && is_stale
+            && !state.has_failed
+            && let Err(error) = state.capture(plan, &inner, addresses.clone())
+        {
+            state.has_failed = true;
+            warning::once("capture", || {
+                format!("A compiled function could not be captured ({error}), so its kernels are launched one by one")
+            });
         }
         match state.captured.as_ref().filter(|(captured, _)| *captured == addresses) {
             Some((_, captured)) => {

@@ -3,6 +3,7 @@
 //! [`recorder`] makes a [`Trace`]. Once two traces in a row are equal, [`passes`] improve the steps, [`buffers`] gives
 //! their values buffers, and a [`Plan`] replays them for any call that [`bind`] finds to be like the recorded one.
 
+mod arena;
 mod bind;
 mod buffers;
 mod capture;
@@ -15,6 +16,7 @@ pub mod profile;
 pub mod recorder;
 mod trace;
 
+pub use arena::Arena;
 pub use bind::BoundCall;
 pub use difference::Difference;
 pub use plan::{Failure, Plan};

@@ -3,6 +3,7 @@
 //! Each step's arrays are built once, on placeholder storages. A replay points the placeholders at this call's arguments,
 //! at new storages for the results, and at buffers that it borrows from the pool until it ends.
 
+use super::arena::Arena;
 use super::bind::{BoundCall, Location};
 use super::buffers::{self, Assignment};
 use super::capture::CapturedReplay;
@@ -108,7 +109,7 @@ impl Plan {
         Ok(Plan { graph, assignment, storages, scratch, arrays, per_call, written, captured_replay })
     }
 
-    /// Lets go of the memory that it holds between replays, to make room for an eager run.
+    /// Lets go of what its capture holds besides the arena.
     pub fn release_memory(&mut self) {
         self.captured_replay.iter_mut().for_each(CapturedReplay::release_memory);
     }
@@ -119,6 +120,7 @@ impl Plan {
         trace: &Trace,
         call: BoundCall,
         given: &[f64],
+        arena: &mut Arena,
     ) -> std::result::Result<Vec<Tensor>, Failure> {
         let BoundCall { tensors, mut locations } = call;
         let numbers = derive(trace, given)?;
@@ -135,7 +137,7 @@ impl Plan {
         let generator = Generator::current();
         match self.captured_replay.take_if(|_| !watch::is_on()) {
             Some(mut captured_replay) => {
-                let outcome = captured_replay.run(self, &mut locations, &numbers, generator);
+                let outcome = captured_replay.run(self, arena, &mut locations, &numbers, generator);
                 self.captured_replay = Some(captured_replay);
                 outcome?;
             }
@@ -155,7 +157,7 @@ impl Plan {
         Storage::new(&self.graph.slots[slot].device, self.graph.slots[slot].bytes()).map(Rc::new)
     }
 
-    pub(super) fn allocate_scratch(&self) -> Result<Scratch> {
+    fn allocate_scratch(&self) -> Result<Scratch> {
         let mut scratch = Scratch(Vec::with_capacity(self.scratch.len()));
         for (device, bytes) in &self.assignment.buffers {
             scratch.0.push(Storage::new(device, *bytes)?);
@@ -236,6 +238,18 @@ impl Plan {
 
 /// The temporaries' memory. It goes back to the pool last first, so the next replay gets the same buffers.
 pub(super) struct Scratch(Vec<Storage>);
+
+impl Scratch {
+    /// Uses memory that another owns.
+    pub(super) fn over(buffers: &[Rc<Storage>]) -> Scratch {
+        let alias = |buffer: &Rc<Storage>| {
+            let alias = Storage::placeholder(buffer.device());
+            alias.point_at(buffer);
+            alias
+        };
+        Scratch(buffers.iter().map(alias).collect())
+    }
+}
 
 impl Drop for Scratch {
     fn drop(&mut self) {

@@ -6,7 +6,7 @@ use super::mailbox::{self, Arguments};
 use super::protocol::ReplayOutcome;
 use super::store::{self, Handle};
 use crate::autograd::{Tensor, mode};
-use crate::compile::{Failure, Plan, Trace, profile, recorder};
+use crate::compile::{Arena, Failure, Plan, Trace, profile, recorder};
 use crate::error::Result;
 use crate::ops::argument::parse;
 use napi::{JsValue, Unknown};
@@ -22,6 +22,8 @@ struct Recording {
     /// See [`Trace::accumulating`].
     accumulating: Vec<Tensor>,
     plan: RefCell<Option<Plan>>,
+    /// Shared with the other recordings of its function.
+    arena: Rc<RefCell<Arena>>,
 }
 
 thread_local! {
@@ -102,9 +104,10 @@ pub fn abandon_recording() {
 }
 
 /// Ends the recording and returns its number. `outer` and `inner` are the handles that the caller and the function have
-/// for the arguments. The mailbox holds the results, which are offered again as a replay would give them.
+/// for the arguments, and `sibling` is another recording of the function, if there is one.
+/// The mailbox holds the results, which are offered again as a replay would give them.
 #[napi]
-pub fn finish_recording(owner: Unknown, outer: Vec<u32>, inner: Vec<u32>) -> napi::Result<u32> {
+pub fn finish_recording(owner: Unknown, outer: Vec<u32>, inner: Vec<u32>, sibling: Option<u32>) -> napi::Result<u32> {
     guarded("compile", || {
         let (values, handles) = (arguments()?, CAPTURED.take());
         let results: Vec<&Tensor> = parse(values.first(), "results")?;
@@ -117,7 +120,9 @@ pub fn finish_recording(owner: Unknown, outer: Vec<u32>, inner: Vec<u32>) -> nap
             "cannot free, move or convert an argument or a tensor from outside inside compile(). Do that before the call"
         );
         offer(trace.results_from(results.iter().map(|result| result.array().clone()))?);
-        let recording = Recording { accumulating: trace.accumulating(), trace, handles, plan: RefCell::new(None) };
+        let arena = sibling.map(find).transpose()?.map(|sibling| sibling.arena.clone()).unwrap_or_default();
+        let recording =
+            Recording { accumulating: trace.accumulating(), trace, handles, plan: RefCell::new(None), arena };
         let (number, owner) = (NUMBERS_USED.get().wrapping_add(1), Host::current()?.watch(owner.raw())?);
         NUMBERS_USED.set(number);
         RECORDINGS.with_borrow_mut(|all| all.insert(number, (owner, Rc::new(recording))));
@@ -134,6 +139,21 @@ pub fn free_recorded_tensors(kept: Vec<u32>) {
 #[napi]
 pub fn drop_recording(number: u32) -> napi::Result<()> {
     guarded("compile", || Host::current().map(|host| sweep(host, |other, _| other == number)))
+}
+
+/// Lets go of the memory that the plans of this recording's function hold, to make room for an eager run.
+#[napi]
+pub fn release_plan_memory(number: u32) -> napi::Result<()> {
+    guarded("compile", || {
+        let arena = &find(number)?.arena;
+        RECORDINGS.with_borrow(|all| {
+            for (_, sibling) in all.values().filter(|(_, other)| Rc::ptr_eq(&other.arena, arena)) {
+                sibling.plan.borrow_mut().iter_mut().for_each(Plan::release_memory);
+            }
+        });
+        arena.borrow_mut().release();
+        Ok(())
+    })
 }
 
 #[napi(object)]
@@ -165,22 +185,21 @@ pub fn enter_recording(number: u32, replays: bool) -> napi::Result<i32> {
     let failed_at = Cell::new(None);
     let outcome = guarded("compile", || {
         let (recording, values) = (find(number)?, arguments()?);
-        let Recording { trace, handles, plan, .. } = &*recording;
+        let Recording { trace, handles, plan, arena, .. } = &*recording;
         if !are_in_store(handles, trace.outside_tensors()) {
             return Ok(ReplayOutcome::Obsolete);
         }
         let tensors: Vec<&Tensor> = parse(values.first(), "arguments")?;
         let Some(call) = trace.bind(&tensors) else { return Ok(ReplayOutcome::DoesNotFit) };
-        let mut plan = plan.borrow_mut();
         if !replays {
-            plan.iter_mut().for_each(Plan::release_memory);
             return Ok(ReplayOutcome::MustRecord);
         }
+        let mut plan = plan.borrow_mut();
         let plan = match &mut *plan {
             Some(plan) => plan,
             None => plan.insert(Plan::new(trace)?),
         };
-        let results = plan.replay(trace, call, &parse::<Vec<f64>>(values.get(1), "settings")?);
+        let results = plan.replay(trace, call, &parse::<Vec<f64>>(values.get(1), "settings")?, &mut arena.borrow_mut());
         offer(results.map_err(|Failure { error, failed_at: failed }| {
             failed_at.set(failed);
             error

@@ -133,7 +133,11 @@ fn train(device: &Device, compiles: bool) -> Vec<Vec<f32>> {
                 loss
             }
             None => step(&x, settings),
-            Some((plan, trace)) => plan.replay(trace, trace.bind(&[&x]).unwrap(), &settings).ok().unwrap().remove(0),
+            Some((plan, trace)) => plan
+                .replay(trace, trace.bind(&[&x]).unwrap(), &settings, &mut Default::default())
+                .ok()
+                .unwrap()
+                .remove(0),
         });
         if call == 8 {
             seen.push(weight.grad().unwrap().into());
