@@ -4,3 +4,4 @@ export { initProcessGroup, type ProcessGroup, type ProcessGroupOptions, type Red
 export { LengthGroupedSampler, type LengthGroupedSamplerOptions } from './length-sampler.js';
 export { DistributedDataParallel } from './parallel.js';
 export { DistributedSampler, type DistributedSamplerOptions } from './sampler.js';
+export { shardOptimizer } from './sharding.js';

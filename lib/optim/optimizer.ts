@@ -13,6 +13,7 @@ import { columnProblems, copyState, followParam, GroupState } from './group-stat
 import type { Columns, ParamState } from './group-state.js';
 import { listTensors, makeGroup, ruleFor, toArray } from './param-group.js';
 import type { BaseSettings, GroupSchema, ParamGroup, ParamGroupOptions, Params } from './param-group.js';
+import type { Shards, States } from './shards.js';
 
 export interface OptimizerState<State = ParamState> {
   type: string;
@@ -54,6 +55,7 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
   readonly #groups: ParamGroup<S>[] = [];
   #params: Tensor[] = [];
   #conversionsSeen = conversionCount;
+  #shards: Shards | undefined;
 
   /** `defaults` names every setting, and `options` may replace some. */
   constructor(params: Params<S>, defaults: S, options?: Partial<S>);
@@ -124,6 +126,28 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
     }
     this.#groups.push(makeGroup(name, this.#readGroup(options, params), this.#schema, params));
     this.#params = this.#params.concat(params);
+    this.#shards?.add(params);
+  }
+
+  /** @internal See `shardOptimizer`. */
+  shard(makeShards: (first: Tensor) => Shards | undefined): void {
+    if (this.step !== Optimizer.prototype.step) {
+      throw new Error(
+        `shardOptimizer: needs an optimizer with an update(), got ${this.#definition.name}, which has its own step()`,
+      );
+    }
+    if (this.#shards) return;
+    this.#shards = makeShards(this.#params[0]);
+    this.#shards?.add(this.#params);
+    for (const param of this.#params) if (!this.#owns(param)) this.state.delete(param);
+  }
+
+  /**
+   * Copies a sharded optimizer's whole state to rank `to`, by default 0, where `stateDict()` then works until the next
+   * step. Every rank must call it. Without `shardOptimizer` it does nothing.
+   */
+  consolidateStateDict(to = 0): void {
+    this.#shards?.consolidate(this.state as States, to);
   }
 
   /** Sets every parameter's `grad` to null, or with `setToNone: false` fills those that exist with zeros. */
@@ -142,13 +166,18 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
     this.#beforeStep();
     noGrad(() => {
       for (const group of this.#groups) {
-        const state = new GroupState(group.params, this.state, this.#definition.columns);
+        const state = new GroupState(
+          this.#shards ? group.params.filter(this.#owns) : group.params,
+          this.state,
+          this.#definition.columns,
+        );
         try {
           if (state.params.length > 0) this.update(group, state);
         } finally {
           mapTensors(state.handedOut, keep);
         }
       }
+      this.#shards?.share();
     });
     return loss;
   }
@@ -157,10 +186,11 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
   stateDict(): OptimizerState {
     const { name: type, columns } = this.#definition;
     const [state, paramShapes]: [OptimizerState['state'], Record<number, number[]>] = [{}, {}];
+    const states = this.#shards?.consolidated(`${type}.stateDict`) ?? (this.state as States);
     let position = 0;
     const paramGroups = this.#groups.map(({ params, ...settings }) => {
       const positions = params.map((param) => {
-        const own = this.state.get(param) as ParamState | undefined;
+        const own = states.get(param);
         if (own && Object.keys(own).length > 0) [state[position], paramShapes[position]] = [own, param.shape];
         return position++;
       });
@@ -179,15 +209,18 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
     this.#planLoad(state).forEach(({ settings, states }, i) => {
       this.#groups[i].params.forEach((param, j) => {
         const saved = states[j];
-        if (!saved) return this.state.delete(param);
+        if (!saved || !this.#owns(param)) return this.state.delete(param);
         if (!this.state.has(param)) this.state.set(param, {});
         copyState(this.state.get(param) as ParamState, saved, param);
       });
       Object.assign(this.#groups[i], settings);
     });
     this.#followParams();
+    this.#shards?.forget();
     justLoaded.add(this);
   }
+
+  readonly #owns = (param: Tensor): boolean => this.#shards?.owns(param) ?? true;
 
   /** Gives a subclass's own `step` the care for state that `update` gets. */
   #wrapOwnStep(): void {
@@ -206,6 +239,7 @@ export abstract class Optimizer<S extends BaseSettings = BaseSettings, State ext
     justLoaded.delete(this);
     if (this.#conversionsSeen !== conversionCount) this.#followParams();
     if (!tracing.current) return;
+    tracing.current.guard('whether an optimizer is sharded', () => this.#shards);
     this.#guardGroups();
     for (const object of [this, ...this.state.values()]) tracing.current.guardObject(object);
   }

@@ -2,6 +2,7 @@
 
 import { enableGrad, type Tensor } from '../core/index.js';
 import { check, type Rule } from '../core/rules.js';
+import { shardOptimizer } from '../distributed/sharding.js';
 import type { Module } from '../nn/module.js';
 import { AdamW, clipGradNorm, GradScaler, LambdaLR, LRScheduler, SequentialLR } from '../optim/index.js';
 import type { Optimizer } from '../optim/index.js';
@@ -60,6 +61,7 @@ export class Learner {
     if (!this.params.every((param) => own.has(param))) {
       throw new Error("Trainer: the optimizer must train only the model's parameters, or a checkpoint would miss some");
     }
+    if (settings.shardOptimizer && ranks.size > 1) shardOptimizer(this.optimizer);
     this.scheduler = makeSchedule(this.optimizer, steps, settings);
     this.scaler = new GradScaler({ enabled: settings.mixedPrecision === 'float16' });
   }

@@ -105,6 +105,8 @@ export interface TrainerOptions<Sample, Batch> {
   progress?: boolean;
   /** Whether to join the ranks that a launcher started. Default true. */
   distributed?: boolean;
+  /** Whether each rank keeps only its share of the optimizer's state. The results are the same. Default false. */
+  shardOptimizer?: boolean;
   /** These two run on every rank, and are awaited. */
   onStep?: (report: StepReport) => unknown;
   onEvaluate?: (report: EvaluationReport) => unknown;
@@ -149,6 +151,7 @@ const SCHEMA: Schema<Settings> = {
   saveSteps: [size, 500],
   progress: [flag, true],
   distributed: [flag, true],
+  shardOptimizer: [flag, false],
   onStep: [optional(callable)],
   onEvaluate: [optional(callable)],
 };

@@ -145,8 +145,10 @@ export class Trainer<Sample = unknown, Batch = Collated<Awaited<Sample>>> {
   async *#trainUntilEvaluated(reporter: Reporter, save: () => void, signal?: AbortSignal): AsyncGenerator<void> {
     const [run, { evalSteps = this.#order.stepsPerEpoch, saveSteps }] = [this.#run, this.#settings];
     const end = Math.min((run.history.at(-1)?.step ?? 0) + evalSteps, this.steps);
+    const gatherState = (): void => (this.#folder ? this.optimizer.consolidateStateDict() : undefined);
     const stopIfAborted = (): void => {
       if (!this.#isAborted(signal)) return;
+      gatherState();
       save();
       // The job ends with the first rank that fails, so none may until the checkpoint is written.
       this.#ranks.gather(undefined);
@@ -157,10 +159,15 @@ export class Trainer<Sample = unknown, Batch = Collated<Awaited<Sample>>> {
       stopIfAborted();
       const report = await this.#step();
       reporter.step(report);
-      if (run.step % saveSteps === 0 && run.step < end) save();
+      if (run.step % saveSteps === 0 && run.step < end) {
+        gatherState();
+        save();
+      }
       await this.#settings.onStep?.(report);
       yield;
     }
+    // Before the evaluation, since after an error in it the other ranks may not answer.
+    gatherState();
     const metrics = await this.#scoreRun(signal).catch((error: unknown) => {
       // The steps since the last checkpoint are good, whatever stopped the evaluation.
       if (error instanceof Aborted || (signal?.aborted && error === signal.reason)) stopIfAborted();

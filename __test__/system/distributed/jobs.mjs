@@ -33,9 +33,9 @@ export async function start([program, ...args], settings = {}) {
   return { status, output: stdout + stderr };
 }
 
-export async function runJob(launcher, scenario, { folder = scratchFolder(), settings } = {}) {
+export async function runJob(launcher, scenario, { folder = scratchFolder(), settings, script = 'rank.mjs' } = {}) {
   const ended = await start(
-    [...launcher, process.execPath, join(ROOT, '__test__/system/distributed/rank.mjs'), scenario, folder],
+    [...launcher, process.execPath, join(ROOT, '__test__/system/distributed', script), scenario, folder],
     settings,
   );
   function findings(rank) {

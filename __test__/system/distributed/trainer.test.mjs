@@ -1,5 +1,6 @@
 // The Trainer under mpirun, with a script that knows nothing of ranks.
 import assert from 'node:assert/strict';
+import { cpSync } from 'node:fs';
 import { test } from 'node:test';
 import { tensor } from '@weft-ml/framework';
 import { scratchFolder } from '../../helpers/files.mjs';
@@ -41,4 +42,18 @@ test('a job that loses a rank, and then is aborted on one, goes on to the very s
   assert.equal(output.match(/Resuming after step 11 of 15/g).length, 1);
   assert.equal(readJson(whole, 'result-0.json').steps, 15);
   assert.deepEqual(readJson(broken, 'result-0.json'), readJson(whole, 'result-0.json'));
+});
+
+test('with a sharded optimizer a run is the very same, through a kill and an abort, and one process can finish it', async () => {
+  const [whole, broken, moved, launcher] = [scratchFolder(), scratchFolder(), scratchFolder(), LAUNCHERS.MPICH(2)];
+  const options = { batchSize: 3, saveSteps: 2, shardOptimizer: true };
+  await launch(launcher, whole, { ...options, shardOptimizer: false });
+  await launch(launcher, broken, { ...options, killAt: 7 });
+  await launch(launcher, broken, { ...options, abortAt: 11 });
+  cpSync(broken, moved, { recursive: true });
+  const { output } = await launch(launcher, broken, { ...options, progress: true });
+  assert.match(output, /Resuming after step 11 of 15/);
+  assert.deepEqual(readJson(broken, 'result-0.json'), readJson(whole, 'result-0.json'));
+  await launch([], moved, { ...options, batchSize: 6 });
+  assertNear(...[moved, whole].map((folder) => tensor(readJson(folder, 'result-0.json').weights)), 1e-5);
 });
