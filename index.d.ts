@@ -84,9 +84,10 @@ export declare function finishProfile(): Array<KernelEvent>
 
 /**
  * Ends the recording and returns its number. `outer` and `inner` are the handles that the caller and the function have
- * for the arguments. The mailbox holds the results, which are offered again as a replay would give them.
+ * for the arguments, and `sibling` is another recording of the function, if there is one.
+ * The mailbox holds the results, which are offered again as a replay would give them.
  */
-export declare function finishRecording(owner: unknown, outer: Array<number>, inner: Array<number>): number
+export declare function finishRecording(owner: unknown, outer: Array<number>, inner: Array<number>, sibling?: number | undefined | null): number
 
 export declare function forceSimd(level: string): void
 
@@ -170,6 +171,12 @@ export declare function registerBackend(name: string, kernels: Array<string>): n
 
 /** The numbers of the functions that the tape has let go of since the last call. */
 export declare function releasedFunctions(): Array<number>
+
+/** Lets go of the memory that the plans of this recording's function hold, to make room for an eager run. */
+export declare function releasePlanMemory(number: number): void
+
+/** Renames `draft` over `path`, even on Windows while that is open. */
+export declare function replaceFile(draft: string, path: string): void
 
 /** The mailbox holds the tensor. */
 export declare function saveNpy(path: string): void

@@ -6,6 +6,7 @@ import { basename, dirname, join, resolve } from 'node:path';
 import { library } from '../core/lazy.js';
 import { progress } from './progress.js';
 import { CannotResume } from './http.js';
+import { replaceFile } from './replace.js';
 import { retrying, Transient } from './retry.js';
 
 export interface Download {
@@ -86,7 +87,7 @@ async function complete(draft: string, offset: number, rest: AsyncIterable<Uint8
     throw new (received < size ? Transient : Damaged)(`expected ${size} bytes, received ${received}`);
   }
   if (checksum) await verify(draft, received, checksum);
-  await files.rename(draft, path);
+  replaceFile(draft, path);
 }
 
 async function verify(path: string, size: number, checksum: NonNullable<Download['checksum']>): Promise<void> {

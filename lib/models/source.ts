@@ -1,16 +1,7 @@
 // Where a pretrained model's files are: in a folder, or in a repository on the Hugging Face Hub.
 
 import { randomUUID } from 'node:crypto';
-import {
-  appendFileSync,
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  statSync,
-} from 'node:fs';
+import { appendFileSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { dirname, join, relative, sep } from 'node:path';
 import { isUint8Array } from 'node:util/types';
 import { isPlainObject } from '../core/rules.js';
@@ -19,6 +10,7 @@ import { NotFound } from '../io/hub/errors.js';
 import { Snapshot } from '../io/hub/snapshot.js';
 import { readText } from '../io/read.js';
 import { findShards } from '../io/shards.js';
+import { replaceFile } from '../io/replace.js';
 import type { Json } from './config.js';
 import { floatsIn, jsonFile, noteFloats } from './python-json.js';
 
@@ -159,7 +151,7 @@ export function writeFiles(op: string, folder: string, files: Record<string, Con
       mkdirSync(dirname(path), { recursive: true });
       for (const piece of piecesOf(content)) appendFileSync(draft, piece);
       appendFileSync(draft, '', { flush: true });
-      renameSync(draft, path);
+      replaceFile(draft, path);
     }
   } catch (cause) {
     if (existsSync(draft)) rmSync(draft);

@@ -1,9 +1,10 @@
 // Writes a graph as an ONNX file, and perhaps a second file with its weights.
 
-import { closeSync, mkdirSync, openSync, renameSync, rmSync, writeSync } from 'node:fs';
+import { closeSync, mkdirSync, openSync, rmSync, writeSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
 import { library } from '../core/lazy.js';
 import { errorIn } from '../io/checks.js';
+import { replaceFile } from '../io/replace.js';
 import { bytesOf, lengthOf, type Model, modelPieces, type Piece, type Place } from './encoding.js';
 import type { Initializer } from './graph.js';
 import { OP, Refusal } from './refusal.js';
@@ -55,7 +56,7 @@ export function writeModel(path: string, model: Model, externalData: boolean | u
     mkdirSync(dirname(path), { recursive: true });
     try {
       drafts.forEach((draft, i) => writePieces(draft, contents[i]));
-      drafts.forEach((draft, i) => renameSync(draft, files[i]));
+      drafts.forEach((draft, i) => replaceFile(draft, files[i]));
     } finally {
       drafts.forEach((draft) => rmSync(draft, { force: true }));
     }

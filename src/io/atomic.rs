@@ -6,11 +6,14 @@ use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
 
 const DRAFT_SUFFIX: &str = ".weft-draft";
 const MAX_DRAFT_ATTEMPTS: usize = 100;
 const MAX_LINKS: usize = 40;
+/// How long to wait for another program to let go of a file.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 thread_local! {
     static SWEPT_FOLDERS: RefCell<HashSet<PathBuf>> = RefCell::default();
@@ -28,15 +31,36 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
     }
 
     // Dropping the draft, as any error below does, deletes it.
-    let draft = create_locked_draft(folder)?;
+    let mut draft = create_locked_draft(folder)?;
     if let Some(permissions) = permissions {
         draft.as_file().set_permissions(permissions)?;
     }
     let mut writer = BufWriter::new(draft.as_file());
     fill(&mut writer)?;
     writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
-    draft.persist(&path).map_err(|error| error.error)?;
+    replace(draft.path(), &path)?;
+    draft.disable_cleanup(true);
     sync_folder(folder)
+}
+
+/// Renames `draft` over `path`. On Windows, std's rename takes long paths and replaces a file that Node has open, which
+/// neither Node's nor tempfile's does. Other programs, such as virus scanners, can still hold it up.
+pub fn replace(draft: &Path, path: &Path) -> Result<()> {
+    const SHARING_VIOLATION: i32 = 32;
+    let is_held = |error: &std::io::Error| {
+        cfg!(windows)
+            && (error.kind() == ErrorKind::PermissionDenied || error.raw_os_error() == Some(SHARING_VIOLATION))
+    };
+    let start = Instant::now();
+    loop {
+        match fs::rename(draft, path) {
+            Err(error) if is_held(&error) && start.elapsed() < PATIENCE => std::thread::sleep(PATIENCE / 100),
+            Err(error) if is_held(&error) => {
+                bail!("it cannot be replaced, and is as it was: {error} Close any program that has it open")
+            }
+            outcome => return Ok(outcome?),
+        }
+    }
 }
 
 /// The lock tells other writers that the draft is in use. Where locks do not work, theirs fail too, and they leave it.
@@ -70,7 +94,9 @@ fn permissions_to_keep(path: &Path) -> Result<Option<fs::Permissions>> {
     ensure!(metadata.is_file(), "needs a file's path, got a {}", if metadata.is_dir() { "folder" } else { "device" });
     // A rename checks only the folder's permissions, so the file's are checked here.
     ensure!(!metadata.permissions().readonly(), "the file is read-only");
-    File::options().append(true).open(path)?;
+    if cfg!(unix) {
+        File::options().append(true).open(path)?;
+    }
     Ok(Some(metadata.permissions()))
 }
 

@@ -8,6 +8,8 @@ pub mod npz;
 pub mod safetensors;
 mod source;
 
+pub use atomic::replace;
+
 use crate::backend::Device;
 use crate::error::{Error, Result};
 use crate::tensor::DType;

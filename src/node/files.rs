@@ -5,7 +5,7 @@ use super::mailbox::{self, Arguments};
 use crate::autograd::Tensor;
 use crate::backend::Array;
 use crate::error::Result;
-use crate::io::{Target, npy, npz, safetensors};
+use crate::io::{self, Target, npy, npz, safetensors};
 use crate::ops::argument::parse;
 use crate::tensor::DType;
 use napi_derive::napi;
@@ -90,4 +90,10 @@ pub fn save_safetensors(path: String, names: Vec<String>, metadata: Vec<(String,
 #[napi]
 pub fn save_npy(path: String) -> napi::Result<()> {
     guarded("saveNpy", || npy::save(Path::new(&path), &arrays_to_save()?[0]))
+}
+
+/// Renames `draft` over `path`, even on Windows while that is open.
+#[napi]
+pub fn replace_file(draft: String, path: String) -> napi::Result<()> {
+    guarded(&path, || io::replace(Path::new(&draft), Path::new(&path)))
 }
