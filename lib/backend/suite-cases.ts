@@ -15,11 +15,13 @@ export interface Case {
   name: string;
   inputs: Sample[];
   run(...inputs: Tensor[]): Tensor;
+  /** For long sums and coarse numbers: the error allowed, as a share of a value plus the size of a typical one. */
+  tolerance?: number;
 }
 
-const floats = (...shape: number[]): Sample => ({ shape });
+export const floats = (...shape: number[]): Sample => ({ shape });
 const positives = (...shape: number[]): Sample => ({ shape, isPositive: true });
-const indices = (count: number, ...shape: number[]): Sample => ({ shape, count, dtype: 'int64' });
+export const indices = (count: number, ...shape: number[]): Sample => ({ shape, count, dtype: 'int64' });
 const one = (name: string, inputs: Sample[], run: Case['run']): Case => ({ name, inputs, run });
 
 // prettier-ignore
@@ -132,4 +134,8 @@ function fusedCases(): Case[] {
   ];
 }
 
-export const suiteCases = (): Case[] => [...elementwiseCases(), ...requiredCases(), ...fusedCases()];
+export const suiteCases = (): Record<string, Case[]> => ({
+  Elementwise: elementwiseCases(),
+  'Basic kernels': requiredCases(),
+  'Fused kernels': fusedCases(),
+});

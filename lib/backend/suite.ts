@@ -43,29 +43,27 @@ function outcome({ inputs, run }: Case, device: DeviceLike, isStrided: boolean):
   return [result, ...given.flatMap((input) => input.grad ?? [])];
 }
 
-function assertAlike(what: string, got: Tensor, expected: Tensor): void {
+function assertAlike(what: string, got: Tensor, expected: Tensor, tolerance: number | undefined): void {
   const [values, wanted] = [got, expected].map((tensor) => tensor.toTypedArray());
+  const typical = tolerance === undefined ? 1 : expected.detach().square().mean().sqrt().item();
   for (let i = 0; i < wanted.length; i++) {
     const [value, want] = [values[i], wanted[i]];
-    const isClose =
-      Number.isFinite(want) && Math.abs(Number(value) - Number(want)) <= TOLERANCE * (Math.abs(Number(want)) + 1);
+    const allowed = (tolerance ?? TOLERANCE) * (Math.abs(Number(want)) + typical);
+    const isClose = Number.isFinite(want) && Math.abs(Number(value) - Number(want)) <= allowed;
     if (!isClose && !Object.is(value, want))
       throw new Error(`element ${i} of ${what} is ${value}, and on the CPU ${want}`);
   }
 }
 
-/**
- * Checks a device against the CPU: every kernel, forward and backward, on contiguous and strided tensors.
- * It leaves the random state as it was.
- */
-export function checkBackend(device: DeviceLike): BackendReport {
-  weft.empty([0], { device });
+/** @internal Runs each case once for each of `stridings`. It leaves the random state as it was. */
+export function checkCases(cases: Case[], device: DeviceLike, stridings: boolean[]): BackendReport {
   const [report, randomState]: [BackendReport, Tensor] = [{ passed: 0, failures: [] }, weft.getRngState()];
-  for (const tried of suiteCases()) {
-    for (const isStrided of [false, true]) {
+  for (const tried of cases) {
+    for (const isStrided of stridings) {
       const compare = (): void => {
         const [expected, got] = ['cpu', device].map((where) => outcome(tried, where, isStrided));
-        expected.forEach((tensor, i) => assertAlike(i === 0 ? 'the result' : `gradient ${i - 1}`, got[i], tensor));
+        const nameOf = (i: number): string => (i === 0 ? 'the result' : `gradient ${i - 1}`);
+        expected.forEach((tensor, i) => assertAlike(nameOf(i), got[i], tensor, tried.tolerance));
       };
       try {
         weft.scope(() => weft.enableGrad(compare));
@@ -78,4 +76,13 @@ export function checkBackend(device: DeviceLike): BackendReport {
   }
   weft.setRngState(randomState);
   return report;
+}
+
+/**
+ * Checks a device against the CPU: every kernel, forward and backward, on contiguous and strided tensors.
+ * It leaves the random state as it was.
+ */
+export function checkBackend(device: DeviceLike): BackendReport {
+  weft.empty([0], { device });
+  return checkCases(Object.values(suiteCases()).flat(), device, [false, true]);
 }

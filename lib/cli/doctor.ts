@@ -1,18 +1,25 @@
 // `weft doctor`. It loads the addon by itself, so that it still works where importing the package would throw.
 
-import { cpus } from 'node:os';
-import { chooseAddon, describeMissing, findAddon, GPU_BACKENDS, type GpuBackend } from '../core/addons.js';
+import { cpus, release } from 'node:os';
+import { chooseAddon, describeMissing, findAddon, GPU_BACKENDS, type GpuBackend, ownVersion } from '../core/addons.js';
+import { ownTarget } from '../core/platform.js';
 
-function report(subject: string, isFine: boolean, detail: string): void {
-  console.log(`${(isFine ? 'ok' : 'missing').padEnd(9)}${subject.padEnd(16)}${detail}`);
+export function printRow(verdict: string, subject: string, detail: string): void {
+  console.log(`${verdict.padEnd(9)}${subject.padEnd(15)} ${detail}`);
 }
+
+const report = (subject: string, isFine: boolean, detail: string): void =>
+  printRow(isFine ? 'ok' : 'missing', subject, detail);
 
 /** Prints what was found, and returns whether importing the package would work. */
 export function doctor(): boolean {
+  const { bun, deno } = process.versions;
+  const runtime = bun ? ` as Bun ${bun}` : deno ? ` as Deno ${deno}` : '';
+  report('Weft', true, ownVersion());
   report(
     'Node',
     true,
-    `${process.version} on ${process.platform}-${process.arch}, ${cpus()[0]?.model ?? 'unknown CPU'}`,
+    `${process.version}${runtime} on ${ownTarget()} ${release()}, ${cpus()[0]?.model ?? 'unknown CPU'}`,
   );
   try {
     return examine(process.env.WEFT_DEVICE || undefined);
