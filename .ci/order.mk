@@ -4,7 +4,7 @@
 SYSTEM := $(filter-out cuda package pretrained webgpu,$(notdir $(wildcard __test__/system/*)))
 
 # The longest come first, so that the two cores finish together.
-CHECKS := test cuda-addon webgpu-addon package webgpu pretrained $(SYSTEM) models conformance example lint clippy cuda
+CHECKS := test cuda-addon webgpu-addon package webgpu pretrained arm windows cross-lint $(SYSTEM) models conformance example lint clippy cuda
 CHOSEN := $(or $(filter-out all,$(MAKECMDGOALS)),$(CHECKS))
 STAGES := packages tools build copies $(CHECKS)
 
@@ -27,7 +27,11 @@ test build: packages
 copies: $(BUILT)
 package: $(BUILT) tools $(if $(call if_chosen,cuda webgpu),copies)
 conformance example: $(BUILT) $(call if_chosen,package)
-lint models pretrained $(SYSTEM): $(BUILT) tools $(call if_chosen,package)
+lint models pretrained arm windows $(SYSTEM): $(BUILT) tools $(call if_chosen,package)
+
+# These share a folder of Cargo's, and one would only wait for the other's lock.
+windows: $(call if_chosen,arm)
+cross-lint: tools $(call if_chosen,windows)
 
 # Cargo gives both addons the same file name.
 cuda-addon: tools

@@ -7,6 +7,7 @@ import { rollup } from 'rollup';
 import { addChecks } from './arguments/checks.mjs';
 import { addOverloads } from './arguments/overloads.mjs';
 import { publicSignatures, ts } from './arguments/signatures.mjs';
+import { vendor } from './vendor.mjs';
 
 const MODULES = resolve('out/lib');
 
@@ -75,9 +76,10 @@ await bundle.write({
   chunkFileNames: 'bundle/[name].js',
   // `weft doctor` must load without the rest, and index.js stay short: Node scans it for the names that it exports.
   manualChunks(id, { getModuleInfo }) {
-    if (id === resolve(MODULES, 'core/addons.js')) return 'addons';
+    if (['addons', 'lazy', 'platform'].some((name) => id === resolve(MODULES, `core/${name}.js`))) return 'addons';
     return getModuleInfo(id).importers.includes(resolve(MODULES, 'index.js')) ? 'weft' : undefined;
   },
   hoistTransitiveImports: false,
   minifyInternalExports: false,
 });
+await vendor();

@@ -1,6 +1,6 @@
 // Choosing an addon and a device, in any build and on any machine.
 import assert from 'node:assert/strict';
-import { cpSync, mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync } from 'node:fs';
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { test } from 'node:test';
@@ -50,6 +50,46 @@ test('doctor works, and fails, where the package cannot be imported', (t) => {
   const unknown = runNode(['bin/weft.js', 'doctor'], { WEFT_DEVICE: 'tpu' });
   assert.equal(unknown.status, 1);
   assert.match(unknown.stdout, /^missing +Default device +tpu.*no such device$/m);
+});
+
+const ON_GLIBC = process.report.getReport().header.glibcVersionRuntime !== undefined;
+
+test('an addon that cannot load says why, and what to do', { skip: !ON_GLIBC }, (t) => {
+  const failureWith = (name, make) => {
+    const folder = packageWith(t, 'none');
+    make(join(folder, 'native', `weft-cpu.${name}.node`));
+    return runWithWeft('', {}, folder).stderr;
+  };
+  const [here, junk] = [`linux-${process.arch}`, (path) => writeFileSync(path, 'junk')];
+  assert.match(failureWith(`${here}-gnu`, junk), /could not load .*It is damaged.*Install Weft again/);
+  assert.match(failureWith(`${here}-musl`, junk), /built for musl, and this system has glibc\. Install \S+-gnu,/);
+  assert.match(failureWith('darwin-arm64', junk), /one for darwin-arm64, so Weft was installed for another system/);
+
+  const [own] = readdirSync(join(ROOT, 'native')).filter((name) => name.startsWith('weft-cpu'));
+  const bytes = readFileSync(join(ROOT, 'native', own));
+  bytes.write('GLIBC_9.99', bytes.indexOf('GLIBC_2.28'));
+  assert.match(
+    failureWith(`${here}-gnu`, (path) => writeFileSync(path, bytes)),
+    /It needs glibc 9\.99 or later, and this system has 2\.\d+\. A release's addon, \S+, needs 2\.28/,
+  );
+});
+
+test("of the addons for two C libraries, this system's is taken", { skip: !ON_GLIBC }, (t) => {
+  const folder = packageWith(t, 'none');
+  const [own] = readdirSync(join(ROOT, 'native')).filter((name) => name.startsWith('weft-cpu'));
+  writeFileSync(join(folder, 'native', own.replace('-gnu', '-musl')), 'junk');
+  const installed = join(folder, 'node_modules', '@weft-ml', `framework-linux-${process.arch}-gnu`);
+  mkdirSync(installed, { recursive: true });
+  cpSync(join(ROOT, 'native', own), join(installed, own));
+  const { version } = JSON.parse(readFileSync(join(ROOT, 'package.json')));
+  writeFileSync(join(installed, 'package.json'), JSON.stringify({ version, main: own }));
+  assert.equal(runWithWeft('console.log(weft.ones([2]).sum().item())', {}, folder).stdout, '2\n');
+});
+
+test('without a GPU, doctor --test says that there is none', () => {
+  const { status, stdout } = runNode(['bin/weft.js', 'doctor', '--test'], { WEFT_DEVICE: 'cpu' });
+  assert.equal(status, 1);
+  assert.match(stdout, /^ok +Addon[^]*There is no GPU to test/m);
 });
 
 test('an unknown command is refused with the usage', () => {

@@ -6,12 +6,14 @@ import * as weft from '@weft-ml/framework';
 import { checkCase, describeCase, readCases, variantsOf } from '../helpers/op-case.mjs';
 
 const cases = readCases();
+/** Under an emulator, WEFT_TEST_EFFORT below 1 takes that share of each form's cases and variants. */
+const sampled = (items) => items.slice(0, Math.ceil(items.length * Number(process.env.WEFT_TEST_EFFORT ?? 1)));
 
 for (const form of new Set(cases.flatMap((recorded) => recorded.forms))) {
   test(`${form} gives PyTorch's results`, () => {
     const failures = [];
-    for (const recorded of cases.filter(({ forms }) => forms.includes(form))) {
-      for (const variant of variantsOf(recorded)) {
+    for (const recorded of sampled(cases.filter(({ forms }) => forms.includes(form)))) {
+      for (const variant of sampled(variantsOf(recorded))) {
         try {
           weft.scope(() => checkCase(recorded, form, variant));
         } catch (error) {

@@ -4,6 +4,7 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
+import { explainFailure, IS_PREBUILT, ownTarget, PLATFORM, TARGETS } from './platform.js';
 
 export type Addon = typeof import('../../index.js');
 
@@ -15,31 +16,44 @@ export const GPU_BACKENDS = { cuda: 'CUDA', webgpu: 'WebGPU' };
 export type GpuBackend = keyof typeof GPU_BACKENDS;
 type Backend = 'cpu' | GpuBackend;
 
-const PLATFORM = `${process.platform}-${process.arch}`;
-const ABI = ({ linux: '-gnu', win32: '-msvc' } as Partial<Record<string, string>>)[process.platform] ?? '';
-
-const prefixOf = (backend: Backend): string => `weft-${backend}.${PLATFORM}`;
-const packageOf = (backend: Backend): string =>
-  `@weft-ml/framework${backend === 'cpu' ? '' : `-${backend}`}-${PLATFORM}${ABI}`;
+const packagePrefixOf = (backend: Backend): string => `@weft-ml/framework${backend === 'cpu' ? '' : `-${backend}`}-`;
+const packageOf = (backend: Backend, target = ownTarget()): string => packagePrefixOf(backend) + target;
+const namesIn = (folder: string): string[] => (existsSync(folder) ? readdirSync(folder) : []);
 const versionIn = (folder: string): string =>
   (JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8')) as { version: string }).version;
 
+export const ownVersion = (): string => versionIn(ROOT);
+
 export function findAddon(backend: Backend): string | undefined {
-  const files = existsSync(FOLDER) ? readdirSync(FOLDER) : [];
-  const file = files.find((name) => name.startsWith(prefixOf(backend)) && name.endsWith('.node'));
-  if (file) return join(FOLDER, file);
-  try {
-    return createRequire(__filename).resolve(packageOf(backend));
-  } catch {
-    return undefined;
-  }
+  const isBuilt = (name: string): boolean => name.startsWith(`weft-${backend}.${PLATFORM}`) && name.endsWith('.node');
+  const built = namesIn(FOLDER).filter(isBuilt);
+  const installed = TARGETS.flatMap((target) => {
+    try {
+      return createRequire(__filename).resolve(packageOf(backend, target));
+    } catch {
+      return [];
+    }
+  });
+  const paths = [...built.map((name) => join(FOLDER, name)), ...installed];
+  // Some package managers install the addons for both C libraries.
+  return (paths.length > 1 && paths.find((path) => path.endsWith(`${ownTarget()}.node`))) || paths[0];
 }
 
 export function describeMissing(backend: Backend): string {
-  return (
-    `found no ${prefixOf(backend)}*.node in ${FOLDER}, and no package ${packageOf(backend)}. ` +
-    `Install that package, or in a clone of Weft, build it: npm run build:native${backend === 'cpu' ? '' : `:${backend}`}`
-  );
+  const build = `npm run build:native${backend === 'cpu' ? '' : `:${backend}`}`;
+  const missing = `found no weft-${backend}.${PLATFORM}*.node in ${FOLDER}`;
+  if (backend === 'cuda' && (process.platform === 'darwin' || ownTarget().endsWith('musl'))) {
+    return `there is none for ${ownTarget()}, where NVIDIA has no driver. Use WebGPU`;
+  }
+  if (!IS_PREBUILT) return `${missing}, and no package has one for ${PLATFORM}. In a clone of Weft, build it: ${build}`;
+  const others = [...namesIn(FOLDER), ...namesIn(dirname(ROOT))].flatMap((name) => {
+    const [, kind = 'cpu', target] =
+      /^(?:weft|framework)-(?:(\w+)[.-])??((?:linux|darwin|win32)-[\w-]+)/.exec(name) ?? [];
+    return kind === backend && target && !target.startsWith(PLATFORM) ? target : [];
+  });
+  const cause =
+    others.length > 0 ? ` There is one for ${others.join(' and ')}, so Weft was installed for another system.` : '';
+  return `${missing}, and no package ${packageOf(backend)}.${cause} Install that package, or in a clone of Weft, build it: ${build}`;
 }
 
 export interface Loaded {
@@ -50,7 +64,7 @@ export interface Loaded {
 
 function load(backend: Backend): Loaded | undefined {
   const path = findAddon(backend);
-  return path === undefined ? undefined : { backend, path, addon: loadAddon(path) };
+  return path === undefined ? undefined : { backend, path, addon: loadAddon(backend, path) };
 }
 
 /** Loads the addon for a device, or with none named, the one that can drive the most. */
@@ -74,7 +88,7 @@ function best(backends: GpuBackend[]): Loaded | undefined {
   return tried.find(({ addon }) => addon.deviceNames().length > 1) ?? tried[0];
 }
 
-function loadAddon(path: string): Addon {
+function loadAddon(backend: Backend, path: string): Addon {
   const failure = (reason: string, remedy: string): string => `Weft could not load ${path}: ${reason}. ${remedy}`;
   if (dirname(path) !== FOLDER) {
     const [found, needed] = [dirname(path), ROOT].map(versionIn);
@@ -85,10 +99,8 @@ function loadAddon(path: string): Addon {
   try {
     process.dlopen(addon, path);
   } catch (cause) {
-    const remedy =
-      'It is damaged, or was built for another system or C library. ' +
-      'Install Weft again on this machine, or install it from git, which builds the addon here';
-    throw new Error(failure((cause as Error).message.replace(`${path}: `, ''), remedy), { cause });
+    const complaint = (cause as Error).message.replace(`${path}: `, '').trim().replace(/\.$/, '');
+    throw new Error(failure(complaint, explainFailure(path, complaint, packageOf(backend))), { cause });
   }
   return addon.exports as Addon;
 }

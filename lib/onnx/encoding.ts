@@ -1,6 +1,6 @@
 // An ONNX file's bytes. It is one protobuf message, given here in pieces so that no two weights are copied at once.
 
-import { library } from '../core/lazy.js';
+import { vendored } from '../core/lazy.js';
 import { type Attributes, ELEMENT_TYPES, type Graph, type Initializer } from './graph.js';
 import type { Declaration } from './lower.js';
 import { sizeOf } from './trace.js';
@@ -54,7 +54,7 @@ const [IR_VERSION, OPSET] = [8, 18];
 const AttributeType = { float: 1, int: 2, string: 3, ints: 7, strings: 8 };
 const EXTERNAL = 1;
 
-const protobuf = library('protobufjs');
+const protobuf = vendored('protobufjs');
 const { root } = protobuf.parse(SCHEMA);
 
 export interface Model {

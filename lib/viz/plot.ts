@@ -1,7 +1,7 @@
 // Line charts, drawn by ECharts.
 
 import { Tensor } from '../core/index.js';
-import { library } from '../core/lazy.js';
+import { vendored } from '../core/lazy.js';
 import { printable } from '../core/options.js';
 import { flag, isPlainObject, numberRule, optional, readOptions, text, unchecked } from '../core/rules.js';
 import { check, type FilePath } from '../io/checks.js';
@@ -113,7 +113,7 @@ export async function plot<Curves extends { [Name in keyof Curves]: Series | und
       axisLine: { onZero: false },
       splitLine: { lineStyle: { color: '#eceef2' } },
     }) as const;
-  const chart = library('echarts').init(null, null, { renderer: 'svg', ssr: true, width, height });
+  const chart = vendored('echarts').init(null, null, { renderer: 'svg', ssr: true, width, height });
   try {
     chart.setOption({
       animation: false,

@@ -1,7 +1,7 @@
 // Installs Weft into empty projects, as users would. OTHER_NODES lists more Node programs to run them with.
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
-import { cpSync, existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
@@ -32,6 +32,7 @@ function run(cwd, command, settings) {
 function projectWith(args, settings) {
   const folder = scratchFolder();
   cpSync(PROGRAMS, folder, { recursive: true });
+  cpSync(join(ROOT, '__test__', 'programs', 'trains.mjs'), join(folder, 'trains.mjs'));
   writeFileSync(join(folder, 'package.json'), '{ "private": true }');
   run(folder, ['npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...args], settings);
   return folder;
@@ -42,6 +43,7 @@ function assertWorks(project, nodes = NODES) {
     for (const program of ['imports.mjs', 'requires.cjs'])
       assert.equal(run(project, [node, program]), '-12 -12\n', node);
     assert.equal(run(project, [node, 'serves.mjs', fixture('sentences')]), '5\n', node);
+    run(project, [node, 'trains.mjs']);
   }
   assert.match(run(project, ['npx', '--no', 'weft', 'doctor']), /^ok +Addon/m);
 }
@@ -67,6 +69,9 @@ test("npm pack's tarball works with no Rust and no script, type-checks, and is c
   );
   const project = projectWith(['--ignore-scripts', tarball], { PATH: paths.join(delimiter) });
   assertWorks(project);
+  assert.equal(run(project, [process.execPath, 'draws.mjs']), 'plot.svg plot.png graph.svg model.onnx\n');
+  const megabytes = parseInt(run(project, ['du', '-sm', 'node_modules']));
+  assert.ok(megabytes <= 57, `the install takes ${megabytes} MB`);
 
   for (const ending of ['mts', 'cts']) cpSync(join(project, 'typed.ts'), join(project, `typed.${ending}`));
   for (const settings of [
@@ -90,7 +95,15 @@ test("a release's main package finds its addon in a package of its own, and says
   const addon = readdirSync(join(release, 'addons')).find((name) =>
     name.startsWith(`weft-ml-framework-${process.platform}`),
   );
+  assert.match(
+    run(ROOT, [process.execPath, 'scripts/try-release.mjs', release, `linux-${process.arch}-gnu`]),
+    /trains$/m,
+  );
   const project = projectWith(['--omit=optional', main]);
+  const { optionalDependencies } = JSON.parse(
+    readFileSync(join(project, 'node_modules/@weft-ml/framework/package.json')),
+  );
+  assert.ok('@weft-ml/framework-linux-arm64-musl' in optionalDependencies);
   const failure = () => attempt(project, [process.execPath, 'requires.cjs']).stderr;
   assert.match(failure(), /no package @weft-ml\/framework-\w+-\w+.*Install that package/);
 

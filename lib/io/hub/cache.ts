@@ -7,8 +7,9 @@
 
 import { existsSync, promises as files, readdirSync, readFileSync, statSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
-import { library } from '../../core/lazy.js';
+import { library, vendored } from '../../core/lazy.js';
 import { withLock } from '../lock.js';
+import { replaceFile } from '../replace.js';
 import { COMMIT, type FileMetadata, type Repo } from './client.js';
 import { cacheFolder } from './settings.js';
 
@@ -17,7 +18,7 @@ export class RepoCache {
   readonly #locks: string;
 
   constructor(repo: Repo) {
-    const name = library('@huggingface/hub').getRepoFolderName(repo);
+    const name = vendored('hub').getRepoFolderName(repo);
     this.folder = join(cacheFolder(), name);
     this.#locks = join(cacheFolder(), '.locks', name);
   }
@@ -47,11 +48,9 @@ export class RepoCache {
     // Python holds <etag>.lock with flock, which Node lacks, and may leave that file behind.
     await withLock(join(this.#locks, `${etag}.weft.lock`), async () => {
       if (isFile(path)) return;
-      if (!isFile(blob)) await download(blob);
-      // Windows allows symbolic links only in developer mode.
-      await createAtomically(path, (draft) =>
-        files.symlink(relative(dirname(path), blob), draft).catch(() => files.copyFile(blob, draft)),
-      );
+      const isNew = !isFile(blob);
+      if (isNew) await download(blob);
+      await createAtomically(path, (draft) => linkBlob(blob, draft, isNew));
     });
     return path;
   }
@@ -74,13 +73,23 @@ function isFile(path: string): boolean {
   return existsSync(path) && statSync(path).isFile();
 }
 
+/** Windows allows symbolic links only in developer mode, and FAT has no hard ones either. A copy is the last resort. */
+async function linkBlob(blob: string, path: string, isNew: boolean): Promise<void> {
+  await files.symlink(relative(dirname(path), blob), path).catch(() => undefined);
+  if (!isFile(path)) await files.link(blob, path).catch(() => undefined);
+  if (isFile(path)) return;
+  // Another commit's file may be a link to a blob that was there before.
+  if (isNew) replaceFile(blob, path);
+  else await files.copyFile(blob, path);
+}
+
 /** Puts what `create` makes at `path` in one step, since other processes share the cache. */
 async function createAtomically(path: string, create: (draft: string) => Promise<void>): Promise<void> {
   const draft = `${path}.${library('node:crypto').randomUUID()}`;
   await files.mkdir(dirname(path), { recursive: true });
   try {
     await create(draft);
-    await files.rename(draft, path);
+    replaceFile(draft, path);
   } finally {
     await files.rm(draft, { force: true });
   }

@@ -1,7 +1,7 @@
 // Requests to the Hub. The official client lists folders and fetches Xet chunks. Plain files are fetched here, since
 // it gives neither a file's commit nor whether a server honoured a range.
 
-import { library } from '../../core/lazy.js';
+import { vendored } from '../../core/lazy.js';
 import { resumeDownload, type Download } from '../download.js';
 import { bodyFrom, follow, type Reply } from '../http.js';
 import { transient } from '../retry.js';
@@ -65,7 +65,7 @@ export async function listFiles(repo: Repo, commit: string, subfolder: string): 
   const signal = AbortSignal.timeout(timeoutMs('HF_HUB_ETAG_TIMEOUT'));
   const query = { repo, revision: commit, path: subfolder, hubUrl: endpoint(), fetch: clientFetch({ signal }) };
   const paths = [];
-  for await (const { type, path } of library('@huggingface/hub').listFiles(query)) {
+  for await (const { type, path } of vendored('hub').listFiles(query)) {
     if (type === 'file' && path.startsWith(`${subfolder}/`)) paths.push(path);
   }
   return paths;
@@ -74,7 +74,7 @@ export async function listFiles(repo: Repo, commit: string, subfolder: string): 
 async function* xetChunks(repo: Repo, revision: string, path: string): AsyncIterable<Uint8Array> {
   try {
     const query = { repo, revision, path, hubUrl: endpoint(), fetch: clientFetch() };
-    yield* (await library('@huggingface/hub').downloadFile(query))?.stream() ?? [];
+    yield* (await vendored('hub').downloadFile(query))?.stream() ?? [];
   } catch (cause) {
     throw transient('the Xet download failed', cause);
   }

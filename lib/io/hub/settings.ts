@@ -2,7 +2,7 @@
 
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { library } from '../../core/lazy.js';
+import { vendored } from '../../core/lazy.js';
 import { pathIn, userCache } from '../download.js';
 
 export function isEnabled(variable: string): boolean {
@@ -16,7 +16,7 @@ export function offlineVariable(): string | undefined {
 }
 
 export function endpoint(): string {
-  const url = (process.env.HF_ENDPOINT || library('@huggingface/hub').HUB_URL).replace(/\/+$/, '');
+  const url = (process.env.HF_ENDPOINT || vendored('hub').HUB_URL).replace(/\/+$/, '');
   if (/^https?:\/\//i.test(url) && URL.canParse(url)) return url;
   throw new Error(`HF_ENDPOINT must be an address that starts with https:// or http://, got '${url}'`);
 }
