@@ -11,15 +11,11 @@ const DY = 3u;
 const Y = 4u;
 const SPREAD = vec4(0u, 1u, 2u, 3u) * QUADS;
 
-// The sequence and the query head that are being worked on.
-var<private> batch: u32;
-var<private> head: u32;
-
 // Outside its bounds a matrix reads as 0, so tiles may overhang.
 fn element(which: u32, row: u32, column: u32) -> f32 {
   let is_of_keys = which == K || which == V;
-  if row >= select(p.queries, p.keys, is_of_keys) || column >= select(p.width, p.depth, which <= K) { return 0.0; }
-  let at = vec4(batch, select(head, head / p.sharing, is_of_keys), row, column);
+  if row >= select(p.queries, text.end, is_of_keys) || column >= select(p.width, p.depth, which <= K) { return 0.0; }
+  let at = vec4(select(vec2(batch, head), vec2(text.lane, head / p.sharing), is_of_keys), row, column);
   if which == Q { return q(dot(at, p.q_strides)); }
   if which == K { return k(dot(at, p.k_strides)); }
   if which == V { return v(dot(at, p.v_strides)); }
@@ -72,17 +68,6 @@ fn pair_at(corner: vec2u, thread: u32, j: u32, i: u32) -> vec2u {
   return select(pair, pair.yx, OWNS_KEYS);
 }
 
-fn query_number(query: u32) -> u32 { return (batch * p.heads + head) * p.queries + query; }
-
-// -∞ stands for what is masked, and for where the tile overhangs.
-fn score_of(product: f32, pair: vec2u) -> f32 {
-  if pair.x >= p.queries || pair.y >= p.keys || (p.is_causal != 0u && pair.y > pair.x) { return lowest(); }
-  let score = opaque(product * p.scale);
-  if !has_mask { return score; }
-  let masking = mask(dot(vec4(batch, head, pair), p.mask_strides));
-  return opaque(select(score + masking, select(lowest(), score, masking != 0.0), MASK_IS_BOOL));
-}
-
 // What dropout multiplies a weight by.
 fn dropout_scale(pair: vec2u) -> f32 {
   if !DROPS { return 1.0; }
@@ -104,8 +89,7 @@ fn across_lanes(values: vec4f, thread: u32, takes_max: bool) -> vec4f {
 // Finds the workgroup's sequence and head, and gives its first row and feature.
 fn locate_tile(group: u32) -> vec2u {
   let tiles = (p.out_shape.zw + SIDE - 1u) / SIDE;
-  batch = group / (tiles.x * tiles.y) / p.out_shape.y;
-  head = group / (tiles.x * tiles.y) % p.out_shape.y;
+  turn_to(group / (tiles.x * tiles.y), p.out_shape.y);
   return vec2(group / tiles.y % tiles.x, group % tiles.y) * SIDE;
 }
 
@@ -116,7 +100,7 @@ fn store_out(own_head: u32, corner: vec2u, tile: mat4x4f, thread: u32) {
   }
 }
 
-fn end_of_keys(first_query: u32) -> u32 { return select(p.keys, min(p.keys, first_query + SIDE), p.is_causal != 0u); }
+fn end_of_keys(first_query: u32) -> u32 { return keys_seen(first_query + SIDE - 1u).y; }
 
 // Keeps each query's running maximum and sum, and rescales what it has so far when the maximum rises.
 // Backward runs it first, for three numbers for each query: its weights are exp(score - shift) * share, and
@@ -127,7 +111,7 @@ fn attend(group: u32, thread: u32) {
   var peaks = vec4(lowest());
   var shifts = vec4f();
   var sums = vec4f();
-  for (var first = 0u; first < end_of_keys(corner.x); first += SIDE) {
+  for (var first = keys_seen(corner.x).x; first < end_of_keys(corner.x); first += SIDE) {
     let tile = vec2(corner.x, first);
     var weights = row_products(Q, K, p.depth, tile, thread);
     let before = peaks;
@@ -165,7 +149,7 @@ fn attend(group: u32, thread: u32) {
   }
   var shares: vec4f;
   for (var i = 0; i < 4; i++) {
-    shares[i] = select(0.0, Div(1.0, sums[i]), is_true(sums[i]));
+    shares[i] = share_of_sum(sums[i]);
     if thread % LANES == 0u && corner.y == 0u && queries[i] < p.queries {
       let number = query_number(queries[i]);
       set_log_sums(number, peaks[i] + Log(sums[i]));

@@ -1,4 +1,4 @@
-// The Matmul kernel's operands for tile.wgsl. Strides are those of the batch, the rows and the columns.
+// The Matmul kernel's operands for product.wgsl. Strides are those of the batch, the rows and the columns.
 
 fn left(product: u32, row: u32, k: u32) -> Number { return a(dot(vec3(product, row, k), p.a_strides.xyz)); }
 

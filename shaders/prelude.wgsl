@@ -1,15 +1,22 @@
 // What every shader may use. src/backend/webgpu/codegen.rs generates the rest: `p`, the launch's
 // parameters; `work`, which calls its entry; and for each array `x`, the functions `x(at)` and `set_x(at, value)`.
+// `x_four(at, step, count)` gives the first `count` of four elements that are `step` apart, and 0 for the others.
 
 const THREADS = 256u;
 
-// A grid has at most 65,535 workgroups along a side, so a long one is folded.
+// A grid has at most 65,535 workgroups along a side, so a long one is folded. It may be a slice of the launch.
 @compute @workgroup_size(THREADS) fn main(
   @builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) thread: u32,
 ) {
-  let group = group_id.y * p.grid_width + group_id.x;
-  if group < p.workgroups { work(group, thread); }
+  let group = p.first_group + group_id.y * p.grid_width + group_id.x;
+  if group < p.end_group { work(group, thread); }
 }
+
+// Hides a loop's count from a software adapter's compiler, which would take half a minute to unroll a long body.
+fn not_unrolled(count: u32) -> u32 { return select(count, count + p.zero, IS_SOFTWARE); }
+
+// How many of the indices from `first` on are below `end`.
+fn remaining(first: u32, end: u32) -> u32 { return end - min(first, end); }
 
 // ---- Faults. A shader cannot throw, so it writes a record that the host's next read turns into an error.
 
@@ -49,6 +56,14 @@ fn from_float16(bits: u32) -> f32 {
   var wide = (size << 13u) + select(0x38000000u, 0x70000000u, size >= 0x7c00u);
   if size < 0x400u { wide = bitcast<u32>(f32(size) * 0x1p-24f); }
   return bitcast<f32>(wide | ((bits & 0x8000u) << 16u));
+}
+
+fn four_from_float16(words: vec2u) -> vec4f {
+  return vec4(from_float16(words.x & 0xffffu), from_float16(words.x >> 16u), from_float16(words.y & 0xffffu), from_float16(words.y >> 16u));
+}
+
+fn four_from_bfloat16(words: vec2u) -> vec4f {
+  return bitcast<vec4f>(vec4(words.x << 16u, words.x & 0xffff0000u, words.y << 16u, words.y & 0xffff0000u));
 }
 
 fn to_float16(value: f32) -> u32 {

@@ -78,10 +78,9 @@ fn multiply_few(group: u32, thread: u32) {
     let scaling = block_scales(column, block);
     for (var quad = 0u; quad < 8u; quad++) {
       let weights = four_weights(column, block, quad, scaling);
-      let k = block * 32u + quad * 4u + vec4(0u, 1u, 2u, 3u);
+      let k = block * 32u + quad * 4u;
       for (var i = 0u; i < ROWS; i++) {
-        let at = min(first_row + i, p.rows - 1u) * p.depth + min(k, vec4(p.depth - 1u));
-        sums[i] += dot(weights, select(vec4f(), vec4(x(at.x), x(at.y), x(at.z), x(at.w)), k < vec4(p.depth)));
+        sums[i] += dot(weights, x_four(min(first_row + i, p.rows - 1u) * p.depth + k, 1u, remaining(k, p.depth)));
       }
     }
   }

@@ -1,4 +1,4 @@
-// Takes the place of `main` and `across_row` where a whole workgroup shares a row and the adapter has subgroups.
+// Takes the place of `main` in shaders that use subgroups, and of `across_row` where a whole workgroup shares a row.
 
 // This thread's subgroup, how many there are, and the thread's index in its own.
 var<private> subgroup: vec3u;
@@ -8,8 +8,8 @@ var<private> subgroup: vec3u;
   @builtin(subgroup_id) own: u32, @builtin(num_subgroups) count: u32, @builtin(subgroup_invocation_id) member: u32,
 ) {
   subgroup = vec3(own, count, member);
-  let group = group_id.y * p.grid_width + group_id.x;
-  if group < p.workgroups { work(group, thread); }
+  let group = p.first_group + group_id.y * p.grid_width + group_id.x;
+  if group < p.end_group { work(group, thread); }
 }
 
 fn across_row(value: f32, thread: u32, takes_max: bool) -> f32 {

@@ -82,3 +82,19 @@ test('with no float64, a file of it still loads as float32, and a tensor can lea
   const { stdout } = runWithWeft(code, { WEFT_DEVICE: 'webgpu', WEFT_WEBGPU_BASELINE: '1' });
   assert.equal(stdout, 'webgpu Float64Array(2) [ 1, 6 ]\n');
 });
+
+test('past the memory budget, dead tensors make room and live ones are an error', () => {
+  const code = `const piece = (mib) => weft.zeros([mib * 2 ** 18]);
+    for (let mib = 8; mib < 20; mib++) piece(mib);
+    const kept = [];
+    try { while (kept.length < 9) kept.push(piece(8)); } catch (error) { console.log(kept.length, error.message); }
+    kept.pop().free();
+    console.log(piece(7).add_(1).narrow(0, 0, 2).toArray());`;
+  const { stdout } = runWithWeft(code, { WEFT_DEVICE: 'webgpu', WEFT_WEBGPU_MEMORY_MIB: '36' });
+  assert.match(stdout, /^4 zeros: out of memory on webgpu: needs 8388608 bytes.*\n\[ 1, 1 \]\n$/);
+});
+
+test('a memory budget that is no number is an error', () => {
+  const { stderr } = runWithWeft('weft.ones([1])', { WEFT_DEVICE: 'webgpu', WEFT_WEBGPU_MEMORY_MIB: '4GB' });
+  assert.match(stderr, /WEFT_WEBGPU_MEMORY_MIB must be a whole number of MiB above 0, got '4GB'/);
+});

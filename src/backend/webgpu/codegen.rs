@@ -1,8 +1,9 @@
 //! Writes a shader from its [`ShaderSpec`]: bindings, parameters, and the functions that reach arrays of any dtype.
 
 use super::discovery::Choice;
-use super::launch::{Access, Declaration, Name, ShaderSpec, TABLE_ROWS, source};
+use super::launch::TABLE_ROWS;
 use super::link::link;
+use super::spec::{Access, Declaration, Name, ShaderSpec, source};
 use crate::error::Result;
 use crate::tensor::DType;
 use wgpu::Features;
@@ -27,7 +28,11 @@ pub fn shader(spec: &ShaderSpec, choice: &Choice) -> Result<String> {
     };
     let native = if has(Features::SHADER_INT64) { source!("numbers/native_int.wgsl").text } else { "" };
     let shared = source!("numbers/words.wgsl", "prelude.wgsl").text;
-    let extensions = [(uses(DType::F16) && has(Features::SHADER_F16), "f16"), (uses(DType::F64), "wgpu_f64")];
+    let extensions = [
+        (uses(DType::F16) && has(Features::SHADER_F16), "f16"),
+        (uses(DType::F64), "wgpu_f64"),
+        (spec.parts.iter().any(|part| matches!(part, Declaration::Matrices { .. })), "wgpu_cooperative_matrix"),
+    ];
     let enables: String =
         extensions.iter().filter(|(is_used, _)| *is_used).map(|(_, name)| format!("enable {name};\n")).collect();
     Ok(enables + &link(&[&own.join("\n"), spec.source.text, number.text, native, shared]))
@@ -58,6 +63,14 @@ fn definition(part: &Declaration, number: DType, bindings: &[Binding]) -> String
     match *part {
         Declaration::Flag(name, holds) => format!("const {name} = {holds};"),
         Declaration::Constant(name, value) => format!("const {name} = {value}u;"),
+        Declaration::Matrices { operands, side } => {
+            let (operand, matrix) =
+                (if operands == DType::F16 { "f16" } else { "f32" }, format!("coop_mat{side}x{side}"));
+            format!(
+                "const UNIT = {side}u;\nalias Operand = {operand};\nalias LeftMatrix = {matrix}<{operand}, A>;\n\
+                 alias RightMatrix = {matrix}<{operand}, B>;\nalias SumMatrix = {matrix}<f32, C>;"
+            )
+        }
         Declaration::Parameter(..) => String::new(),
         Declaration::Array { name, binding, holds_indices } => {
             accessors(name, binding.map(|i| &bindings[i]), holds_indices)
@@ -104,8 +117,18 @@ fn accessors(name: Name, binding: Option<&Binding>, holds_indices: bool) -> Stri
         None => (format!("{kind}()"), String::new(), String::new()),
     };
     let element_index = format!("let i = p.{name}_offset + at;");
+    let four = match binding.filter(|binding| binding.access == Access::ReadFours) {
+        // With no branch, several loads can be under way at once.
+        Some(binding) => format!(
+            "let i = select(0u, p.{name}_offset + at, count > 0u); \
+             four = select(four, {}, vec4(0u, 1u, 2u, 3u) < vec4(count));",
+            binding.load_four()
+        ),
+        None => (0..4).map(|i| format!("if count > {i}u {{ four[{i}] = {name}(at + {i}u * step); }} ")).collect(),
+    };
     format!(
         "const has_{name} = {};\n\
+         fn {name}_four(at: u32, step: u32, count: u32) -> vec4f {{ var four = vec4f(); {four} return four; }}\n\
          fn {name}(at: u32) -> {kind} {{ {element_index} return {load}; }}\n\
          fn set_{name}(at: u32, value: {kind}) {{ {element_index} {store} }}\n\
          fn add_to_{name}(at: u32, value: {kind}) {{ {element_index} {add} }}",
@@ -126,6 +149,9 @@ impl Binding {
     fn new(spec: &ShaderSpec, index: usize, features: Features) -> Binding {
         let (dtype, access) = spec.bindings[index];
         let element = match (dtype, access) {
+            (DType::F32, Access::ReadFours) => "vec4f",
+            (DType::F16, Access::ReadFours) if features.contains(Features::SHADER_F16) => "vec4<f16>",
+            (_, Access::ReadFours) => "vec2u",
             (DType::F32, Access::Add) if features.contains(Features::SHADER_FLOAT32_ATOMIC) => "atomic<f32>",
             (_, Access::Add) => "atomic<u32>",
             (DType::F16, _) if features.contains(Features::SHADER_F16) => "f16",
@@ -142,7 +168,7 @@ impl Binding {
 
     fn declaration(&self) -> String {
         let Binding { name, index, element, .. } = self;
-        let mode = if self.access == Access::Read { "read" } else { "read_write" };
+        let mode = if self.access.writes() { "read_write" } else { "read" };
         format!("@group(0) @binding({}) var<storage, {mode}> {name}: array<{element}>;", index + 1)
     }
 
@@ -153,7 +179,20 @@ impl Binding {
             .then(|| (format!("{}[i / {count}u]", self.name), format!("(i % {count}u * {bits}u)"), (1 << bits) - 1))
     }
 
+    /// The four that element `i` is among.
+    fn load_four(&self) -> String {
+        let convert = match (self.element, self.dtype) {
+            ("vec2u", DType::F16) => "four_from_float16",
+            ("vec2u", _) => "four_from_bfloat16",
+            _ => "vec4f",
+        };
+        format!("{convert}({}[i / 4u])", self.name)
+    }
+
     fn load(&self, as_int: bool) -> String {
+        if self.access == Access::ReadFours {
+            return format!("{}[i % 4u]", self.load_four());
+        }
         let stored = match self.packing() {
             Some((word, shift, mask)) if self.access == Access::Read => format!("(({word} >> {shift}) & {mask}u)"),
             Some((word, shift, mask)) => format!("((atomicLoad(&{word}) >> {shift}) & {mask}u)"),
@@ -188,7 +227,7 @@ impl Binding {
             DType::F64 => "to_f64(value)",
         };
         match self.packing() {
-            _ if self.access == Access::Read => String::new(),
+            _ if !self.access.writes() => String::new(),
             Some((word, shift, mask)) => {
                 format!("atomicAnd(&{word}, ~({mask}u << {shift})); atomicOr(&{word}, {stored} << {shift});")
             }

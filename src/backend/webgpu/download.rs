@@ -2,6 +2,7 @@
 
 use super::gpu::{Failure, Gpu};
 use super::memory::{FAULT, PIECE_BYTES, Piece, create};
+use super::receipt::Expected;
 use crate::backend::{Buffer, Download};
 use crate::error::Result;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub struct Mapping {
     device: wgpu::Device,
     failure: Failure,
+    expected: Expected,
     pieces: Vec<(Piece, wgpu::Buffer)>,
     /// How many pieces have been mapped, or have failed to be.
     settled: Arc<AtomicUsize>,
@@ -35,7 +37,13 @@ pub fn begin(gpu: &Gpu, buffer: Buffer, offset: usize, bytes: usize) -> Result<M
         let settled = settled.clone();
         readable.map_async(wgpu::MapMode::Read, piece.range(), move |_| _ = settled.fetch_add(1, Ordering::Release));
     }
-    Ok(Mapping { device: gpu.device.clone(), failure: gpu.failure.clone(), pieces, settled })
+    Ok(Mapping {
+        device: gpu.device.clone(),
+        failure: gpu.failure.clone(),
+        expected: Expected::now(gpu),
+        pieces,
+        settled,
+    })
 }
 
 impl Download for Mapping {
@@ -47,7 +55,7 @@ impl Download for Mapping {
             return Ok(false);
         }
         for ((piece, readable), start) in self.pieces.iter().zip((0..).step_by(PIECE_BYTES)) {
-            piece.take(readable, &mut into[start..][..piece.bytes])?;
+            piece.take(readable, &self.expected, &mut into[start..][..piece.bytes])?;
         }
         Ok(true)
     }

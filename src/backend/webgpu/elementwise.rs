@@ -1,6 +1,7 @@
 //! The Map and Reduce kernels, whose shaders are generated from their programs. See shaders/elementwise.wgsl.
 
-use super::launch::{Access, Declaration, Launch, ShaderSource, THREADS, source, walk_of};
+use super::launch::{Launch, THREADS, VISIT, walk_of};
+use super::spec::{Access, Declaration, ShaderSource, source};
 use super::{Gpu, indexing, reshaped};
 use crate::backend::{Array, Input, Map, Output, ReduceOp};
 use crate::error::Result;
@@ -24,6 +25,12 @@ fn arrays<'a>(inputs: &[Input<'a>]) -> impl Iterator<Item = &'a Array> + Clone {
 fn layouts(map: &Map, shape: &[usize], outputs: &[&Array], inputs: &[Input]) -> SmallVec<[Layout; 8]> {
     let positions = map.program.reads_position.then(|| Layout::contiguous(shape));
     outputs.iter().copied().chain(arrays(inputs)).map(|array| array.layout().clone()).chain(positions).collect()
+}
+
+/// The work of evaluating a program once. A node may be a whole series, and GPUs are slow at 64 bits.
+fn evaluation_work(map: &Map, inputs: &[Input]) -> usize {
+    let node_work = if map.compute == DType::F32 { VISIT / 4 } else { 4 * VISIT };
+    (arrays(inputs).count() + map.program.outputs.len()) * VISIT + map.program.nodes.len() * node_work
 }
 
 /// A launch that has `evaluate` and the inputs, whose tracks follow those of `outputs` outputs.
@@ -85,6 +92,7 @@ pub fn map(gpu: &Gpu, map: &Map, inputs: &[Input], outputs: &[Output]) -> Result
             launch.write(("output", index), *output);
         }
         let walk = walk_of(shape, &order, &layouts(map, shape, &outputs, inputs));
+        launch.work(evaluation_work(map, inputs));
         launch.part(Declaration::Results(outputs.len())).walk("walk", &walk).run_each(walk.size())
     })
 }
@@ -144,6 +152,7 @@ fn reduce_bound(gpu: &Gpu, map: &Map, op: ReduceOp, dims: u64, inputs: &[Input],
         launch.constant("OP", op as usize).write("values", values).indices("positions", positions, Access::Write);
         launch.walk("kept", &kept).walk("reduced", &reduced).count("outputs", outputs).count("length", length);
         launch.count("lanes", lanes).count("along_rows", along_rows.into()).count("chunks", chunks);
+        launch.work(reads.min(length.div_ceil(lanes)) * evaluation_work(map, inputs));
         launch.count("chunk_length", lanes * reads).run_groups(groups * chunks)
     };
     if chunks == 1 {

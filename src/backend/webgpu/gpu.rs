@@ -1,23 +1,24 @@
-//! One thread's WebGPU device: its pipelines, and the dispatches that wait to be submitted.
+//! One thread's WebGPU device, and the dispatches that wait to be submitted.
 
-use super::codegen;
+use super::budget::Budget;
 use super::discovery::Choice;
-use super::launch::{Access, ShaderSpec};
 use super::memory::Memory;
+use super::pipelines::{Pipeline, Pipelines};
+use super::receipt;
+use super::spec::ShaderSpec;
+use crate::backend::Output;
+use crate::backend::trial::{Path, Trials};
 use crate::error::Result;
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
-use wgpu::{BindGroup, BindGroupLayout, BufferBindingType, BufferUsages, ComputePipeline};
+use wgpu::{BindGroup, BufferUsages, ComputePipeline};
 
 /// A submission costs as much as several dispatches, but the GPU idles until it gets one.
 const DISPATCHES_AT_ONCE: usize = 48;
 /// The host waits rather than run further ahead than this many submissions.
 const MOST_IN_FLIGHT: usize = 16;
-const MOST_BIND_GROUPS: usize = 1 << 14;
 /// The parameters of all the dispatches of a submission share one buffer, of which each sees a window.
 const PARAMETER_BYTES: usize = 2 << 20;
 pub const WINDOW_BYTES: usize = 4096;
@@ -30,17 +31,17 @@ pub struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub memory: Memory,
-    parameters: wgpu::Buffer,
+    pub parameters: wgpu::Buffer,
+    pub pipelines: Pipelines,
+    pub trials: Trials,
     pending: RefCell<PendingDispatches>,
     in_flight: RefCell<VecDeque<wgpu::SubmissionIndex>>,
     is_holding: Cell<bool>,
-    pipelines: RefCell<FxHashMap<ShaderSpec, Pipeline>>,
-    /// By a mask of the bindings that are written, and the buffers.
-    pub bind_groups: RefCell<FxHashMap<(u64, BoundBuffers), BindGroup>>,
-    layouts: RefCell<FxHashMap<(u64, usize), BindGroupLayout>>,
     pub failure: Failure,
-    /// How many submissions have held dispatches.
     pub submissions: Cell<u64>,
+    /// While this is a set, dispatches only add their shaders to it.
+    #[cfg(test)]
+    pub rehearsed: RefCell<Option<rustc_hash::FxHashSet<ShaderSpec>>>,
 }
 
 /// Why no more work can be done. After an error, some dispatches have not run, and it is unknown which.
@@ -48,6 +49,10 @@ pub struct Gpu {
 pub struct Failure(Arc<OnceLock<String>>);
 
 impl Failure {
+    pub fn set(&self, failure: &str) {
+        _ = self.0.set(failure.into());
+    }
+
     pub fn check(&self) -> Result<()> {
         let Some(failure) = self.0.get() else { return Ok(()) };
         bail!(
@@ -57,24 +62,22 @@ impl Failure {
     }
 }
 
-#[derive(Clone)]
-struct Pipeline {
-    compiled: ComputePipeline,
-    layout: BindGroupLayout,
-    written: u64,
-}
-
 #[derive(Default)]
 struct PendingDispatches {
     /// Each with its parameters' offset, and its grid.
     dispatches: Vec<(ComputePipeline, BindGroup, u32, [u32; 2])>,
     words: Vec<u32>,
+    work: usize,
 }
 
 impl Gpu {
     pub fn open(choice: &'static Choice) -> Result<Gpu> {
         let (required_features, required_limits) = (choice.features, choice.limits.clone());
-        let request = wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
+        let mut request = wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
+        if required_features.contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX) {
+            // SAFETY: one shader of our own uses them, inside its workgroup's memory, and only after a trial.
+            request.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+        }
         let (device, queue) = pollster::block_on(choice.adapter.request_device(&request))
             .map_err(|error| invalid!("the WebGPU adapter {} could not be opened: {error}", choice.info.name))?;
         let failure = Arc::new(OnceLock::new());
@@ -85,18 +88,19 @@ impl Gpu {
         });
         Ok(Gpu {
             choice,
-            memory: Memory::new(&device),
+            memory: Memory::new(&device, Budget::new(choice)?),
             parameters: super::memory::create(&device, PARAMETER_BYTES, BufferUsages::UNIFORM),
             device,
             queue,
             pending: RefCell::default(),
             in_flight: RefCell::default(),
             is_holding: Cell::new(false),
-            pipelines: RefCell::default(),
-            bind_groups: RefCell::default(),
-            layouts: RefCell::default(),
+            pipelines: Pipelines::default(),
+            trials: Trials::default(),
             failure: Failure(failure),
             submissions: Cell::new(0),
+            #[cfg(test)]
+            rehearsed: RefCell::default(),
         })
     }
 
@@ -104,12 +108,38 @@ impl Gpu {
         self.failure.check()
     }
 
-    pub fn dispatch(&self, spec: &ShaderSpec, buffers: &BoundBuffers, words: &[u32], grid: [u32; 2]) -> Result<()> {
-        self.check()?;
-        let Pipeline { compiled, layout, written } = self.pipeline(spec)?;
-        if 4 * self.pending.borrow().words.len() + WINDOW_BYTES > PARAMETER_BYTES {
-            self.submit(|_| {})?;
+    /// Runs `fast` if it agrees with `plain` on `outputs` at its first use. `name` says which variant it is.
+    pub fn run_checked(&self, name: &str, outputs: &[Output], fast: Path, plain: Path) -> Result<()> {
+        #[cfg(test)]
+        if self.rehearsed.borrow().is_some() {
+            return fast().and_then(|()| plain());
         }
+        self.trials.run(name, outputs, fast, plain)
+    }
+
+    /// Submits what waits, unless another dispatch of so much work can join it.
+    pub fn make_room(&self, work: usize) -> Result<()> {
+        let mut pending = self.pending.borrow_mut();
+        // The receipt needs a window too.
+        let is_full = 4 * pending.words.len() + 2 * WINDOW_BYTES > PARAMETER_BYTES;
+        if is_full || (pending.work > 0 && pending.work.saturating_add(work) > self.choice.most_work) {
+            drop(pending);
+            self.submit(|_| {})?;
+            pending = self.pending.borrow_mut();
+        }
+        pending.work += work;
+        Ok(())
+    }
+
+    /// Adds a dispatch to those that wait. It never submits them.
+    pub fn enqueue(&self, spec: &ShaderSpec, buffers: &BoundBuffers, words: &[u32], grid: [u32; 2]) -> Result<()> {
+        self.check()?;
+        #[cfg(test)]
+        if let Some(shaders) = self.rehearsed.borrow_mut().as_mut() {
+            shaders.insert(spec.clone());
+            return Ok(());
+        }
+        let Pipeline { compiled, layout, written } = self.pipeline(spec)?;
         let bind_group = self.bind_group(&layout, written, buffers);
         self.memory.note_use(buffers, self.submissions.get());
         let mut pending = self.pending.borrow_mut();
@@ -118,11 +148,10 @@ impl Gpu {
         pending.words.extend_from_slice(words);
         let alignment = self.choice.limits.min_uniform_buffer_offset_alignment as usize / 4;
         pending.words.resize((start + words.len()).next_multiple_of(alignment), 0);
-        drop(pending);
-        self.submit_if_due()
+        Ok(())
     }
 
-    fn submit_if_due(&self) -> Result<()> {
+    pub fn submit_if_due(&self) -> Result<()> {
         let is_due = !self.is_holding.get() && self.pending.borrow().dispatches.len() >= DISPATCHES_AT_ONCE;
         if is_due { self.submit(|_| {}) } else { Ok(()) }
     }
@@ -142,11 +171,11 @@ impl Gpu {
     }
 
     pub fn submit_without_waiting(&self, finish: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
-        self.check()?;
-        let PendingDispatches { dispatches, words } = self.pending.take();
+        receipt::enqueue(self)?;
+        self.submissions.set(self.submissions.get() + 1);
+        let PendingDispatches { dispatches, words, .. } = self.pending.take();
         let mut encoder = self.device.create_command_encoder(&Default::default());
-        if !dispatches.is_empty() {
-            self.submissions.set(self.submissions.get() + 1);
+        {
             self.queue.write_buffer(&self.parameters, 0, bytemuck::cast_slice(&words));
             let mut pass = encoder.begin_compute_pass(&Default::default());
             for (pipeline, bind_group, offset, [width, height]) in &dispatches {
@@ -170,86 +199,5 @@ impl Gpu {
         let outcome = self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
         self.check()?;
         outcome.map(drop).map_err(|error| invalid!("waiting for the WebGPU device failed: {error}"))
-    }
-
-    fn pipeline(&self, spec: &ShaderSpec) -> Result<Pipeline> {
-        if let Some(known) = self.pipelines.borrow().get(spec) {
-            return Ok(known.clone());
-        }
-        let is_written = spec.bindings.iter().map(|(_, access)| *access != Access::Read);
-        let written = is_written.rfold(0, |mask, is_written| mask << 1 | u64::from(is_written));
-        let layout = self.layout(written, spec.bindings.len());
-        let source = wgpu::ShaderSource::Wgsl(codegen::shader(spec, self.choice)?.into());
-        let scopes =
-            [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation].map(|kind| self.device.push_error_scope(kind));
-        // SAFETY: the shaders are our own. Their loops end, they divide by no 0, and they index only by layouts,
-        // which lie inside their buffers, or by values that they have checked.
-        let module = unsafe {
-            let descriptor = wgpu::ShaderModuleDescriptor { label: Some(spec.entry), source };
-            self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
-        };
-        let groups = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&layout)], ..Default::default() };
-        let compiled = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: Some(spec.entry),
-            layout: Some(&self.device.create_pipeline_layout(&groups)),
-            module: &module,
-            entry_point: Some("main"),
-            compilation_options: wgpu::PipelineCompilationOptions {
-                constants: &[],
-                zero_initialize_workgroup_memory: false,
-            },
-            cache: None,
-        });
-        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-        if let Some(error) = errors.first() {
-            let details: String =
-                pollster::block_on(module.get_compilation_info()).messages.into_iter().map(|one| one.message).collect();
-            bail!("the WebGPU adapter {} could not compile a shader: {error}{details}", self.choice.info.name);
-        }
-        let pipeline = Pipeline { compiled, layout, written };
-        self.pipelines.borrow_mut().insert(spec.clone(), pipeline.clone());
-        Ok(pipeline)
-    }
-
-    /// Binding 0 is the parameters, and `count` storage buffers follow.
-    fn layout(&self, written: u64, count: usize) -> BindGroupLayout {
-        let entry = |binding: usize| {
-            let ty = match binding.checked_sub(1) {
-                None => BufferBindingType::Uniform,
-                Some(index) => BufferBindingType::Storage { read_only: written >> index & 1 == 0 },
-            };
-            let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: binding == 0, min_binding_size: None };
-            wgpu::BindGroupLayoutEntry {
-                binding: binding as u32,
-                visibility: wgpu::ShaderStages::COMPUTE,
-                ty,
-                count: None,
-            }
-        };
-        let create = || {
-            let entries: Vec<_> = (0..=count).map(entry).collect();
-            self.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
-        };
-        self.layouts.borrow_mut().entry((written, count)).or_insert_with(create).clone()
-    }
-
-    /// The pool hands out the same buffers step after step, so these are worth keeping.
-    fn bind_group(&self, layout: &BindGroupLayout, written: u64, addresses: &BoundBuffers) -> BindGroup {
-        let mut known = self.bind_groups.borrow_mut();
-        if known.len() >= MOST_BIND_GROUPS {
-            known.clear();
-        }
-        let create = || {
-            let buffers: Vec<_> = addresses.iter().map(|&address| self.memory.buffer(address)).collect();
-            let window =
-                wgpu::BufferBinding { buffer: &self.parameters, offset: 0, size: NonZero::new(WINDOW_BYTES as u64) };
-            let resources = [wgpu::BindingResource::Buffer(window)]
-                .into_iter()
-                .chain(buffers.iter().map(wgpu::Buffer::as_entire_binding));
-            let entries: Vec<_> =
-                resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
-            self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
-        };
-        known.entry((written, addresses.clone())).or_insert_with(create).clone()
     }
 }

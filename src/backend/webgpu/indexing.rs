@@ -1,7 +1,8 @@
 //! The Gather and Scatter kernels. See shaders/indexing.wgsl.
 
 use super::elementwise::contiguous;
-use super::launch::{Access, Launch, source, walk_of};
+use super::launch::{Launch, VISIT, walk_of};
+use super::spec::{Access, source};
 use super::{Gpu, order};
 use crate::backend::{Array, Settings};
 use crate::error::Result;
@@ -48,5 +49,5 @@ fn scatter_sorted(gpu: &Gpu, dim: usize, add: bool, index: &Array, source: &Arra
     let line_starts = source.view(source.layout().slice(dim, 0, 1, 1));
     let mut launch = indexing_launch(gpu, "scatter_sorted", dim, [output, &index, &line_starts], Access::Write);
     launch.flag("ADDS", add).indices("order", &order, Access::Read).count("length", index.shape()[dim]);
-    launch.words("other_stride", &[source.strides()[dim] as u32]).run_each(index.size())
+    launch.work(16 * VISIT).words("other_stride", &[source.strides()[dim] as u32]).run_each(index.size())
 }

@@ -2,117 +2,19 @@
 
 use super::gpu::{BoundBuffers, Gpu, WINDOW_BYTES};
 use super::memory::FAULT;
+use super::spec::{Access, Declaration, Name, ShaderSource, ShaderSpec};
 use crate::backend::cpu::walk::StridedLoop;
 use crate::backend::{Array, Stream};
 use crate::error::Result;
-use crate::expr::Program;
 use crate::tensor::{DType, Layout};
 use smallvec::SmallVec;
-use std::fmt;
+use std::ops::Range;
 
 pub const THREADS: usize = 256;
 /// The rows of `p.table`, which leave a quarter of the window for the other parameters.
 pub const TABLE_ROWS: usize = WINDOW_BYTES * 3 / 4 / 16;
-
-/// Files in shaders/, known by their names.
-#[derive(Clone, Copy, Eq)]
-pub struct ShaderSource {
-    pub name: &'static str,
-    pub text: &'static str,
-}
-
-macro_rules! source {
-    ($($file:literal),+) => {
-        $crate::backend::webgpu::launch::ShaderSource {
-            name: concat!($($file),+),
-            text: concat!($(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $file))),+),
-        }
-    };
-}
-pub(super) use source;
-
-impl PartialEq for ShaderSource {
-    fn eq(&self, other: &ShaderSource) -> bool {
-        self.name == other.name
-    }
-}
-
-impl std::hash::Hash for ShaderSource {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
-    }
-}
-
-/// A word, perhaps with a number after it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Name(&'static str, Option<usize>);
-
-impl From<&'static str> for Name {
-    fn from(word: &'static str) -> Name {
-        Name(word, None)
-    }
-}
-
-impl From<(&'static str, usize)> for Name {
-    fn from((word, number): (&'static str, usize)) -> Name {
-        Name(word, Some(number))
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.0).and(self.1.map_or(Ok(()), |number| number.fmt(f)))
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Access {
-    Read,
-    Write,
-    /// Atomic addition, to float32, int32 or int64.
-    Add,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Declaration {
-    Flag(&'static str, bool),
-    Constant(&'static str, usize),
-    /// A field of `p`: its name, in two parts, and its type.
-    Parameter(Name, &'static str, &'static str),
-    /// An absent array reads as 0 and ignores writes. Indices are seen as `Int`, and all else as `Number`.
-    Array {
-        name: Name,
-        binding: Option<usize>,
-        holds_indices: bool,
-    },
-    /// A function from a step to each track's offset.
-    StridedLoop {
-        name: &'static str,
-        tracks: usize,
-    },
-    /// `evaluate`, with the track of each input that is an array, and that of the position.
-    Program {
-        program: &'static Program,
-        tracks: SmallVec<[Option<u8>; 16]>,
-        position: usize,
-    },
-    /// `store_results`, which writes this many outputs.
-    Results(usize),
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct ShaderSpec {
-    pub source: ShaderSource,
-    pub entry: &'static str,
-    /// What `Number` stands for.
-    pub number: DType,
-    /// Whether the entry takes a workgroup and a thread, rather than one item.
-    pub is_cooperative: bool,
-    pub parts: Vec<Declaration>,
-    /// WebGPU forbids binding a written buffer twice, so arrays that share one share its binding.
-    pub bindings: SmallVec<[(DType, Access); 8]>,
-    pub fault_binding: Option<usize>,
-}
+/// Work is counted in multiply-adds. Bringing an element from memory takes about as long as this many.
+pub const VISIT: usize = 64;
 
 pub struct Launch<'a> {
     gpu: &'a Gpu,
@@ -122,13 +24,15 @@ pub struct Launch<'a> {
     table: Vec<u32>,
     /// The largest count that it was given.
     largest: usize,
+    thread_work: usize,
 }
 
 impl<'a> Launch<'a> {
     pub fn new(gpu: &'a Gpu, source: ShaderSource, entry: &'static str, number: DType) -> Self {
         let (parts, bindings) = (Vec::with_capacity(48), SmallVec::new());
         let spec = ShaderSpec { source, entry, number, is_cooperative: false, parts, bindings, fault_binding: None };
-        Launch { gpu, spec, buffers: BoundBuffers::new(), words: Vec::with_capacity(96), table: Vec::new(), largest: 0 }
+        let (buffers, words) = (BoundBuffers::new(), Vec::with_capacity(96));
+        Launch { gpu, spec, buffers, words, table: Vec::new(), largest: 0, thread_work: 4 * VISIT }
     }
 
     pub fn part(&mut self, part: Declaration) -> &mut Self {
@@ -179,7 +83,11 @@ impl<'a> Launch<'a> {
     }
 
     fn bind(&mut self, address: usize, dtype: DType, access: Access) -> usize {
-        let binding = self.buffers.iter().position(|&known| known == address).unwrap_or_else(|| {
+        let is_in_fours = |access: Access| access == Access::ReadFours;
+        let serves = |(&known, binding): (&usize, &(DType, Access))| {
+            known == address && is_in_fours(binding.1) == is_in_fours(access)
+        };
+        let binding = self.buffers.iter().zip(&self.spec.bindings).position(serves).unwrap_or_else(|| {
             self.buffers.push(address);
             self.spec.bindings.push((dtype, access));
             self.buffers.len() - 1
@@ -206,6 +114,14 @@ impl<'a> Launch<'a> {
 
     pub fn read<'b>(&mut self, name: impl Into<Name>, array: impl Into<Option<&'b Array>>) -> &mut Self {
         self.array(name, array, Access::Read)
+    }
+
+    /// For a shader that calls `name_four` along `dim`, from multiples of 4. That is one load where the layout allows.
+    /// The arrays that the launch writes must have been given already.
+    pub fn read_fours(&mut self, name: &'static str, array: &Array, dim: usize) -> &mut Self {
+        let mut bound = self.buffers.iter().zip(&self.spec.bindings);
+        let is_written = bound.any(|(&known, binding)| known == array.storage().buffer().address && binding.1.writes());
+        self.array(name, array, if lies_in_fours(array, dim) && !is_written { Access::ReadFours } else { Access::Read })
     }
 
     pub fn write<'b>(&mut self, name: impl Into<Name>, array: impl Into<Option<&'b Array>>) -> &mut Self {
@@ -244,6 +160,12 @@ impl<'a> Launch<'a> {
         self.part(Declaration::StridedLoop { name, tracks: walk.tracks.len() })
     }
 
+    /// The most that one thread does, if that is more than a few visits. It bounds how long a submission takes.
+    pub fn work(&mut self, thread_work: usize) -> &mut Self {
+        self.thread_work = self.thread_work.max(thread_work);
+        self
+    }
+
     /// Calls the entry with each number below `items`.
     pub fn run_each(&mut self, items: usize) -> Result<()> {
         self.count("items", items).dispatch(items.div_ceil(THREADS))
@@ -255,16 +177,34 @@ impl<'a> Launch<'a> {
         self.dispatch(groups)
     }
 
+    /// Calls the entry once, in the submission that is being gathered.
+    pub fn enqueue_one(&mut self) -> Result<()> {
+        let slice_at = self.count("items", 1).seal(1)?;
+        self.enqueue(slice_at, 0..1)
+    }
+
+    /// Workgroups do not wait for each other, so more of them than a submission may have can go in several.
     fn dispatch(&mut self, groups: usize) -> Result<()> {
         if groups == 0 {
             return Ok(());
         }
+        let (slice_at, group_work) = (self.seal(groups)?, self.thread_work.saturating_mul(THREADS));
+        let at_once = (self.gpu.choice.most_work / group_work).max(1);
+        for first in (0..groups).step_by(at_once) {
+            let slice = first..groups.min(first + at_once);
+            self.gpu.make_room(slice.len() * group_work)?;
+            self.enqueue(slice_at, slice)?;
+        }
+        self.gpu.submit_if_due()
+    }
+
+    /// Adds the last parameters. Gives the place among the words of those that say which workgroups run.
+    fn seal(&mut self, groups: usize) -> Result<usize> {
         if self.gpu.choice.is_software() {
             self.may_fail();
         }
-        let height = groups.div_ceil(self.gpu.choice.limits.max_compute_workgroups_per_dimension.min(65_535) as usize);
-        let width = groups.div_ceil(height);
-        self.count("workgroups", groups).count("grid_width", width).count("zero", 0);
+        let slice_at = self.count("zero", 0).words.len();
+        self.count("first_group", 0).count("end_group", groups).count("grid_width", 0);
         ensure!(
             self.largest <= i32::MAX as usize,
             "WebGPU can count up to 2^31 - 1 elements in a kernel, got {}",
@@ -274,8 +214,25 @@ impl<'a> Launch<'a> {
         let fits = self.table.len() <= 4 * TABLE_ROWS && self.words.len() + 4 * TABLE_ROWS <= WINDOW_BYTES / 4;
         ensure!(fits, "a WebGPU kernel cannot take this many operands with this many dims");
         self.words.append(&mut self.table);
-        self.gpu.dispatch(&self.spec, &self.buffers, &self.words, [width as u32, height as u32])
+        Ok(slice_at)
     }
+
+    fn enqueue(&mut self, slice_at: usize, slice: Range<usize>) -> Result<()> {
+        let longest_side = self.gpu.choice.limits.max_compute_workgroups_per_dimension.min(65_535) as usize;
+        let height = slice.len().div_ceil(longest_side);
+        let width = slice.len().div_ceil(height);
+        self.words[slice_at..][..3].copy_from_slice(&[slice.start, slice.end, width].map(|count| count as u32));
+        self.gpu.enqueue(&self.spec, &self.buffers, &self.words, [width as u32, height as u32])
+    }
+}
+
+/// Whether each line of floats along `dim` is dense, and starts at a multiple of 4. A buffer's size is one too, so a
+/// four that overhangs its line still lies inside.
+pub fn lies_in_fours(array: &Array, dim: usize) -> bool {
+    let Layout { shape, strides, offset } = array.layout();
+    let suits =
+        |other: usize| if other == dim { strides[dim] == 1 } else { shape[other] == 1 || strides[other] % 4 == 0 };
+    array.dtype().compute() == DType::F32 && offset.is_multiple_of(4) && (0..shape.len()).all(suits)
 }
 
 /// A loop over `shape`, in `order`, whose offsets count from each array's own offset.

@@ -34,12 +34,29 @@ fn name_of(declaration: &str) -> Option<&str> {
 pub fn link(texts: &[&str]) -> String {
     let all: Vec<_> = texts.iter().flat_map(|text| declarations(text)).collect();
     let mut unused: HashMap<_, _> = all.iter().rev().filter_map(|code| Some((name_of(code)?, code))).collect();
-    let (mut linked, mut needed) = (String::new(), vec!["main"]);
+    let (mut linked, mut aliases, mut needed) = (String::new(), HashMap::new(), vec!["main"]);
     while let Some(name) = needed.pop() {
         if let Some(code) = unused.remove(name) {
-            linked.push_str(code);
+            match code.strip_prefix("alias ").and_then(|alias| alias.split_once('=')) {
+                Some((_, meaning)) => _ = aliases.insert(name, meaning.trim().trim_end_matches(';')),
+                None => linked.push_str(code),
+            }
             needed.extend(words(code));
         }
     }
-    linked
+    without_aliases(&linked, &aliases)
+}
+
+/// naga takes an alias for a type of its own, and then defines its helper functions twice in HLSL, which DXC refuses.
+fn without_aliases(code: &str, aliases: &HashMap<&str, &str>) -> String {
+    let is_boundary = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+    let mut plain = String::with_capacity(code.len());
+    for piece in code.split_inclusive(is_boundary) {
+        let word = piece.trim_end_matches(is_boundary);
+        match aliases.get(word) {
+            Some(meaning) => plain.extend([&without_aliases(meaning, aliases), &piece[word.len()..]]),
+            None => plain.push_str(piece),
+        }
+    }
+    plain
 }

@@ -1,6 +1,8 @@
 //! Buffers, and copies to and from them. A [`Buffer`]'s address is only a number to find it by.
 
 use super::Gpu;
+use super::budget::Budget;
+use super::receipt::Expected;
 use crate::backend::{Buffer, Fault};
 use crate::error::Result;
 use rustc_hash::FxHashMap;
@@ -9,7 +11,9 @@ use std::ops::RangeTo;
 use wgpu::BufferUsages;
 
 /// The address of the prelude's `fault`: whether there is one, its kind, an index in two words, and a size.
+/// The count of submissions follows.
 pub const FAULT: usize = 0;
+const RECORD_BYTES: u64 = 20;
 const FAULT_BYTES: usize = 32;
 /// Copies cross in pieces, so that the host's side of them stays small.
 pub const PIECE_BYTES: usize = 8 << 20;
@@ -31,6 +35,7 @@ pub struct Memory {
     readable: wgpu::Buffer,
     /// Uploaded since the host last waited. wgpu holds a copy of them until it has been submitted and run.
     staged_bytes: Cell<usize>,
+    budget: Budget,
 }
 
 pub fn create(device: &wgpu::Device, bytes: usize, usage: BufferUsages) -> wgpu::Buffer {
@@ -43,7 +48,7 @@ fn create_allocation(device: &wgpu::Device, bytes: usize) -> Allocation {
 }
 
 impl Memory {
-    pub fn new(device: &wgpu::Device) -> Memory {
+    pub fn new(device: &wgpu::Device, budget: Budget) -> Memory {
         Memory {
             slots: RefCell::new([(FAULT, create_allocation(device, FAULT_BYTES))].into_iter().collect()),
             newest: Cell::new(FAULT),
@@ -51,6 +56,7 @@ impl Memory {
             // A piece may start and end in the middle of a word.
             readable: create(device, FAULT_BYTES + PIECE_BYTES + 8, BufferUsages::MAP_READ),
             staged_bytes: Cell::new(0),
+            budget,
         }
     }
 
@@ -71,14 +77,21 @@ impl Gpu {
         if let Some(buffer) = self.memory.spare.borrow_mut().get_mut(&bytes).and_then(Vec::pop) {
             return Some(buffer);
         }
+        if !self.memory.budget.has_room_for(bytes) {
+            return None;
+        }
+        // Freed buffers last until the work that uses them has run, and Metal would not refuse the excess.
+        if self.memory.budget.is_exceeded_until_idle(bytes) {
+            self.finish().ok()?;
+        }
         let attempt = || {
             self.check().ok()?;
             let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
             let slot = create_allocation(&self.device, bytes);
             pollster::block_on(scope.pop()).is_none().then_some(slot)
         };
-        // Freed buffers last until the work that uses them has run.
         let slot = attempt().or_else(|| self.finish().ok().and_then(|()| attempt()))?;
+        self.memory.budget.take(bytes);
         let address = self.memory.newest.get() + 1;
         self.memory.newest.set(address);
         self.memory.slots.borrow_mut().insert(address, slot);
@@ -90,8 +103,9 @@ impl Gpu {
             return self.memory.spare.borrow_mut().entry(buffer.bytes).or_default().push(buffer);
         }
         self.memory.slots.borrow_mut().remove(&buffer.address);
+        self.memory.budget.give_back(buffer.bytes);
         // A bind group keeps its buffers alive, and buffers are freed in bursts.
-        self.bind_groups.take();
+        self.pipelines.bind_groups.take();
     }
 
     pub fn upload(&self, bytes: &[u8], buffer: Buffer) -> Result<()> {
@@ -114,8 +128,13 @@ impl Gpu {
     }
 
     fn finish(&self) -> Result<()> {
+        self.submit(|_| {}).and_then(|()| self.wait_until_idle())
+    }
+
+    fn wait_until_idle(&self) -> Result<()> {
         self.memory.staged_bytes.set(0);
-        self.submit(|_| {}).and_then(|()| self.wait_for(None))
+        self.memory.budget.note_idle();
+        self.wait_for(None)
     }
 
     pub fn download(&self, buffer: Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
@@ -135,9 +154,8 @@ impl Gpu {
         let (readable, piece) = (&self.memory.readable, Piece { offset, bytes: into.len() });
         self.submit(|encoder| piece.encode(&self.memory, address, readable, encoder))?;
         readable.map_async(wgpu::MapMode::Read, piece.range(), drop);
-        self.wait_for(None)?;
-        self.memory.staged_bytes.set(0);
-        piece.take(readable, into)
+        self.wait_until_idle()?;
+        piece.take(readable, &Expected::now(self), into)
     }
 }
 
@@ -159,18 +177,19 @@ impl Piece {
         let (start, length) = ((self.offset & !3) as u64, self.range().end - after_fault);
         encoder.copy_buffer_to_buffer(&source, start, readable, after_fault, length);
         encoder.copy_buffer_to_buffer(&fault, 0, readable, 0, after_fault);
-        encoder.clear_buffer(&fault, 0, None);
+        encoder.clear_buffer(&fault, 0, Some(RECORD_BYTES));
     }
 
     /// Copies it out of a mapped buffer, and unmaps that.
-    pub fn take(self, readable: &wgpu::Buffer, into: &mut [u8]) -> Result<()> {
+    pub fn take(self, readable: &wgpu::Buffer, expected: &Expected, into: &mut [u8]) -> Result<()> {
         let view = readable
             .get_mapped_range(self.range())
             .map_err(|error| invalid!("reading from the WebGPU device failed: {error}"))?;
         into.copy_from_slice(&view[FAULT_BYTES + self.offset % 4..][..self.bytes]);
-        let [_, kind, low, high, size]: [u32; 5] = bytemuck::pod_read_unaligned(&view[..20]);
+        let [_, kind, low, high, size, submissions]: [u32; 6] = bytemuck::pod_read_unaligned(&view[..24]);
         drop(view);
         readable.unmap();
+        expected.check(submissions)?;
         Fault { kind: kind.into(), index: i64::from(high) << 32 | i64::from(low), size: size.into() }.check()
     }
 }

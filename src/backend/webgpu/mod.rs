@@ -2,6 +2,9 @@
 //! Dispatches are gathered, and submitted some dozens at a time.
 
 mod attention;
+mod budget;
+mod cache;
+mod channels;
 mod codegen;
 pub mod discovery;
 mod download;
@@ -10,12 +13,16 @@ mod gpu;
 mod indexing;
 mod launch;
 mod link;
+mod matmul;
 mod memory;
 mod order;
+mod pipelines;
 mod product;
 mod quantized;
+mod receipt;
 mod rows;
 mod spatial;
+mod spec;
 #[cfg(test)]
 mod tests;
 
@@ -105,14 +112,14 @@ impl Backend for WebGpu {
         self.gpu()?.in_one_submission(work)
     }
 
-    /// Group and batch norm do as well decomposed, since Reduce already sums down columns.
+    /// A shader's accessors read and write any dtype, so 16-bit operands need no widened copy.
     fn supports(&self, kernel: &Kernel, dtype: DType) -> bool {
-        use Kernel::{Attention, AvgPool, Conv, ConvBackwardInput, CrossEntropy, MaxPool, Softmax};
-        let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Attention(_))
-            || matches!(kernel, Kernel::Norm { norm: Norm::Layer | Norm::Rms, .. })
+        use Kernel::{Attention, AvgPool, CachedAttention, Conv, ConvBackwardInput, CrossEntropy, MaxPool, Softmax};
+        let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Kernel::Norm { .. })
+            || matches!(kernel, Attention(_) | CachedAttention { .. })
             || matches!(kernel, Kernel::QuantizedMatmul { .. } | Kernel::Unpack { .. })
             || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
-        is_listed && dtype == DType::F32
+        is_listed && dtype.compute() == DType::F32
     }
 
     fn run(&self, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> Result<()> {
@@ -121,7 +128,7 @@ impl Backend for WebGpu {
         match *kernel {
             Kernel::Map(map) => elementwise::map(gpu, &map, inputs, outputs),
             Kernel::Reduce { map, op, dims } => elementwise::reduce(gpu, &map, op, dims, inputs, output()),
-            Kernel::Matmul { accumulate } => product::matmul(gpu, accumulate, inputs, output()),
+            Kernel::Matmul { accumulate } => matmul::run(gpu, accumulate, inputs, output()),
             Kernel::Gather { dim } => indexing::gather(gpu, dim, input(0), input(1), output()),
             Kernel::Scatter { dim, add } => indexing::scatter(gpu, dim, add, input(0), input(1), output()),
             Kernel::Scan { op } => order::scan(gpu, op, input(0), output()),
@@ -134,8 +141,12 @@ impl Backend for WebGpu {
             Kernel::CrossEntropyBackward { ignore_index } => {
                 rows::cross_entropy_backward(gpu, ignore_index, inputs, output())
             }
-            Kernel::Norm { norm, eps } => rows::norm(gpu, norm, eps, inputs, outputs),
-            Kernel::NormBackward { norm } => rows::norm_backward(gpu, norm, inputs, outputs),
+            Kernel::Norm { norm: norm @ (Norm::Layer | Norm::Rms), eps } => rows::norm(gpu, norm, eps, inputs, outputs),
+            Kernel::NormBackward { norm: norm @ (Norm::Layer | Norm::Rms) } => {
+                rows::norm_backward(gpu, norm, inputs, outputs)
+            }
+            Kernel::Norm { norm, eps } => channels::norm(gpu, norm, eps, inputs, outputs),
+            Kernel::NormBackward { norm } => channels::norm_backward(gpu, norm, inputs, outputs),
             Kernel::Conv { window, groups } => spatial::conv(
                 gpu,
                 &window,
@@ -162,6 +173,7 @@ impl Backend for WebGpu {
             Kernel::Unpack { format, rows } => quantized::unpack(gpu, format, rows, inputs, output()),
             Kernel::Attention(options) => attention::forward(gpu, &options, inputs, outputs),
             Kernel::AttentionBackward(options) => attention::backward(gpu, &options, inputs, outputs),
+            Kernel::CachedAttention { scale, window } => cache::attend(gpu, scale, window, inputs, outputs),
             _ => super::unsupported(kernel),
         }
     }

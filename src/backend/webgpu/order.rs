@@ -1,6 +1,7 @@
 //! The Scan and Sort kernels. See shaders/order.wgsl.
 
-use super::launch::{Access, Launch, source};
+use super::launch::{Launch, VISIT};
+use super::spec::{Access, source};
 use super::{Gpu, last_size};
 use crate::backend::{Array, ReduceOp};
 use crate::error::Result;
@@ -11,7 +12,7 @@ const RUN: usize = 64;
 
 fn on_runs<'a>(gpu: &'a Gpu, entry: &'static str, x: &Array, run: usize) -> Launch<'a> {
     let mut launch = Launch::new(gpu, source!("order.wgsl"), entry, x.dtype());
-    launch.read("x", x).count("width", last_size(x)).count("run", run);
+    launch.read("x", x).count("width", last_size(x)).count("run", run).work(RUN * VISIT);
     launch
 }
 

@@ -1,18 +1,21 @@
-//! How a product is shared between workgroups, and the Matmul kernel. See shaders/tile.wgsl.
+//! How a product is shared between workgroups. See shaders/product.wgsl and shaders/tile.wgsl.
 
-use super::elementwise::contiguous;
-use super::launch::{Launch, ShaderSource, source};
-use super::{Gpu, reshaped};
-use crate::backend::{Array, Input};
+use super::Gpu;
+use super::launch::{Launch, THREADS, VISIT};
+use super::spec::ShaderSource;
+use crate::backend::{Array, warning};
 use crate::error::Result;
 use crate::tensor::DType;
 
 pub const SIDE: usize = 64;
-/// With fewer tiles than this, the inner dim is cut into bands to fill the GPU, of a length between these two.
+/// With fewer tiles than this, the inner dim is cut into bands to fill the GPU.
 const WANTED_GROUPS: usize = 128;
-const BAND_LENGTHS: [usize; 2] = [128, 8192];
+const LONGEST_BAND: usize = 8192;
+/// From so many multiply-adds on, a product without tiles is slow enough to mention.
+const NOTICEABLE: usize = 1 << 30;
 
-pub struct Product {
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
     pub source: ShaderSource,
     pub products: usize,
     pub rows: usize,
@@ -20,54 +23,72 @@ pub struct Product {
     pub columns: usize,
     /// Whether each operand's inner dim runs along memory.
     pub along_inner: [bool; 2],
+    pub output: &'a Array,
+    /// Gives a launch what the source's `put` needs.
+    pub result: &'a dyn Fn(&mut Launch),
 }
 
-impl Product {
-    /// `operands` gives a launch what the source's `left`, `right` and `put` need.
-    pub fn run(&self, gpu: &Gpu, output: &Array, operands: impl Fn(&mut Launch)) -> Result<()> {
-        let Product { source, products, rows, depth, columns, along_inner } = *self;
-        let (number, tiles) =
-            (output.dtype().compute(), |side: usize| products * rows.div_ceil(side) * columns.div_ceil(side));
-        let is_wide = rows.min(columns) > SIDE && tiles(2 * SIDE) >= WANTED_GROUPS;
-        let groups = tiles(if is_wide { 2 * SIDE } else { SIDE });
-        let band_length =
-            depth.div_ceil(WANTED_GROUPS.div_ceil(groups)).clamp(BAND_LENGTHS[0], BAND_LENGTHS[1]).next_multiple_of(16);
+/// One way to multiply.
+pub struct Method {
+    pub entry: &'static str,
+    /// The rows and columns that a workgroup makes.
+    pub tile: [usize; 2],
+    pub shortest_band: usize,
+}
+
+impl Method {
+    pub fn square(entry: &'static str, side: usize) -> Method {
+        Method { entry, tile: [side; 2], shortest_band: 128 }
+    }
+}
+
+impl Product<'_> {
+    fn tiles(&self, [rows, columns]: [usize; 2]) -> usize {
+        self.products * self.rows.div_ceil(rows) * self.columns.div_ceil(columns)
+    }
+
+    /// Whether tiles of twice the usual side would fill the GPU, and be more than half used.
+    pub fn is_wide(&self) -> bool {
+        self.rows.min(self.columns) > SIDE && self.tiles([2 * SIDE; 2]) >= WANTED_GROUPS
+    }
+
+    /// The way that serves every source. `operands` gives a launch what its `left` and `right` need.
+    pub fn run(&self, gpu: &Gpu, operands: &dyn Fn(&mut Launch)) -> Result<()> {
+        let (is_wide, number) = (self.is_wide(), self.output.dtype().compute());
+        if number != DType::F32 && self.output.size().saturating_mul(self.depth) >= NOTICEABLE {
+            warning::once("WebGPU's untiled product", || {
+                format!("WebGPU multiplies {number} matrices without tiles, many times slower than float32 ones")
+            });
+        }
+        let entry = if number == DType::F32 { "multiply" } else { "multiply_plainly" };
+        let method = Method::square(entry, if is_wide { 2 * SIDE } else { SIDE });
+        self.run_by(gpu, &method, &|launch| operands(launch.flag("IS_WIDE", is_wide)))
+    }
+
+    pub fn run_by(&self, gpu: &Gpu, method: &Method, operands: &dyn Fn(&mut Launch)) -> Result<()> {
+        let Product { source, products, rows, depth, columns, along_inner, output, result } = *self;
+        let (number, groups) = (output.dtype().compute(), self.tiles(method.tile));
+        let band_length = depth.div_ceil(WANTED_GROUPS.div_ceil(groups));
+        let band_length = band_length.clamp(method.shortest_band, LONGEST_BAND).next_multiple_of(16);
         let bands = depth.div_ceil(band_length).max(1);
         let partials =
             (bands > 1).then(|| Array::empty(&[bands, output.size()], number, output.device())).transpose()?;
         let launch = |entry| {
             let mut launch = Launch::new(gpu, source, entry, number);
-            operands(&mut launch);
-            launch.write("out", output).write("partials", partials.as_ref()).count("products", products);
-            launch.count("rows", rows).count("depth", depth).count("columns", columns);
+            result(launch.write("out", output).write("partials", partials.as_ref()));
+            launch.count("products", products).count("rows", rows).count("depth", depth).count("columns", columns);
             launch.count("bands", bands).count("band_length", band_length);
             launch
         };
+        let (mut multiply, length, [down, across]) = (launch(method.entry), band_length.min(depth), method.tile);
+        operands(multiply.flag("LEFT_ALONG_INNER", along_inner[0]).flag("RIGHT_ALONG_INNER", along_inner[1]));
         if number == DType::F32 {
-            let mut launch = launch("multiply");
-            launch.flag("LEFT_ALONG_INNER", along_inner[0]).flag("RIGHT_ALONG_INNER", along_inner[1]);
-            launch.flag("IS_WIDE", is_wide).run_groups(bands * groups)?;
+            // Most of a large tile's reads come from the cache.
+            let work = down * across * (length + VISIT) + (down + across) * length * VISIT / 4;
+            multiply.work(work / THREADS).run_groups(bands * groups)?;
         } else {
-            launch("multiply_plainly").run_each(bands * output.size())?;
+            multiply.work(2 * VISIT * length).run_each(bands * output.size())?;
         }
-        if bands > 1 { launch("add_bands").run_each(output.size()) } else { Ok(()) }
+        if bands > 1 { launch("add_bands").work(bands * VISIT).run_each(output.size()) } else { Ok(()) }
     }
-}
-
-pub fn matmul(gpu: &Gpu, accumulate: bool, inputs: &[Input], output: &Array) -> Result<()> {
-    let (a, b, bias) = (&stacked(gpu, inputs[0].array())?, &stacked(gpu, inputs[1].array())?, inputs[2].as_array());
-    let &[products, rows, depth] = a.shape() else { unreachable!("it has just been stacked") };
-    let along_inner = [a.strides()[2] == 1, b.strides()[1] == 1];
-    let source = source!("matmul.wgsl", "tile.wgsl");
-    Product { source, products, rows, depth, columns: b.shape()[2], along_inner }.run(gpu, output, |launch| {
-        launch.read("a", a).strides("a", Some(a)).read("b", b).strides("b", Some(b)).flag("ACCUMULATES", accumulate);
-        launch.read("bias", bias).words("bias_stride", &[bias.map_or(0, |bias| bias.strides()[0] as u32)]);
-    })
-}
-
-/// `x` as `[batches, rows, columns]`, copied if no one stride steps through its batch.
-fn stacked(gpu: &Gpu, x: &Array) -> Result<Array> {
-    let (batch, matrix) = x.shape().split_at(x.dims() - 2);
-    let shape = [batch.iter().product(), matrix[0], matrix[1]];
-    x.layout().reshape(&shape).map_or_else(|| Ok(reshaped(&contiguous(gpu, x)?, &shape)), |layout| Ok(x.view(layout)))
 }

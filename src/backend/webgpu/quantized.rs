@@ -1,17 +1,15 @@
 //! The QuantizedMatmul and Unpack kernels. See shaders/quantized.wgsl.
 
 use super::Gpu;
-use super::launch::{Access, Launch, ShaderSource, source};
+use super::launch::{Launch, THREADS, VISIT};
+use super::matmul::{FEW_ROWS, rows_at_once};
 use super::product::Product;
+use super::spec::{Access, ShaderSource, source};
 use crate::backend::{Array, Input, WeightFormat};
 use crate::error::Result;
 use crate::tensor::{DType, Layout};
 
-const SOURCE: ShaderSource = source!("quantized.wgsl", "tile.wgsl");
-/// Up to so many rows of x, most of a tile would be wasted.
-const FEW_ROWS: usize = 16;
-/// How many of them one pass over a panel serves.
-const ROWS_AT_ONCE: usize = 4;
+const SOURCE: ShaderSource = source!("quantized.wgsl", "tile.wgsl", "product.wgsl");
 
 /// `parts` starts with the values, the scales and the factors.
 fn read_weight(launch: &mut Launch, format: WeightFormat, parts: &[Input]) {
@@ -29,17 +27,24 @@ fn read_weight(launch: &mut Launch, format: WeightFormat, parts: &[Input]) {
 pub fn matmul(gpu: &Gpu, format: WeightFormat, inputs: &[Input], output: &Array) -> Result<()> {
     let x = inputs[0].array();
     let (rows, depth, columns) = (x.shape()[0], x.shape()[1], output.shape()[1]);
-    let operands =
-        |launch: &mut Launch| read_weight(launch.read("x", x).read("bias", inputs[4].as_array()), format, &inputs[1..]);
+    let result = &|launch: &mut Launch| _ = launch.read("bias", inputs[4].as_array());
+    let product =
+        Product { source: SOURCE, products: 1, rows, depth, columns, along_inner: [true, false], output, result };
+    let tiled = || product.run(gpu, &|launch| read_weight(launch.read("x", x), format, &inputs[1..]));
     if rows > FEW_ROWS {
-        let product = Product { source: SOURCE, products: 1, rows, depth, columns, along_inner: [true, false] };
-        return product.run(gpu, output, operands);
+        return tiled();
     }
-    let at_once = if rows == 1 { 1 } else { ROWS_AT_ONCE };
-    let mut launch = Launch::new(gpu, SOURCE, "multiply_few", DType::F32);
-    operands(launch.write("out", output).constant("ROWS", at_once));
-    launch.count("rows", rows).count("depth", depth).count("columns", columns);
-    launch.run_groups(rows.div_ceil(at_once) * columns.div_ceil(WeightFormat::PANEL))
+    let at_once = rows_at_once(rows);
+    let by_panels = || {
+        let mut launch = Launch::new(gpu, SOURCE, "multiply_few", DType::F32);
+        result(launch.write("out", output).constant("ROWS", at_once));
+        read_weight(launch.read_fours("x", x, 1), format, &inputs[1..]);
+        launch.count("rows", rows).count("depth", depth).count("columns", columns);
+        launch.work(depth * WeightFormat::PANEL * VISIT / THREADS);
+        launch.run_groups(rows.div_ceil(at_once) * columns.div_ceil(WeightFormat::PANEL))
+    };
+    let kind = if rows == 1 { "matrix-vector product" } else { "product with a few vectors" };
+    gpu.run_checked(&format!("WebGPU's {} {kind}", format.name()), &[Some(output)], &by_panels, &tiled)
 }
 
 pub fn unpack(gpu: &Gpu, format: WeightFormat, rows: usize, inputs: &[Input], output: &Array) -> Result<()> {

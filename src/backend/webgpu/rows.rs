@@ -1,7 +1,8 @@
 //! The kernels that work along rows: softmax, cross entropy, and layer and RMS norm.
 
 use super::elementwise::{reduce, sum_columns};
-use super::launch::{Access, Launch, ShaderSource, THREADS, source};
+use super::launch::{Launch, THREADS, VISIT};
+use super::spec::{Access, ShaderSource, source};
 use super::{Gpu, reshaped, wanted};
 use crate::backend::{Array, Input, Map, Norm, Output, ReduceOp};
 use crate::error::Result;
@@ -26,7 +27,8 @@ fn on_rows(
     let has_subgroups = lanes == THREADS && gpu.choice.features.contains(wgpu::Features::SUBGROUP);
     let mut launch = Launch::new(gpu, sources[usize::from(has_subgroups)], entry, DType::F32);
     operands(launch.write("out", output).count("rows", rows).count("width", width).count("lanes", lanes));
-    launch.run_groups(rows.div_ceil(THREADS / lanes))
+    // An entry passes over its row three times.
+    launch.work(4 * VISIT * width.div_ceil(lanes)).run_groups(rows.div_ceil(THREADS / lanes))
 }
 
 pub fn softmax(gpu: &Gpu, log: bool, x: &Array, y: &Array) -> Result<()> {

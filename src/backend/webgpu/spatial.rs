@@ -1,8 +1,9 @@
 //! Convolution and pooling. See shaders/conv.wgsl and shaders/pool.wgsl.
 
 use super::elementwise::sum_columns;
-use super::launch::{Access, Launch, source};
+use super::launch::{Launch, VISIT};
 use super::product::Product;
+use super::spec::{Access, source};
 use super::{Gpu, last_size, wanted};
 use crate::backend::{Array, Input, Output, Window};
 use crate::error::Result;
@@ -38,8 +39,12 @@ pub fn conv(
         ConvPass::BackwardInput => (x, [x_pixels, taps * outputs, inputs], [true, false]),
         ConvPass::BackwardWeight => (weight, [outputs, y_pixels, taps * inputs], [false, false]),
     };
-    let source = source!("conv.wgsl", "window.wgsl", "tile.wgsl");
-    Product { source, products: groups, rows, depth, columns, along_inner }.run(gpu, output, |launch| {
+    let source = source!("conv.wgsl", "window.wgsl", "tile.wgsl", "product.wgsl");
+    let result = &|launch: &mut Launch| {
+        launch.read("bias", bias).constant("CONV_PASS", conv_pass as usize);
+        set_window(launch.count("inputs", inputs).count("outputs", outputs), window, x, y);
+    };
+    Product { source, products: groups, rows, depth, columns, along_inner, output, result }.run(gpu, &|launch| {
         for (name, array, role) in [
             ("x", x, ConvPass::BackwardInput),
             ("weight", weight, ConvPass::BackwardWeight),
@@ -47,12 +52,6 @@ pub fn conv(
         ] {
             launch.read(name, (role != conv_pass).then_some(array));
         }
-        launch
-            .read("bias", bias)
-            .constant("CONV_PASS", conv_pass as usize)
-            .count("inputs", inputs)
-            .count("outputs", outputs);
-        set_window(launch, window, x, y);
     })
 }
 
@@ -85,7 +84,7 @@ fn pool_launch<'a>(
 pub fn pool(gpu: &Gpu, window: &Window, counts_padding: Option<bool>, x: &Array, outputs: &[Output]) -> Result<()> {
     let y = wanted(outputs, 0);
     let mut launch = pool_launch(gpu, "pool", counts_padding, x, y);
-    set_window(&mut launch, window, x, y);
+    set_window(launch.work(window.size[0] * window.size[1] * VISIT), window, x, y);
     launch.indices("winners", outputs.get(1).copied().flatten(), Access::Write).run_each(y.size())
 }
 
@@ -98,6 +97,7 @@ pub fn pool_backward(
 ) -> Result<()> {
     let dy = inputs[0].array();
     let mut launch = pool_launch(gpu, "pool_backward", counts_padding, dy, dx);
-    set_window(&mut launch, window, dx, dy);
+    let covering = |dim: usize| (window.size[dim] * window.dilation[dim]).div_ceil(window.stride[dim]);
+    set_window(launch.work(2 * covering(0) * covering(1) * VISIT), window, dx, dy);
     launch.indices("winners", inputs.get(1).and_then(Input::as_array), Access::Read).run_each(dx.size())
 }
