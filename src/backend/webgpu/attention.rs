@@ -80,7 +80,7 @@ impl<'a> Operands<'a> {
         let [batch, heads, rows] = [0, 1, 2].map(|dim| pass.out.unwrap_or(q).shape()[dim]);
         let features = pass.out.map_or(1, last_size);
         let others = if owns_keys { q.shape()[1] / heads * q.shape()[2] } else { self.most_keys() };
-        let pair_work = 2 * (last_size(q) + last_size(v) + SIDE) + VISIT;
+        let pair_work = last_size(q) + last_size(v) + SIDE + VISIT;
         launch.counts("out_shape", [batch, heads, rows, features]).work(SIDE * others * pair_work / THREADS);
         launch.run_groups(batch * heads * rows.div_ceil(SIDE) * features.div_ceil(SIDE))
     }

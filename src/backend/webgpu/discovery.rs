@@ -100,8 +100,9 @@ fn matrix_units(adapter: &Adapter, features: Features) -> Vec<MatrixUnit> {
 impl Choice {
     fn new(adapter: Adapter) -> Choice {
         let info = adapter.get_info();
-        // About half a second, if the slowest cards do 300 billion a second, and the slowest built-in GPUs 40 billion.
-        let most_work = if info.device_type == DeviceType::DiscreteGpu { 1 << 37 } else { 1 << 34 };
+        // About half a second, if a slow card or Apple GPU does 300 billion a second, and other built-in ones 40 billion.
+        let is_fast = info.device_type == DeviceType::DiscreteGpu || info.name.starts_with("Apple");
+        let most_work = if is_fast { 1 << 37 } else { 1 << 34 };
         if setting(BASELINE_SETTING).is_some_and(|value| value != "0") {
             let (features, limits) = (Features::empty(), Limits::default());
             return Choice { adapter, info, features, limits, matrix_units: Vec::new(), most_work };
