@@ -37,8 +37,31 @@ pub fn run(gpu: &Gpu, accumulate: bool, inputs: &[Input], output: &Array) -> Res
     let product = Product { source: TILED, products, rows, depth, columns, along_inner, output, result };
     let plain =
         || product.run(gpu, &|launch| _ = launch.read("a", a).strides("a", Some(a)).read("b", b).strides("b", Some(b)));
-    let Some(fast) = FastProduct::choose(gpu, &product, [a, b]) else { return plain() };
-    gpu.run_checked(&fast.name(), &[Some(output)], &|| fast.run(gpu, &product), &plain)
+    for kind in suitable_kinds(gpu, &product, a.dtype()).into_iter().flatten() {
+        let fast = FastProduct::new(kind, a, b);
+        let name = fast.name();
+        if gpu.trials.verdict(&name) != Some(false) {
+            return gpu.run_checked(&name, &[Some(output)], &|| fast.run(gpu, &product), &plain);
+        }
+    }
+    plain()
+}
+
+/// The fastest first.
+fn suitable_kinds(gpu: &Gpu, product: &Product, dtype: DType) -> [Option<Kind>; 3] {
+    let Product { rows, depth, columns, .. } = *product;
+    let (few, many) = (rows.min(columns), rows.max(columns));
+    if dtype.compute() != DType::F32 || depth < SHORTEST_DEPTH || many * depth < SMALLEST_MATRIX {
+        return [None; 3];
+    }
+    // float32 holds either kind of 16-bit value exactly.
+    let unit_for = |dtype| gpu.choice.matrix_units.iter().find(|unit| unit.operands == dtype);
+    let unit = unit_for(dtype).or_else(|| unit_for(DType::F32));
+    [
+        (few <= FEW_ROWS).then_some(Kind::Vectors { is_transposed: columns < rows }),
+        unit.filter(|_| few > SIDE / 2).map(|unit| Kind::Cooperative { operands: unit.operands, side: unit.side }),
+        product.is_wide().then_some(Kind::Wide),
+    ]
 }
 
 #[derive(Clone, Copy)]
@@ -62,25 +85,12 @@ struct FastProduct {
 }
 
 impl FastProduct {
-    fn choose(gpu: &Gpu, product: &Product, [a, b]: [&Array; 2]) -> Option<FastProduct> {
-        let Product { rows, depth, columns, .. } = *product;
-        let (few, many) = (rows.min(columns), rows.max(columns));
-        if a.dtype().compute() != DType::F32 || depth < SHORTEST_DEPTH || many * depth < SMALLEST_MATRIX {
-            return None;
-        }
-        // float32 holds either kind of 16-bit value exactly.
-        let unit_for = |dtype| gpu.choice.matrix_units.iter().find(|unit| unit.operands == dtype);
-        let kind = match unit_for(a.dtype()).or_else(|| unit_for(DType::F32)) {
-            _ if few <= FEW_ROWS => Kind::Vectors { is_transposed: columns < rows },
-            Some(unit) if few > SIDE / 2 => Kind::Cooperative { operands: unit.operands, side: unit.side },
-            _ if product.is_wide() => Kind::Wide,
-            _ => return None,
-        };
+    fn new(kind: Kind, a: &Array, b: &Array) -> FastProduct {
         let [a, b] = match kind {
             Kind::Vectors { is_transposed: true } => [b, a].map(|x| x.view(x.layout().transpose(1, 2))),
             _ => [a, b].map(Array::clone),
         };
-        Some(FastProduct { kind, a, b })
+        FastProduct { kind, a, b }
     }
 
     /// The dim of each operand along which it is read in fours.

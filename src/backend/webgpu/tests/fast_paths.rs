@@ -129,13 +129,14 @@ fn fused_kernels_take_16_bits_as_they_are() {
 }
 
 #[test]
-fn a_path_that_does_not_compile_is_turned_off_with_one_warning() {
+fn a_path_that_does_not_compile_warns_once_and_gives_way_to_the_next() {
     thread_local!(static WARNINGS: RefCell<Vec<String>> = RefCell::default());
     warning::set_listener(|message| WARNINGS.with_borrow_mut(|all| all.push(message.into())));
     let bench =
         Bench::with(at_baseline, |choice| choice.matrix_units.push(MatrixUnit { operands: DType::F32, side: 8 }));
-    let case = &fast_cases::cooperative_products(DType::F32)[0];
+    let case = &fast_cases::wide_products()[0];
     (0..2).for_each(|_| case.check(&bench.device));
     let [warning] = &WARNINGS.take()[..] else { panic!("there was not one warning") };
     assert!(warning.starts_with("WebGPU's float32 cooperative product (rows by rows) failed"), "{warning}");
+    assert_eq!(bench.gpu().trials.verdict("WebGPU's float32 wide product (rows by rows)"), Some(true));
 }
