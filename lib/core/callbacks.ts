@@ -59,7 +59,11 @@ function moveToTensors(): { tiedNodes: number[]; vertexOf: WeakMap<object, Verte
   vertices.forEach((vertex, i) => (vertex.below = below[i].map((next) => vertices[next])));
   for (const [number] of tied.flat()) callbacks.delete(number);
   restore(pinned.map((i) => vertices[i]));
-  return { tiedNodes, vertexOf: new WeakMap(holders.map(([tensor, i]) => [tensor, vertices[i]])) };
+  const vertexOf = new WeakMap(holders.map(([tensor, i]) => [tensor, vertices[i]]));
+  // Bun's collector takes stale words on the stack for pointers, and one to any of these would keep everything alive.
+  byNode.clear();
+  for (const list of [tied, vertices, holders]) list.length = 0;
+  return { tiedNodes, vertexOf };
 }
 
 /**

@@ -10,7 +10,14 @@ const MIB = 2 ** 20;
 const installed = (path) => resolve(ROOT, process.env.VENV ?? '.venv', 'runtimes/node_modules', path);
 const RUNTIMES = {
   Bun: [installed('@oven/bun-linux-x64/bin/bun'), '--no-install'],
-  Deno: [installed('@deno/linux-x64-glibc/deno'), 'run', '--allow-all', '--no-lock', '--cached-only'],
+  Deno: [
+    installed('@deno/linux-x64-glibc/deno'),
+    'run',
+    '--allow-all',
+    '--no-lock',
+    '--cached-only',
+    '--v8-flags=--expose-gc',
+  ],
 };
 
 function run([program, ...flags], file, ...args) {
@@ -35,7 +42,7 @@ for (const [name, runtime] of Object.entries(RUNTIMES)) {
   for (const kind of ['large', 'long-lived', 'unused-graphs', 'callbacks', 'self-referring']) {
     test(`${name} keeps a loop of ${kind} tensors bounded`, () => {
       const { peak } = JSON.parse(run(runtime, 'programs/endless-loop.mjs', kind));
-      assert.ok(peak > 20 * MIB && peak < 400 * MIB, `peak ${peak / MIB} MiB`);
+      assert.ok(peak > 20 * MIB && peak < 300 * MIB, `peak ${peak / MIB} MiB`);
     });
   }
 
@@ -48,3 +55,8 @@ for (const [name, runtime] of Object.entries(RUNTIMES)) {
     assertLikeNode('system/runtimes/pipelines.mjs', fixture('sentences'));
   });
 }
+
+test('without its flag, Deno keeps memory bounded too', () => {
+  const { peak } = JSON.parse(run(RUNTIMES.Deno.slice(0, -1), 'programs/endless-loop.mjs', 'large'));
+  assert.ok(peak < 300 * MIB, `peak ${peak / MIB} MiB`);
+});
