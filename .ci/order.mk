@@ -4,7 +4,7 @@
 SYSTEM := $(filter-out cuda package pretrained webgpu,$(notdir $(wildcard __test__/system/*)))
 
 # The longest come first, so that the two cores finish together.
-CHECKS := test cuda-addon webgpu-addon package webgpu pretrained arm windows cross-lint $(SYSTEM) models conformance example lint clippy cuda
+CHECKS := test cuda-addon webgpu-addon package webgpu cuda pretrained arm windows cross-lint $(SYSTEM) models conformance example lint clippy
 CHOSEN := $(or $(filter-out all,$(MAKECMDGOALS)),$(CHECKS))
 STAGES := packages tools build copies $(CHECKS)
 

@@ -4,38 +4,16 @@
 // Backward makes each tile of weights again from the saved log-sum-exp. A block owns all that it writes, so there are
 // no atomic additions. It writes at most TILE features: a wider head takes several blocks, which repeat the scores.
 
-// [batch, heads, rows, columns], with any strides.
-struct Heads {
-  void* data;
-  i64 rows, columns, strides[4];
-
-  __device__ i64 index(i64 batch, i64 head, i64 row, i64 column) const {
-    return batch * strides[0] + head * strides[1] + row * strides[2] + column * strides[3];
+// Writes the part of a tile that does not overhang.
+INLINE void store_tile(const Matrix<T>& to, i64 first_row, i64 first_column, const Tile& tile) {
+  EACH_OWN(i) EACH_OWN(j) {
+    i64 row = first_row + own_row(i), column = first_column + own_column(j);
+    if (to.has(row, column)) *to.at(row, column) = convert<T>(tile.at[i][j]);
   }
-};
-
-// One head's matrix. Outside its bounds it reads as 0 and ignores writes, so tiles may overhang.
-struct Matrix {
-  T* data;
-  i64 rows, columns, row_stride;
-
-  __device__ Matrix(const Heads& of, i64 batch, i64 head)
-    : data((T*)of.data + of.index(batch, head, 0, 0)), rows(of.rows), columns(of.columns), row_stride(of.strides[2]) {}
-
-  __device__ f32 operator()(i64 row, i64 column) const {
-    return row < rows && column < columns ? widen(data[row * row_stride + column]) : 0.0f;
-  }
-
-  __device__ void store(i64 first_row, i64 first_column, const Tile& tile) const {
-    EACH_OWN(i) EACH_OWN(j) {
-      i64 row = first_row + own_row(i), column = first_column + own_column(j);
-      if (row < rows && column < columns) data[row * row_stride + column] = convert<T>(tile.at[i][j]);
-    }
-  }
-};
+}
 
 // Rows of `a` from `a_row` on, times the transpose of those of `b` from `b_row` on.
-INLINE Tile row_products(const Matrix& a, i64 a_row, const Matrix& b, i64 b_row) {
+INLINE Tile row_products(const Matrix<T>& a, i64 a_row, const Matrix<K>& b, i64 b_row) {
   Tile tile = {};
   add_product<INNER, INNER>(
     tile, 0, a.columns, [&](int row, i64 k) { return a(a_row + row, k); },
@@ -44,8 +22,8 @@ INLINE Tile row_products(const Matrix& a, i64 a_row, const Matrix& b, i64 b_row)
 }
 
 // Adds `weights`, or its transpose, times the tile of `b` whose corner is at `b_row` and `b_column`.
-INLINE void add_weighted(Tile& total, const Tile& weights, bool transpose, const Matrix& b, i64 b_row,
-                                    i64 b_column) {
+template <class S>
+INLINE void add_weighted(Tile& total, const Tile& weights, bool transpose, const Matrix<S>& b, i64 b_row, i64 b_column) {
   // The last `add_product` to read this passed a barrier after doing so.
   __shared__ f32 staged[TILE][TILE + 1];
   EACH_OWN(i) EACH_OWN(j) {
@@ -57,65 +35,16 @@ INLINE void add_weighted(Tile& total, const Tile& weights, bool transpose, const
     [&](int column, i64 k) { return b(b_row + k, b_column + column); });
 }
 
-// Combines a value from each of the threads that share a row of a tile.
-template <class Combine>
-INLINE f32 across_lanes(f32 value, Combine combine) {
-  for (int distance = LANES / 2; distance > 0; distance /= 2) {
-    value = combine(value, __shfl_xor_sync(WHOLE_WARP, value, distance));
+// No query of the tile that starts at `first_query` sees a key from here on.
+INLINE i64 end_of_keys(const Head& head, i64 first_query) { return head.end_of_keys(first_query + TILE - 1); }
+
+INLINE Tile scores_of(const Head& head, i64 first_query, i64 first_key) {
+  Tile tile = row_products(head.q, first_query, head.k, first_key);
+  EACH_OWN(i) EACH_OWN(j) {
+    tile.at[i][j] = head.score(tile.at[i][j], first_query + own_row(i), first_key + own_column(j), head.of.mask.data);
   }
-  return value;
+  return tile;
 }
-
-INLINE f32 lanes_sum(f32 value) {
-  return across_lanes(value, [](f32 a, f32 b) { return a + b; });
-}
-
-struct AttentionParams {
-  Heads q, k, v, mask;
-  i64 heads, group;  // `group` query heads share a key head.
-  i32 causal, mask_is_bool;
-  f32 scale, dropout_rate;
-  Key dropout_key;
-};
-
-// One query head of one sequence.
-struct Head {
-  const AttentionParams& of;
-  i64 index, batch, head;
-  Matrix q, k, v;
-
-  __device__ Head(const AttentionParams& of, i64 index)
-    : of(of), index(index), batch(index / of.heads), head(index % of.heads), q(of.q, batch, head),
-          k(of.k, batch, head / of.group), v(of.v, batch, head / of.group) {}
-
-  // No query of the tile that starts at `first_query` sees a key from here on.
-  __device__ i64 end_of_keys(i64 first_query) const { return of.causal ? min(k.rows, first_query + TILE) : k.rows; }
-
-  // Scores of -∞ stand for what is masked, and for where the tile overhangs.
-  __device__ Tile scores(i64 first_query, i64 first_key) const {
-    Tile tile = row_products(q, first_query, k, first_key);
-    EACH_OWN(i) EACH_OWN(j) {
-      i64 query = first_query + own_row(i), key = first_key + own_column(j);
-      bool visible = query < q.rows && key < k.rows && !(of.causal && key > query);
-      // Not fused into a later subtraction, which could leave the highest score above the maximum.
-      f32 score = __fmul_rn(tile.at[i][j], of.scale);
-      if (visible && of.mask.data) {
-        i64 at = of.mask.index(batch, head, query, key);
-        if (of.mask_is_bool) visible = ((const u8*)of.mask.data)[at] != 0;
-        else score += widen(((const T*)of.mask.data)[at]);
-      }
-      tile.at[i][j] = visible ? score : lowest<f32>();
-    }
-    return tile;
-  }
-
-  // What dropout multiplies a weight by.
-  __device__ f32 dropout_scale(i64 query, i64 key) const {
-    if (of.dropout_rate == 0.0f) return 1.0f;
-    f32 draw = uniform<f32>(of.dropout_key, (index * q.rows + query) * k.rows + key);
-    return draw >= of.dropout_rate ? 1.0f / (1.0f - of.dropout_rate) : 0.0f;
-  }
-};
 
 // A block for each head, tile of queries and tile of y's features.
 KERNEL __launch_bounds__(TILE_THREADS) attention(AttentionParams of, Heads y, f32* log_sums) {
@@ -124,13 +53,12 @@ KERNEL __launch_bounds__(TILE_THREADS) attention(AttentionParams of, Heads y, f3
   Tile total = {};
   f32 highest[OWN], sums[OWN];
   EACH_OWN(i) highest[i] = lowest<f32>(), sums[i] = 0.0f;
-  for (i64 first_key = 0; first_key < head.end_of_keys(corner.row); first_key += TILE) {
-    Tile weights = head.scores(corner.row, first_key);
+  for (i64 first_key = head.first_key(corner.row); first_key < end_of_keys(head, corner.row); first_key += TILE) {
+    Tile weights = scores_of(head, corner.row, first_key);
     EACH_OWN(i) {
-      // The maximum ignores NaN; the sum propagates it.
       f32 before = highest[i];
       EACH_OWN(j) highest[i] = fmaxf(highest[i], weights.at[i][j]);
-      highest[i] = across_lanes(highest[i], [](f32 a, f32 b) { return fmaxf(a, b); });
+      highest[i] = lanes_max<LANES>(highest[i]);
       f32 shift = exp_shift(highest[i]), factor = expf(before - shift);
       sums[i] *= factor;
       EACH_OWN(j) {
@@ -143,28 +71,22 @@ KERNEL __launch_bounds__(TILE_THREADS) attention(AttentionParams of, Heads y, f3
     add_weighted(total, weights, false, head.v, first_key, corner.column);
   }
   EACH_OWN(i) {
-    f32 sum = lanes_sum(sums[i]);
+    f32 sum = lanes_sum<LANES>(sums[i]);
     EACH_OWN(j) total.at[i][j] = sum == 0.0f ? 0.0f : total.at[i][j] / sum;
     i64 query = corner.row + own_row(i);
     if (log_sums && query < y.rows && corner.column + own_column(0) == 0) {
       log_sums[head.index * y.rows + query] = highest[i] + logf(sum);
     }
   }
-  Matrix(y, head.batch, head.head).store(corner.row, corner.column, total);
+  store_tile(Matrix<T>(y, head.batch, head.head), corner.row, corner.column, total);
 }
-
-// What backward needs to know of a query, beside the operands. A weight is exp(score - shift) * share.
-struct Query {
-  f32 shift, share;
-  f32 mean_slope;  // Σ weight dweight, which equals dy · y.
-};
 
 // A block for each head and tile of queries.
 KERNEL __launch_bounds__(TILE_THREADS)
 attention_queries(AttentionParams of, Heads dy, Heads y, const f32* log_sums, Query* queries) {
   Corner corner(y.rows, 1);
   Head head(of, corner.product);
-  Matrix slopes(dy, head.batch, head.head), values(y, head.batch, head.head);
+  Matrix<T> slopes(dy, head.batch, head.head), values(y, head.batch, head.head);
   __shared__ bool any_coarse;
   if (threadIdx.x == 0) any_coarse = false;
   __syncthreads();
@@ -172,21 +94,22 @@ attention_queries(AttentionParams of, Heads dy, Heads y, const f32* log_sums, Qu
   EACH_OWN(i) {
     i64 query = corner.row + own_row(i);
     shifts[i] = query < y.rows ? exp_shift(log_sums[head.index * y.rows + query]) : 0.0f, sums[i] = 0.0f;
-    if (is_coarse(shifts[i])) any_coarse = true;
+    // 16-bit gradients would not show an error 32 times as large.
+    if (is_coarse(sizeof(T) == 2 ? shifts[i] / 32 : shifts[i])) any_coarse = true;
   }
   __syncthreads();
   // Weights made from a coarse log-sum-exp do not add up to 1. Dividing by their sum undoes its rounding.
-  for (i64 first_key = 0; any_coarse && first_key < head.end_of_keys(corner.row); first_key += TILE) {
-    Tile scores = head.scores(corner.row, first_key);
+  for (i64 first_key = 0; any_coarse && first_key < end_of_keys(head, corner.row); first_key += TILE) {
+    Tile scores = scores_of(head, corner.row, first_key);
     EACH_OWN(i) EACH_OWN(j) sums[i] += expf(scores.at[i][j] - shifts[i]);
   }
   EACH_OWN(i) {
     i64 query = corner.row + own_row(i);
-    f32 dot = 0.0f, sum = lanes_sum(sums[i]);
+    f32 dot = 0.0f, sum = lanes_sum<LANES>(sums[i]);
     for (i64 column = own_column(0); column < y.columns; column += LANES) {
       dot += slopes(query, column) * values(query, column);
     }
-    dot = lanes_sum(dot);
+    dot = lanes_sum<LANES>(dot);
     if (query < y.rows && own_column(0) == 0) {
       queries[head.index * y.rows + query] = {shifts[i], sum > 0.0f ? 1.0f / sum : 1.0f, dot};
     }
@@ -197,8 +120,8 @@ attention_queries(AttentionParams of, Heads dy, Heads y, const f32* log_sums, Qu
 struct ScoreGradients {
   Tile weights, products;
 
-  __device__ ScoreGradients(const Head& head, const Matrix& dy, const Query* queries, i64 first_query, i64 first_key)
-    : weights(head.scores(first_query, first_key)), products(row_products(dy, first_query, head.v, first_key)) {
+  __device__ ScoreGradients(const Head& head, const Matrix<T>& dy, const Query* queries, i64 first_query, i64 first_key)
+    : weights(scores_of(head, first_query, first_key)), products(row_products(dy, first_query, head.v, first_key)) {
     EACH_OWN(i) {
       i64 row = first_query + own_row(i);
       Query query = row < dy.rows ? queries[head.index * dy.rows + row] : Query{};
@@ -212,17 +135,17 @@ struct ScoreGradients {
   }
 };
 
-// A block for each head, tile of queries and tile of dq's features.
-KERNEL __launch_bounds__(TILE_THREADS)
+// A block for each head, tile of queries and tile of dq's features. Two fit a multiprocessor's registers, just.
+KERNEL __launch_bounds__(TILE_THREADS, 2)
 attention_backward_query(AttentionParams of, Heads dy, const Query* queries, Heads dq) {
   Corner corner(dq.rows, dq.columns);
   Head head(of, corner.product);
   Tile total = {};
-  for (i64 first_key = 0; first_key < head.end_of_keys(corner.row); first_key += TILE) {
-    ScoreGradients slopes(head, Matrix(dy, head.batch, head.head), queries, corner.row, first_key);
+  for (i64 first_key = 0; first_key < end_of_keys(head, corner.row); first_key += TILE) {
+    ScoreGradients slopes(head, Matrix<T>(dy, head.batch, head.head), queries, corner.row, first_key);
     add_weighted(total, slopes.products, false, head.k, first_key, corner.column);
   }
-  Matrix(dq, head.batch, head.head).store(corner.row, corner.column, total);
+  store_tile(Matrix<T>(dq, head.batch, head.head), corner.row, corner.column, total);
 }
 
 // A block for each key head, tile of keys and tile of the features of dk and dv.
@@ -232,7 +155,7 @@ attention_backward_key(AttentionParams of, Heads dy, const Query* queries, Heads
   Tile of_keys = {}, of_values = {};
   for (i64 member = 0; member < of.group; member++) {
     Head head(of, corner.product * of.group + member);
-    Matrix own_dy(dy, head.batch, head.head);
+    Matrix<T> own_dy(dy, head.batch, head.head);
     for (i64 first_query = of.causal ? corner.row : 0; first_query < dy.rows; first_query += TILE) {
       ScoreGradients slopes(head, own_dy, queries, first_query, corner.row);
       add_weighted(of_values, slopes.weights, true, own_dy, first_query, corner.column);
@@ -240,6 +163,6 @@ attention_backward_key(AttentionParams of, Heads dy, const Query* queries, Heads
     }
   }
   i64 key_heads = of.heads / of.group, batch = corner.product / key_heads, key_head = corner.product % key_heads;
-  Matrix(dk, batch, key_head).store(corner.row, corner.column, of_keys);
-  Matrix(dv, batch, key_head).store(corner.row, corner.column, of_values);
+  store_tile(Matrix<T>(dk, batch, key_head), corner.row, corner.column, of_keys);
+  store_tile(Matrix<T>(dv, batch, key_head), corner.row, corner.column, of_values);
 }

@@ -84,6 +84,10 @@ pub trait Backend {
     fn overwrites_logits(&self) -> bool {
         false
     }
+    /// Its kernels are fastest on rows whose length is a multiple of this, so an op may pad its own temporaries to it.
+    fn row_multiple(&self) -> usize {
+        1
+    }
     /// Calls `work`. The kernels that it runs may be held back until it ends, so that several can share a launch.
     fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         work()
@@ -106,6 +110,7 @@ pub trait Backend {
     ///   which the kernel must read when it runs. Other numbers that change reach a Map as 0-d float64 arrays.
     /// - Both are rewritten by `upload` before each launch, which must be ordered after the launch before.
     /// - The operands outlive its last launch. Any other memory that `run` uses meanwhile, the capture must keep.
+    /// - After an error nothing has run, and the device works as before.
     fn capture(&self, _keys: &Array, _work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Captured>> {
         bail!("this device cannot capture its work")
     }

@@ -12,13 +12,15 @@ use super::join::cat;
 use super::loss::Reduction;
 use super::matmul::{linear, matmul, matrix_transpose};
 use super::prelude::*;
-use super::reduce::sum;
+use super::reduce::{max, min, sum};
 use super::view::{narrowed, unsqueeze};
 use crate::autograd::{Gradients, add_into, mode};
-use crate::backend::Map;
+use crate::backend::{Map, store};
 use crate::program;
 
 const IGNORED: i64 = -100;
+/// With fewer, padding would cost more launches than it saves time.
+const FEWEST_PADDED_CLASSES: usize = 1024;
 
 /// A quarter of the rows, as far as that makes from 2 to 16 million logits. Each chunk reads all of the weight,
 /// which fewer than 64 rows would not repay.
@@ -71,8 +73,13 @@ impl OutputLoss {
 
     /// The summed loss, and `scale` times its gradient for each `wanted` input.
     fn in_chunks(self, inputs: &Inputs, wanted: &[bool], scale: &Tensor) -> Result<(Tensor, Gradients)> {
+        let (real_classes, inputs) = (given(inputs, 1).shape()[0], &padded(inputs)?);
         let [features, weight, labels] = [0, 1, 3].map(|index| given(inputs, index));
         let (rows, classes) = (features.shape()[0], weight.shape()[0]);
+        let fill_padding = |logits: &Tensor, value: f64| {
+            let padding = (classes > real_classes).then(|| narrowed(logits, 1, real_classes, classes - real_classes));
+            padding.map_or(Ok(()), |padding| store(Input::Scalar(Scalar::Number(value)), &padding))
+        };
         let total_for = |index: usize| wanted[index].then(|| zeros(given(inputs, index).shape(), scale)).transpose();
         let (total, dweight, dbias) = (zeros(&[], scale)?, total_for(1)?, total_for(2)?);
         let mut dfeatures = vec![narrowed(features, 0, 0, 0)];
@@ -80,12 +87,14 @@ impl OutputLoss {
         for start in (0..rows).step_by(step) {
             let [features, labels] = [features, labels].map(|x| narrowed(x, 0, start, step.min(rows - start)));
             let logits = self.logits(&features, inputs)?;
+            fill_padding(&logits, f64::NEG_INFINITY)?;
             let losses = Self::losses(&logits, &labels)?;
             add_into(&total, &sum(&losses, None, false)?)?;
             if !wanted.contains(&true) {
                 continue;
             }
             self.overwrite_with_gradient(&logits, &labels, &losses, scale)?;
+            fill_padding(&logits, 0.0)?;
             if wanted[0] {
                 dfeatures.push(matmul(&logits, weight)?);
             }
@@ -93,8 +102,29 @@ impl OutputLoss {
             dbias.iter().try_for_each(|total| add_into(total, &sum(&logits, Some(vec![0]), false)?))?;
         }
         let dfeatures = wanted[0].then(|| cat(&dfeatures.iter().collect::<Vec<_>>(), 0)).transpose()?;
+        let [dweight, dbias] = [dweight, dbias].map(|total| total.map(|total| narrowed(&total, 0, 0, real_classes)));
         Ok((total, [dfeatures, dweight, dbias].into_iter().collect()))
     }
+}
+
+/// The inputs, with as many more classes as make rows of logits that suit the device. GPT-2 has 50,257.
+fn padded(inputs: &Inputs) -> Result<Vec<Option<Tensor>>> {
+    let (mut inputs, weight, labels) = (inputs.to_vec(), given(inputs, 1), given(inputs, 3));
+    let classes = weight.shape()[0];
+    let added = classes.next_multiple_of(weight.device().backend().row_multiple()) - classes;
+    let fits = inputs[2].as_ref().is_none_or(|bias| bias.shape() == [classes]);
+    if added == 0 || classes < FEWEST_PADDED_CLASSES || labels.size() == 0 || !fits {
+        return Ok(inputs);
+    }
+    // The loss would take a label of an added class, so the lowest and the highest first meet the true number.
+    let counted =
+        compute!(Typing::Promoted, [labels, IGNORED], |label, ignored| select(label.eq(ignored), 0.0, label))?;
+    let extremes = cat(&[&min(&counted, None, true)?, &max(&counted, None, true)?], 0)?;
+    OutputLoss::losses(&zeros(&[2, classes], weight)?, &extremes)?;
+    for x in inputs[1..3].iter_mut().flatten() {
+        *x = cat(&[x, &zeros(&resized(x.shape(), 0, added), x)?], 0)?;
+    }
+    Ok(inputs)
 }
 
 fn add_product(total: &Tensor, a: &Tensor, b: &Tensor) -> Result<()> {

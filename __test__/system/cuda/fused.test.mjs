@@ -1,4 +1,4 @@
-// What only a GPU can show of the fused kernels: cuDNN's results, their memory, and errors that arrive late.
+// The fused kernels: their results, which on a GPU are often cuDNN's, their memory, and errors that arrive late.
 import assert from 'node:assert/strict';
 import { beforeEach, test } from 'node:test';
 import * as weft from '@weft-ml/framework';

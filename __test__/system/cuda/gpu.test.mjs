@@ -1,4 +1,4 @@
-// What only a GPU can show. `npm run test:cuda` runs this with the rest of the suite.
+// The required kernels, memory and graphs. `npm run test:cuda` runs this on a GPU, and .ci/cuda under emulation.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import * as weft from '@weft-ml/framework';

@@ -3,6 +3,7 @@
 //! cuBLASLt reads matrices by columns, so it sees each of ours transposed, and is asked for `bᵀ aᵀ = (a b)ᵀ`.
 
 use super::driver::Allocation;
+use super::libraries::api;
 use super::{Gpu, address};
 use crate::backend::{Array, Settings};
 use crate::error::Result;
@@ -65,6 +66,17 @@ impl Matrices {
                 alignment: alignment(x),
             })
         })
+    }
+
+    /// The dim of `[batches, rows, columns]` along which elements are neighbours.
+    pub fn inner_dim(&self) -> usize {
+        if self.transposed { 1 } else { 2 }
+    }
+
+    /// Whether every line starts and ends at a multiple of 16 bytes, as the fastest kernels need.
+    pub fn is_aligned(&self, dtype: DType) -> bool {
+        let lengths = [self.line_length, self.line_stride, self.batch_stride];
+        self.alignment >= 16 && lengths.iter().all(|length| (length * dtype.bytes()).is_multiple_of(16))
     }
 }
 
@@ -141,7 +153,7 @@ pub struct Blas {
 impl Blas {
     pub fn new(gpu: &Gpu) -> Result<Blas> {
         // SAFETY: the library was loaded before the GPU was offered, and the call writes a handle.
-        let handle = Owned::new(|handle| unsafe { sys::cublasLtCreate(handle) }, sys::cublasLtDestroy)?;
+        let handle = Owned::new(|handle| unsafe { api::cublasLtCreate(handle) }, api::cublasLtDestroy)?;
         // The sizes that NVIDIA recommends.
         let workspace = Allocation::new(if gpu.properties.capability >= 90 { 32 << 20 } else { 4 << 20 })?;
         Ok(Blas { plans: RefCell::default(), handle, workspace })
@@ -206,7 +218,7 @@ impl Blas {
         // SAFETY: the layouts describe elements of the arrays, the factors have the plan's scale type,
         // and only this stream uses the workspace.
         check(unsafe {
-            sys::cublasLtMatmul(
+            api::cublasLtMatmul(
                 self.handle.0,
                 operation.0,
                 alpha,
@@ -239,7 +251,7 @@ impl Blas {
             (unsafe { std::mem::zeroed::<[sys::cublasLtMatmulHeuristicResult_t; MOST_ALGORITHMS]>() }, 0);
         // SAFETY: every object is live, and there is room for the results asked for.
         let status = unsafe {
-            sys::cublasLtMatmulAlgoGetHeuristic(
+            api::cublasLtMatmulAlgoGetHeuristic(
                 self.handle.0,
                 operation.0,
                 first,
@@ -252,9 +264,10 @@ impl Blas {
                 &mut count,
             )
         };
-        if status != Status::CUBLAS_STATUS_NOT_SUPPORTED {
-            check(status)?;
+        if matches!(status, Status::CUBLAS_STATUS_NOT_SUPPORTED | Status::CUBLAS_STATUS_ARCH_MISMATCH) {
+            return Ok(None);
         }
+        check(status)?;
         let usable = found[..count as usize].iter().filter(|result| result.state == Status::CUBLAS_STATUS_SUCCESS);
         let algorithms: Vec<_> = usable.map(|result| result.algo).collect();
         Ok((!algorithms.is_empty()).then_some(MatmulPlan { operation, layouts, algorithms }))
@@ -262,9 +275,9 @@ impl Blas {
 
     fn preference(&self, key: &PlanKey) -> Result<Owned<sys::cublasLtMatmulPreferenceOpaque_t>> {
         // SAFETY: the call writes a handle.
-        let create = |preference| unsafe { sys::cublasLtMatmulPreferenceCreate(preference) };
-        let preference = Owned::new(create, sys::cublasLtMatmulPreferenceDestroy)?;
-        let setter = sys::cublasLtMatmulPreferenceSetAttribute;
+        let create = |preference| unsafe { api::cublasLtMatmulPreferenceCreate(preference) };
+        let preference = Owned::new(create, api::cublasLtMatmulPreferenceDestroy)?;
+        let setter = api::cublasLtMatmulPreferenceSetAttribute;
         preference.set(setter, Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, self.workspace.bytes as u64)?;
         let [first, second, output] = key.matrices.map(|matrices| matrices.alignment);
         preference.set(setter, Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, first)?;
@@ -288,9 +301,9 @@ fn operation(key: &PlanKey) -> Result<Owned<sys::cublasLtMatmulDescOpaque_t>> {
     };
     // SAFETY: the call writes a handle.
     let create =
-        |operation| unsafe { sys::cublasLtMatmulDescCreate(operation, compute, data_type(key.dtype.compute())) };
-    let operation = Owned::new(create, sys::cublasLtMatmulDescDestroy)?;
-    let setter = sys::cublasLtMatmulDescSetAttribute;
+        |operation| unsafe { api::cublasLtMatmulDescCreate(operation, compute, data_type(key.dtype.compute())) };
+    let operation = Owned::new(create, api::cublasLtMatmulDescDestroy)?;
+    let setter = api::cublasLtMatmulDescSetAttribute;
     // CUBLAS_OP_N is 0 and CUBLAS_OP_T is 1.
     let [first, second, _] = key.matrices.map(|matrices| i32::from(matrices.transposed));
     operation.set(setter, OperationAttribute::CUBLASLT_MATMUL_DESC_TRANSA, first)?;
@@ -304,16 +317,16 @@ fn operation(key: &PlanKey) -> Result<Owned<sys::cublasLtMatmulDescOpaque_t>> {
 
 fn set_bias(operation: &Owned<sys::cublasLtMatmulDescOpaque_t>, bias: Option<u64>) -> Result<()> {
     let attribute = OperationAttribute::CUBLASLT_MATMUL_DESC_BIAS_POINTER;
-    bias.map_or(Ok(()), |address| operation.set(sys::cublasLtMatmulDescSetAttribute, attribute, address))
+    bias.map_or(Ok(()), |address| operation.set(api::cublasLtMatmulDescSetAttribute, attribute, address))
 }
 
 fn layout(matrices: &Matrices, dtype: DType) -> Result<Owned<sys::cublasLtMatrixLayoutOpaque_t>> {
     let (rows, columns, leading) = (matrices.line_length as u64, matrices.lines as u64, matrices.line_stride as i64);
     // SAFETY: the call writes a handle.
-    let create = |layout| unsafe { sys::cublasLtMatrixLayoutCreate(layout, data_type(dtype), rows, columns, leading) };
-    let layout = Owned::new(create, sys::cublasLtMatrixLayoutDestroy)?;
+    let create = |layout| unsafe { api::cublasLtMatrixLayoutCreate(layout, data_type(dtype), rows, columns, leading) };
+    let layout = Owned::new(create, api::cublasLtMatrixLayoutDestroy)?;
     if matrices.batches > 1 {
-        let setter = sys::cublasLtMatrixLayoutSetAttribute;
+        let setter = api::cublasLtMatrixLayoutSetAttribute;
         layout.set(setter, LayoutAttribute::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, matrices.batches as i32)?;
         layout.set(
             setter,

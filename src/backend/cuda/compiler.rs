@@ -1,10 +1,10 @@
 //! Turns CUDA source into machine code with NVRTC. This needs no GPU.
 
 use super::cache;
-use super::libraries::NVRTC;
+use super::libraries::{NVRTC, api};
 use crate::error::Result;
 use crate::tensor::DType;
-use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 use std::ffi::{CStr, CString};
 use std::fmt::{self, Write};
 use std::ptr;
@@ -104,24 +104,24 @@ pub fn compile(text: &str, capability: u32) -> Result<Vec<u8>> {
     let options: Vec<_> = OPTIONS.into_iter().chain([&*architecture]).map(CStr::as_ptr).collect();
     let program = NvrtcProgram::new(&c_string(text)?)?;
     // SAFETY: the program is live, and the options are that many C strings.
-    let status = unsafe { sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()) };
+    let status = unsafe { api::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()) };
     if status != nvrtcResult::NVRTC_SUCCESS {
-        let log = program.read(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+        let log = program.read(api::nvrtcGetProgramLogSize, api::nvrtcGetProgramLog)?;
         bail!("NVRTC could not compile a kernel ({status:?}):\n{}", String::from_utf8_lossy(&log).trim_matches('\0'));
     }
     match is_exact {
-        true => program.read(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
-        false => program.read(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
+        true => program.read(api::nvrtcGetCUBINSize, api::nvrtcGetCUBIN),
+        false => program.read(api::nvrtcGetPTXSize, api::nvrtcGetPTX),
     }
 }
 
 fn known_capabilities() -> Result<Vec<i32>> {
     let mut count = 0;
     // SAFETY: it writes one integer.
-    check(unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) })?;
+    check(unsafe { api::nvrtcGetNumSupportedArchs(&mut count) })?;
     let mut known = vec![0; count as usize];
     // SAFETY: it writes `count` integers.
-    check(unsafe { sys::nvrtcGetSupportedArchs(known.as_mut_ptr()) })?;
+    check(unsafe { api::nvrtcGetSupportedArchs(known.as_mut_ptr()) })?;
     Ok(known)
 }
 
@@ -131,7 +131,7 @@ impl NvrtcProgram {
     fn new(text: &CStr) -> Result<NvrtcProgram> {
         let (mut program, name) = (ptr::null_mut(), c"prelude.cuh".as_ptr());
         // SAFETY: the text and name are C strings, which NVRTC copies, and there are no headers.
-        check(unsafe { sys::nvrtcCreateProgram(&mut program, text.as_ptr(), name, 0, ptr::null(), ptr::null()) })?;
+        check(unsafe { api::nvrtcCreateProgram(&mut program, text.as_ptr(), name, 0, ptr::null(), ptr::null()) })?;
         Ok(NvrtcProgram(program))
     }
 
@@ -153,7 +153,7 @@ impl NvrtcProgram {
 impl Drop for NvrtcProgram {
     fn drop(&mut self) {
         // SAFETY: the program is live, and is not used again.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        unsafe { api::nvrtcDestroyProgram(&mut self.0) };
     }
 }
 
@@ -166,11 +166,13 @@ fn check(status: nvrtcResult) -> Result<()> {
     Ok(())
 }
 
-/// Compiles for the GPUs that continuous integration checks, and panics with NVRTC's log on a failure.
+/// The T4, A100, RTX 30, RTX 40, H100 and RTX 50.
 #[cfg(test)]
-pub fn assert_compiles(text: &str) {
-    for capability in [80, 90] {
-        let cubin = compile(text, capability).unwrap_or_else(|error| panic!("sm_{capability}: {error}"));
-        assert!(cubin.starts_with(b"\x7fELF"), "sm_{capability} gave no cubin");
-    }
+pub const TESTED_CAPABILITIES: [u32; 6] = [75, 80, 86, 89, 90, 120];
+
+/// Panics with NVRTC's log on a failure.
+#[cfg(test)]
+pub fn assert_compiles_for(text: &str, capability: u32) {
+    let cubin = compile(text, capability).unwrap_or_else(|error| panic!("sm_{capability}: {error}"));
+    assert!(cubin.starts_with(b"\x7fELF"), "sm_{capability} gave no cubin");
 }

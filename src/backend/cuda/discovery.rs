@@ -1,7 +1,7 @@
 //! Which GPUs can be used, and if none can, why.
 
 use super::driver::{Properties, list_gpus};
-use super::libraries::{CUBLASLT, CUDNN, DRIVER, Library, NCCL, NVRTC};
+use super::libraries::{CUBLASLT, CUDNN, NCCL, NVRTC, Version, load_driver};
 use super::{Cuda, cache};
 use crate::backend::{Backend, Finding};
 use crate::error::Result;
@@ -56,16 +56,16 @@ pub fn absence(index: usize) -> String {
 }
 
 pub fn findings() -> Vec<Finding> {
-    let library = |subject, library: &Library, prefix| {
-        Finding::new(subject, library.load().map(|(major, minor)| format!("{prefix}{major}.{minor}")))
+    let versioned = |subject, version: Result<Version>, prefix| {
+        Finding::new(subject, version.map(|(major, minor)| format!("{prefix}{major}.{minor}")))
     };
-    let mut findings = vec![library("NVIDIA driver", &DRIVER, "for CUDA ")];
+    let mut findings = vec![versioned("NVIDIA driver", load_driver(), "for CUDA ")];
     match some_gpus() {
         Ok(gpus) => findings.extend(gpus.iter().enumerate().map(|(i, gpu)| Finding::new(&name(i), describe(gpu)))),
-        Err(problem) if DRIVER.load().is_ok() => findings.push(Finding::new("GPUs", Err(problem))),
+        Err(problem) if load_driver().is_ok() => findings.push(Finding::new("GPUs", Err(problem))),
         Err(_) => {}
     }
-    findings.extend([&NVRTC, &CUBLASLT, &CUDNN, &NCCL].map(|each| library(each.name, each, "")));
+    findings.extend([&NVRTC, &CUBLASLT, &CUDNN, &NCCL].map(|each| versioned(each.name, each.load(), "")));
     findings.extend(cache::folder().map(|folder| Finding::new("Kernel cache", Ok(folder.display().to_string()))));
     findings
 }

@@ -1,6 +1,6 @@
 //! The driver's errors, and the GPUs that it knows.
 
-use super::libraries::DRIVER;
+use super::libraries::load_driver;
 use crate::error::Result;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use std::ffi::CStr;
@@ -42,7 +42,7 @@ pub struct Properties {
 
 /// Every GPU that the driver shows, in its order. This makes no context, so it takes no GPU memory.
 pub fn list_gpus() -> Result<Vec<Properties>> {
-    DRIVER.load()?;
+    load_driver()?;
     // SAFETY: the driver is loaded, and 0 is the only flag.
     let status = unsafe { sys::cuInit(0) };
     if status == CUresult::CUDA_ERROR_NO_DEVICE {

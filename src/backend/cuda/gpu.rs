@@ -3,7 +3,8 @@
 use super::compiler::{self, Define, Defines, KernelSource, c_string};
 use super::driver::{Properties, check, output};
 use super::launch::Function;
-use crate::backend::{Fault, Stream};
+use crate::backend::trial::Trials;
+use crate::backend::{Fault, Stream, watch};
 use crate::error::Result;
 use cudarc::driver::sys;
 use rustc_hash::FxHashMap;
@@ -26,6 +27,7 @@ pub struct Gpu {
     may_have_fault: Cell<bool>,
     /// While work is being captured, the address of its table of random keys.
     pub(super) captured_keys: Cell<Option<u64>>,
+    pub(super) trials: Trials,
     modules: RefCell<FxHashMap<String, sys::CUmodule>>,
     functions: RefCell<FxHashMap<(SourceKey, &'static str), Function>>,
     states: RefCell<FxHashMap<TypeId, Rc<dyn Any>>>,
@@ -48,6 +50,7 @@ impl Gpu {
             fault,
             may_have_fault: Cell::new(false),
             captured_keys: Cell::new(None),
+            trials: Trials::default(),
             modules: RefCell::default(),
             functions: RefCell::default(),
             states: RefCell::default(),
@@ -64,6 +67,19 @@ impl Gpu {
 
     pub fn stream(&self) -> sys::CUstream {
         self.stream
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.captured_keys.get().is_some()
+    }
+
+    /// Whether the fast path `name` has passed its trial. Until that is decided, `hold_trial` is called first, and runs
+    /// it on operands of its own choosing: for when the user's would take too much memory, or could not tell.
+    pub fn trusts(&self, name: &str, hold_trial: impl FnOnce(&Trials) -> Result<()>) -> Result<bool> {
+        if self.trials.verdict(name).is_none() && !self.is_capturing() {
+            watch::unwatched(|| hold_trial(&self.trials))?;
+        }
+        Ok(self.trials.verdict(name) == Some(true))
     }
 
     /// Queues the clearing of memory.

@@ -1,105 +1,147 @@
 //! Stores a compiled function's launches as a CUDA graph, which the driver then queues in one call.
+//! A function with collectives becomes several graphs, with those between them.
 
 use super::driver::{check, output};
-use super::{Cuda, Gpu, address};
+use super::{Cuda, Gpu, address, nccl};
 use crate::backend::{Array, Backend, Buffer, Captured, Device};
 use crate::error::Result;
 use cudarc::driver::sys::{self, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED};
+use std::cell::RefCell;
 use std::ptr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-struct CudaGraph {
-    executable: sys::CUgraphExec,
+struct CapturedWork {
+    pieces: Vec<Piece>,
     gpu: Rc<Gpu>,
     /// The memory that its kernels use for their own steps.
     scratch: Vec<Buffer>,
     device: Device,
 }
 
+enum Piece {
+    Graph(Executable),
+    Collective(nccl::Call),
+}
+
+/// What the capture that is under way has gathered.
+#[derive(Default)]
+struct Gathered {
+    pieces: RefCell<Vec<Piece>>,
+    /// Buffers that the pool has given up meanwhile, for want of memory.
+    freed: RefCell<Vec<Buffer>>,
+}
+
 pub fn capture(cuda: &Cuda, keys: &Array, work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Captured>> {
     let (gpu, device) = (cuda.gpu()?, keys.device().clone());
+    let gathered = gpu.state(|| Ok(Gathered::default()))?;
     // Maps that share a launch need kernels of their own, and loading those is best done outside a capture.
     cuda.dry_run(work)?;
     // With the cache empty now, what is in it afterwards is what the kernels borrowed.
     device.empty_cache();
-    let capturing = StreamCapture::begin(gpu, address(keys))?;
-    cuda.batch(work)?;
-    let executable = capturing.end()?;
-    Ok(Box::new(CudaGraph { executable, gpu: gpu.clone(), scratch: device.take_cached(), device }))
+    let last = record(gpu, address(keys), || gpu.trials.paused(|| cuda.batch(work)));
+    let (mut pieces, freed) = (gathered.pieces.take(), gathered.freed.take());
+    freed.iter().for_each(|&buffer| cuda.free(buffer));
+    pieces.extend(last?.map(Piece::Graph));
+    ensure!(freed.is_empty(), "memory ran short on {device}");
+    Ok(Box::new(CapturedWork { pieces, gpu: gpu.clone(), scratch: device.take_cached(), device }))
+}
+
+/// Ends the graph that is being captured with `call`, and begins the next.
+pub fn cut(gpu: &Gpu, call: nccl::Call) -> Result<()> {
+    let graph = end(gpu);
+    begin(gpu)?;
+    let pieces = graph?.map(Piece::Graph).into_iter().chain([Piece::Collective(call)]);
+    gpu.state(|| Ok(Gathered::default())).map(|gathered| gathered.pieces.borrow_mut().extend(pieces))
+}
+
+/// Freeing waits for the stream, which a capture forbids. Captured kernels may use the buffer, so the capture fails.
+pub fn free_afterwards(gpu: &Gpu, buffer: Buffer) {
+    gpu.existing_state::<Gathered>().expect("`capture` made it").freed.borrow_mut().push(buffer);
 }
 
 /// How long some runs of `work` take on the GPU. In a graph, the host's part in a launch does not count.
 pub fn time(gpu: &Gpu, work: impl Fn() -> Result<()>) -> Result<Duration> {
     const RUNS: usize = 8;
     work()?;
-    let capturing = StreamCapture::begin(gpu, 0)?;
-    (0..RUNS).try_for_each(|_| work())?;
-    let executable = capturing.end()?;
+    let Some(graph) = record(gpu, 0, || (0..RUNS).try_for_each(|_| work()))? else { return Ok(Duration::ZERO) };
     let once = || {
         let began = Instant::now();
-        // SAFETY: the graph and the stream are live, and the caller keeps the operands so.
-        check(unsafe { sys::cuGraphLaunch(executable, gpu.stream()) })
-            .and_then(|()| gpu.wait())
-            .map(|()| began.elapsed())
+        graph.launch(gpu).and_then(|()| gpu.wait()).map(|()| began.elapsed())
     };
-    let fastest = (0..3).try_fold(Duration::MAX, |fastest, _| once().map(|time| time.min(fastest)));
-    // SAFETY: it has ended, and is not used again.
-    unsafe { sys::cuGraphExecDestroy(executable) };
-    fastest
+    (0..3).try_fold(Duration::MAX, |fastest, _| once().map(|time| time.min(fastest)))
 }
 
-/// A stream that is being captured. Dropping this ends the capture, also after an error.
-struct StreamCapture<'a>(&'a Gpu);
-
-impl<'a> StreamCapture<'a> {
-    fn begin(gpu: &'a Gpu, keys: u64) -> Result<Self> {
-        // SAFETY: the stream is live. The relaxed mode lets the pool allocate meanwhile.
-        check(unsafe { sys::cuStreamBeginCapture_v2(gpu.stream(), CU_STREAM_CAPTURE_MODE_RELAXED) })?;
-        gpu.captured_keys.set(Some(keys));
-        Ok(StreamCapture(gpu))
-    }
-
-    fn end(&self) -> Result<sys::CUgraphExec> {
-        self.0.captured_keys.set(None);
-        let mut graph = ptr::null_mut();
-        // SAFETY: the stream is being captured, and the graph is destroyed once its executable copy has been made.
-        unsafe {
-            check(sys::cuStreamEndCapture(self.0.stream(), &mut graph))?;
-            let executable = output(|executable| sys::cuGraphInstantiateWithFlags(executable, graph, 0));
-            sys::cuGraphDestroy(graph);
-            executable
+/// What `work` launches after its last cut.
+fn record(gpu: &Gpu, keys: u64, work: impl FnOnce() -> Result<()>) -> Result<Option<Executable>> {
+    /// Ends the capture even if `work` fails or panics.
+    struct Abandon<'a>(&'a Gpu);
+    impl Drop for Abandon<'_> {
+        fn drop(&mut self) {
+            if self.0.captured_keys.take().is_some() {
+                _ = end(self.0);
+            }
         }
     }
+    begin(gpu)?;
+    let _abandon = (gpu.captured_keys.set(Some(keys)), Abandon(gpu));
+    work()?;
+    gpu.captured_keys.set(None);
+    end(gpu)
 }
 
-impl Drop for StreamCapture<'_> {
+fn begin(gpu: &Gpu) -> Result<()> {
+    // SAFETY: the stream is live. The relaxed mode lets the pool allocate meanwhile.
+    check(unsafe { sys::cuStreamBeginCapture_v2(gpu.stream(), CU_STREAM_CAPTURE_MODE_RELAXED) })
+}
+
+/// `None` if nothing was launched.
+fn end(gpu: &Gpu) -> Result<Option<Executable>> {
+    // SAFETY: each call writes its one result, and the graph is destroyed once its executable copy has been made.
+    unsafe {
+        let (graph, mut nodes) = (output(|graph| sys::cuStreamEndCapture(gpu.stream(), graph))?, 0);
+        let instantiate =
+            || output(|executable| sys::cuGraphInstantiateWithFlags(executable, graph, 0)).map(Executable);
+        let counted = check(sys::cuGraphGetNodes(graph, ptr::null_mut(), &mut nodes));
+        let executable = counted.and_then(|()| (nodes > 0).then(instantiate).transpose());
+        sys::cuGraphDestroy(graph);
+        executable
+    }
+}
+
+struct Executable(sys::CUgraphExec);
+
+impl Executable {
+    fn launch(&self, gpu: &Gpu) -> Result<()> {
+        // SAFETY: the graph and the stream are live, and the caller keeps the operands so.
+        check(unsafe { sys::cuGraphLaunch(self.0, gpu.stream()) })
+    }
+}
+
+impl Drop for Executable {
     fn drop(&mut self) {
-        if self.0.captured_keys.get().is_some()
-            && let Ok(executable) = self.end()
-        {
-            // SAFETY: it was just made, and nothing else has it.
-            unsafe { sys::cuGraphExecDestroy(executable) };
-        }
+        // SAFETY: it is not used again, and the driver keeps one that is running until it ends.
+        unsafe { sys::cuGraphExecDestroy(self.0) };
     }
 }
 
-impl Captured for CudaGraph {
+impl Captured for CapturedWork {
     fn launch(&self) -> Result<()> {
         self.gpu.bind()?;
         // Any of its kernels may report a fault.
         self.gpu.fault();
-        // SAFETY: the graph and the stream are live, and the caller keeps the operands so.
-        check(unsafe { sys::cuGraphLaunch(self.executable, self.gpu.stream()) })?;
-        self.gpu.existing_state::<super::nccl::Nccl>().map_or(Ok(()), |nccl| nccl.watch(&self.gpu))
+        self.pieces.iter().try_for_each(|piece| match piece {
+            Piece::Graph(graph) => graph.launch(&self.gpu),
+            Piece::Collective(call) => call.run(&self.gpu),
+        })
     }
 }
 
-impl Drop for CudaGraph {
+impl Drop for CapturedWork {
     fn drop(&mut self) {
-        if self.gpu.bind().is_ok() {
-            // SAFETY: it is not used again, and the driver keeps one that is running until it ends.
-            unsafe { sys::cuGraphExecDestroy(self.executable) };
+        if self.gpu.bind().is_err() {
+            // The driver has shut down, and its graphs with it.
+            std::mem::forget(std::mem::take(&mut self.pieces));
         }
         self.scratch.drain(..).for_each(|buffer| self.device.release(buffer));
     }

@@ -73,6 +73,10 @@ impl Cuda {
         self.batch.borrow_mut().as_mut().map_or(Ok(()), |batch| batch.launch(gpu)).map(|()| gpu)
     }
 
+    fn capturing(&self) -> Option<&Rc<Gpu>> {
+        self.gpu.get().filter(|gpu| gpu.is_capturing())
+    }
+
     fn run_batched(&self, batch: Batch, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         /// Ends the batch even if `work` panics.
         struct End<'a>(&'a Cuda);
@@ -104,6 +108,9 @@ impl Backend for Cuda {
     }
 
     fn free(&self, buffer: Buffer) {
+        if let Some(gpu) = self.capturing() {
+            return graph::free_afterwards(gpu, buffer);
+        }
         let _ = self.gpu().and_then(|gpu| gpu.wait());
         // SAFETY: the buffer came from `allocate`, and queued work has either ended or failed.
         unsafe { sys::cuMemFree_v2(buffer.address as u64) };
@@ -125,7 +132,8 @@ impl Backend for Cuda {
     }
 
     fn synchronize(&self) -> Result<()> {
-        if !self.is_used.get() {
+        // A failed allocation comes here even during a capture, which waiting would ruin.
+        if !self.is_used.get() || self.capturing().is_some() {
             return Ok(());
         }
         let gpu = self.gpu()?;
@@ -133,10 +141,11 @@ impl Backend for Cuda {
         gpu.check_fault()
     }
 
-    /// A GPU fills memory far faster than a collection runs, and freeing any makes the host wait.
+    /// A GPU fills memory far faster than a collection runs, and freeing any makes the host wait. Still, buffers of
+    /// sizes that have gone out of use must not fill a card that other programs share.
     fn budget(&self) -> MemoryBudget {
         let memory = self.properties.memory_bytes;
-        MemoryBudget { garbage_bytes: (memory / 64).min(128 << 20), garbage_share: 64, cached_bytes: memory }
+        MemoryBudget { garbage_bytes: (memory / 64).min(128 << 20), garbage_share: 64, cached_bytes: memory / 4 }
     }
 
     fn batch(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
@@ -145,6 +154,10 @@ impl Backend for Cuda {
 
     fn overwrites_logits(&self) -> bool {
         true
+    }
+
+    fn row_multiple(&self) -> usize {
+        8
     }
 
     fn can_capture(&self) -> bool {

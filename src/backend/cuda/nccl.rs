@@ -1,7 +1,7 @@
 //! Collectives on NCCL. They run on a stream of their own, so that communication overlaps with backward.
 //!
-//! The types are cudarc's, but the functions are looked up here: cudarc never tries `libnccl.so.2`, which is the only
-//! name in NVIDIA's wheel and in its run-time package.
+//! No collective is ever captured in a graph. NCCL needs all ranks to capture one together or none to, but each rank's
+//! own shapes and memory decide whether it replays a graph. So [`super::graph`] cuts a capture at each [`Call`].
 
 use super::driver::{check, output};
 use super::libraries::{NCCL, Version};
@@ -12,16 +12,13 @@ use crate::tensor::DType;
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t as DataType, ncclRedOp_t as Operation, ncclUniqueId};
 use libloading::Library;
-use once_cell::sync::OnceCell;
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 fn library() -> Option<&'static Library> {
-    static LIBRARY: OnceCell<Library> = OnceCell::new();
-    // SAFETY: opening runs the library's initialisers, and these are NVIDIA's.
-    LIBRARY.get_or_try_init(|| unsafe { Library::new("libnccl.so.2") }).ok()
+    NCCL.handle().ok()
 }
 
 /// Calls an NCCL function, whose arguments must have the types that nccl.h gives.
@@ -43,10 +40,6 @@ fn check_result(code: c_int) -> Result<()> {
     Ok(())
 }
 
-pub fn is_present() -> bool {
-    library().is_some()
-}
-
 pub fn version() -> Version {
     let mut packed = 0;
     // SAFETY: the type is nccl.h's, and it writes one integer.
@@ -54,7 +47,7 @@ pub fn version() -> Version {
     super::libraries::split_version(packed as usize)
 }
 
-/// It lasts as long as the process does: destroying it would wait for the graphs that hold it, and for the other ranks.
+/// It lasts as long as the process does: destroying it would wait for the other ranks.
 pub struct Nccl {
     communicator: ncclComm_t,
     stream: CUstream,
@@ -109,13 +102,11 @@ impl Nccl {
     }
 
     /// Has the watchdog abort the work queued so far if it times out.
-    pub fn watch(&self, gpu: &Gpu) -> Result<()> {
-        if gpu.captured_keys.get().is_none() {
-            let event = new_event()?;
-            // SAFETY: the event and the stream are live.
-            check(unsafe { sys::cuEventRecord(event, gpu.stream()) })?;
-            _ = self.watched.send(event as usize);
-        }
+    fn watch(&self, gpu: &Gpu) -> Result<()> {
+        let event = new_event()?;
+        // SAFETY: the event and the stream are live.
+        check(unsafe { sys::cuEventRecord(event, gpu.stream()) })?;
+        _ = self.watched.send(event as usize);
         self.check()
     }
 
@@ -127,15 +118,15 @@ impl Nccl {
         }
     }
 
-    fn queue(&self, collective: Collective, source: &Array, target: &Array) -> Result<()> {
-        let (from, to, bytes) = (address(source), address(target), source.size() * source.dtype().bytes());
+    fn queue(&self, &Call { collective, from, to, size, dtype }: &Call) -> Result<()> {
+        let bytes = size * dtype.bytes();
         let (byte, Nccl { communicator, stream, .. }) = (DataType::ncclUint8, self);
         // SAFETY: the types are nccl.h's. The arrays are contiguous, and stay allocated until the GPU's own stream has
         // been made to wait for this one.
         unsafe {
             match collective {
-                Collective::StartReduce(op) => call!(ncclAllReduce(from => u64, to => u64, source.size() => usize,
-                    data_type(source.dtype()) => DataType, operation(op) => Operation, *communicator => ncclComm_t, *stream => CUstream)),
+                Collective::StartReduce(op) => call!(ncclAllReduce(from => u64, to => u64, size => usize,
+                    data_type(dtype) => DataType, operation(op) => Operation, *communicator => ncclComm_t, *stream => CUstream)),
                 Collective::Broadcast { root } => {
                     call!(ncclBroadcast(from => u64, to => u64, bytes => usize, byte => DataType,
                     root as c_int => c_int, *communicator => ncclComm_t, *stream => CUstream))
@@ -147,17 +138,39 @@ impl Nccl {
     }
 }
 
+/// A collective on addresses, which a captured plan keeps from one replay to the next.
+pub struct Call {
+    collective: Collective,
+    from: u64,
+    to: u64,
+    size: usize,
+    dtype: DType,
+}
+
+impl Call {
+    pub fn run(&self, gpu: &Gpu) -> Result<()> {
+        let nccl = gpu.state(Nccl::open)?;
+        nccl.check()?;
+        if self.collective != Collective::FinishReduce {
+            nccl.order(gpu.stream(), nccl.stream)?;
+            nccl.queue(self)?;
+        }
+        if matches!(self.collective, Collective::StartReduce(_)) {
+            return Ok(());
+        }
+        nccl.order(nccl.stream, gpu.stream()).and_then(|()| nccl.watch(gpu))
+    }
+}
+
 pub fn run(gpu: &Gpu, collective: Collective, inputs: &[Input], target: &Array) -> Result<()> {
-    let nccl = gpu.state(Nccl::open)?;
-    nccl.check()?;
-    if collective != Collective::FinishReduce {
-        nccl.order(gpu.stream(), nccl.stream)?;
-        nccl.queue(collective, inputs.first().map_or(target, Input::array), target)?;
+    if gpu.existing_state::<Nccl>().is_none() {
+        // NCCL takes its buffers from the driver, which cannot see that the pool has any to spare.
+        target.device().empty_cache();
     }
-    if matches!(collective, Collective::StartReduce(_)) {
-        return Ok(());
-    }
-    nccl.order(nccl.stream, gpu.stream()).and_then(|()| nccl.watch(gpu))
+    let source = inputs.first().map_or(target, Input::array);
+    let call =
+        Call { collective, from: address(source), to: address(target), size: source.size(), dtype: source.dtype() };
+    if gpu.is_capturing() { super::graph::cut(gpu, call) } else { call.run(gpu) }
 }
 
 fn data_type(dtype: DType) -> DataType {

@@ -1,6 +1,6 @@
 //! Compiles the required kernels for real GPUs. This needs NVRTC and no GPU: the arrays that shape a kernel lie on the CPU.
 
-use super::compiler::{PRELUDE, assert_compiles};
+use super::compiler::{PRELUDE, TESTED_CAPABILITIES, assert_compiles_for};
 use super::{indexing, map, matmul, order, reduce};
 use crate::backend::{Array, Device, Input, Map, ReduceOp};
 use crate::expr::{Binary, Node, Program, Unary};
@@ -10,11 +10,26 @@ use rayon::prelude::*;
 
 const COMPUTE_DTYPES: [DType; 3] = [DType::I64, DType::F32, DType::F64];
 
+/// Compiles the variants of one source, so that each meets some GPU and each GPU meets some variant.
+/// With WEFT_TEST_ALL, which takes several times as long, each meets all.
+pub fn assert_variants_compile(texts: impl IntoIterator<Item = String>) {
+    let (texts, gpus) = (texts.into_iter().collect::<Vec<_>>(), TESTED_CAPABILITIES.len());
+    let pairs: Vec<_> = match std::env::var_os("WEFT_TEST_ALL") {
+        Some(_) => (0..texts.len() * gpus).map(|pair| (pair / gpus, pair % gpus)).collect(),
+        None => (0..texts.len().max(gpus)).map(|pair| (pair % texts.len(), pair % gpus)).collect(),
+    };
+    pairs.into_par_iter().for_each(|(text, gpu)| assert_compiles_for(&texts[text], TESTED_CAPABILITIES[gpu]));
+}
+
+/// For many small variants.
 fn assert_all_compile(texts: impl IntoIterator<Item = String>) {
     let mut texts: Vec<String> = texts.into_iter().collect();
     texts.sort();
     texts.dedup();
-    texts.par_chunks(24).for_each(|texts| assert_compiles(&joined(texts)));
+    // Dealt out, so that each GPU gets some of every kind.
+    let hands = texts.len().div_ceil(24).max(TESTED_CAPABILITIES.len()).min(texts.len());
+    let hand = |first| texts.iter().skip(first).step_by(hands).cloned().collect::<Vec<_>>();
+    assert_variants_compile((0..hands).map(|first| joined(&hand(first))));
 }
 
 /// Several kernels as one text, each with its own names and macros. Starting NVRTC takes longer than a small kernel.
@@ -97,11 +112,24 @@ fn the_other_required_kernels_compile_for_every_dtype() {
         [(1, 1, 1), (2, 3, 1 << 40)]
             .map(|(width, dims, size)| indexing::INDEXING.with(&indexing::defines(dtype, width, dims, size)))
     });
-    let products = DType::ALL[1..].iter().map(|&dtype| matmul::MATMUL.with(&[("T", dtype.into())]));
+    let products = DType::ALL[1..].iter().map(|&dtype| matmul::fallback::PLAIN.with(&[("T", dtype.into())]));
     let orders = COMPUTE_DTYPES.into_iter().flat_map(|dtype| {
         let [sum, product] =
             [ReduceOp::Sum, ReduceOp::Product].map(|op| order::SCAN.with(&order::scan_defines(op, dtype)));
         [sum, product, order::SORT.with(&[("T", dtype.into())])]
     });
-    assert_all_compile(indexing.chain(products).chain(orders));
+    assert_all_compile(indexing);
+    assert_all_compile(products);
+    assert_all_compile(orders);
+}
+
+#[test]
+fn the_faster_products_compile() {
+    use matmul::{fallback, vector};
+    let floats = [DType::F32, DType::F16, DType::BF16];
+    assert_variants_compile(
+        floats.into_iter().flat_map(|dtype| [1, 4].map(|rows| vector::SOURCE.with(&vector::defines(dtype, rows)))),
+    );
+    let layouts = floats.into_iter().zip([[true, true], [true, false], [false, false]]);
+    assert_variants_compile(layouts.map(|(dtype, along)| fallback::TILED.with(&fallback::tiled_defines(dtype, along))));
 }

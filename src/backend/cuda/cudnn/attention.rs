@@ -7,11 +7,12 @@ use super::descriptor::{CudnnError, CudnnResult};
 use super::graph::{ALIGNED, GraphTensor, OperationGraph, TensorSpec};
 use super::plan::EngineFilter;
 use super::{BoundTensor, Cudnn, Executor, GraphKind, fits_32_bits};
+use crate::backend::cuda::libraries::{CUDNN, api};
 use crate::backend::cuda::{Gpu, address, steps};
-use crate::backend::{Array, Attention, Input, Settings};
+use crate::backend::{Array, Attention, Input, Settings, warning};
 use crate::error::Result;
 use crate::tensor::{DType, Scalar};
-use cudarc::cudnn::sys::{self, cudnnBackendHeurMode_t, cudnnPointwiseMode_t::*, cudnnReduceTensorOp_t::*};
+use cudarc::cudnn::sys::{cudnnBackendHeurMode_t, cudnnPointwiseMode_t::*, cudnnReduceTensorOp_t::*};
 use std::rc::Rc;
 
 /// 9.10.2. Earlier versions need other graphs, or have known faults.
@@ -37,9 +38,24 @@ fn handle_if_supported(gpu: &Gpu, options: &Attention, [q, k, v]: [&Array; 3]) -
         && features == v.shape()[3]
         && features.is_multiple_of(8)
         && features <= LARGEST_HEAD;
-    let cudnn = if suits { Cudnn::get(gpu)? } else { None };
+    if suits && is_too_old() {
+        return Ok(None);
+    }
+    if suits { Cudnn::get(gpu) } else { Ok(None) }
+}
+
+/// If so, the user is told once.
+fn is_too_old() -> bool {
     // SAFETY: it is called only once the library is loaded, and takes nothing.
-    Ok(cudnn.filter(|_| unsafe { sys::cudnnGetVersion() } >= OLDEST_VERSION))
+    let version = CUDNN.handle().map(|_| unsafe { api::cudnnGetVersion() });
+    let Some(old) = version.ok().filter(|&version| version < OLDEST_VERSION) else { return false };
+    warning::once("old cuDNN", || {
+        let [major, minor, patch] = [old / 10_000, old / 100 % 100, old % 100];
+        format!(
+            "Attention runs on a slower kernel, because cuDNN {major}.{minor}.{patch} is older than 9.10.2. Upgrade it"
+        )
+    });
+    true
 }
 
 /// The operand for `[batch, heads, positions, features]`, if its layout is one that cuDNN can take.

@@ -1,5 +1,6 @@
 //! cuDNN's back-end API has one kind of object: a descriptor, which is given attributes and then finalised.
 
+use crate::backend::cuda::libraries::api;
 use cudarc::cudnn::sys::{
     self, cudnnBackendAttributeName_t as Name, cudnnBackendAttributeType_t as Type,
     cudnnBackendDescriptorType_t as Kind, cudnnStatus_t,
@@ -35,7 +36,7 @@ pub fn check(status: cudnnStatus_t) -> CudnnResult<()> {
     }
     let mut text = [0u8; 512];
     // SAFETY: it writes at most that many bytes, which leaves the last one zero.
-    unsafe { sys::cudnnGetLastErrorString(text.as_mut_ptr().cast(), text.len() - 1) };
+    unsafe { api::cudnnGetLastErrorString(text.as_mut_ptr().cast(), text.len() - 1) };
     let reason = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().trim().into();
     Err(CudnnError { status: status as u32, reason })
 }
@@ -87,7 +88,7 @@ impl Descriptor {
     pub fn new(kind: Kind) -> CudnnResult<Descriptor> {
         let mut raw = ptr::null_mut();
         // SAFETY: it writes one descriptor.
-        check(unsafe { sys::cudnnBackendCreateDescriptor(kind, &mut raw) })?;
+        check(unsafe { api::cudnnBackendCreateDescriptor(kind, &mut raw) })?;
         Ok(Descriptor(Link(raw)))
     }
 
@@ -102,13 +103,13 @@ impl Descriptor {
     pub fn with_all<T: AttributeValue>(self, name: Name, values: &[T]) -> CudnnResult<Descriptor> {
         let (count, values) = (values.len() as i64, values.as_ptr().cast());
         // SAFETY: the descriptor is live, and there are `count` values of the type named.
-        check(unsafe { sys::cudnnBackendSetAttribute(self.0.0, name, T::TYPE, count, values) })?;
+        check(unsafe { api::cudnnBackendSetAttribute(self.0.0, name, T::TYPE, count, values) })?;
         Ok(self)
     }
 
     pub fn finish(self) -> CudnnResult<Descriptor> {
         // SAFETY: the descriptor is live.
-        check(unsafe { sys::cudnnBackendFinalize(self.0.0) })?;
+        check(unsafe { api::cudnnBackendFinalize(self.0.0) })?;
         Ok(self)
     }
 
@@ -118,7 +119,7 @@ impl Descriptor {
         let (room, mut count) = (into.len() as i64, 0);
         let into = if into.is_empty() { ptr::null_mut() } else { into.as_mut_ptr().cast() };
         // SAFETY: the descriptor is live, and there is room for that many values of the type named.
-        check(unsafe { sys::cudnnBackendGetAttribute(self.0.0, name, T::TYPE, room, &mut count, into) })?;
+        check(unsafe { api::cudnnBackendGetAttribute(self.0.0, name, T::TYPE, room, &mut count, into) })?;
         Ok(count as usize)
     }
 }
@@ -126,6 +127,6 @@ impl Descriptor {
 impl Drop for Descriptor {
     fn drop(&mut self) {
         // SAFETY: the descriptor is live, and is not used again.
-        unsafe { sys::cudnnBackendDestroyDescriptor(self.0.0) };
+        unsafe { api::cudnnBackendDestroyDescriptor(self.0.0) };
     }
 }

@@ -10,13 +10,12 @@ mod plan;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
-use super::libraries::CUDNN;
-use super::{Gpu, address, driver};
-use crate::backend::{Array, Device, Settings};
-use crate::error::{Error, Result};
+use super::libraries::{CUDNN, api};
+use super::{Gpu, address};
+use crate::backend::{Array, Device, Settings, warning};
+use crate::error::Result;
 use crate::tensor::DType;
 use cudarc::cudnn::sys::{self, cudnnHandle_t};
-use cudarc::driver::sys::{CUstreamCaptureStatus, cuStreamIsCapturing};
 use descriptor::{CudnnResult, Pointer, check};
 use graph::{OperationGraph, TensorSpec, operand_id};
 use plan::{EngineFilter, ExecutionPlan, Hardware};
@@ -24,7 +23,6 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Once;
 
 /// A program whose shapes never repeat would otherwise fill the host's memory with plans.
 const MOST_PLANS: usize = 4096;
@@ -99,8 +97,9 @@ struct Cudnn {
 impl Cudnn {
     /// This GPU's handle, if cuDNN works. If not, the user is told once.
     fn get(gpu: &Gpu) -> Result<Option<Rc<Cudnn>>> {
-        static SAID: Once = Once::new();
-        let open = || Cudnn::open(gpu).map(Rc::new).map_err(|problem| SAID.call_once(|| warn_slow(&problem)));
+        let warn =
+            |problem| warning::once("cuDNN", || format!("Convolution and attention run on slower kernels: {problem}"));
+        let open = || Cudnn::open(gpu).map(Rc::new).map_err(warn);
         Ok(Option::clone(&*gpu.state(|| Ok(open().ok()))?))
     }
 
@@ -109,17 +108,15 @@ impl Cudnn {
         let failed = |failure| invalid!("cuDNN could not start ({failure})");
         let mut handle = std::ptr::null_mut();
         // SAFETY: the library is loaded, the GPU's context is current, and the call writes one handle.
-        check(unsafe { sys::cudnnCreate(&mut handle) }).map_err(failed)?;
+        check(unsafe { api::cudnnCreate(&mut handle) }).map_err(failed)?;
         let cudnn = Cudnn { plans: RefCell::default(), handle };
         // SAFETY: the handle is live, and is dropped before the stream is.
-        check(unsafe { sys::cudnnSetStream(handle, gpu.stream().cast()) }).map_err(failed)?;
+        check(unsafe { api::cudnnSetStream(handle, gpu.stream().cast()) }).map_err(failed)?;
         Ok(cudnn)
     }
 
     fn plan(&self, gpu: &Gpu, plan_key: &PlanKey) -> Result<Option<Rc<ExecutionPlan>>> {
-        // SAFETY: the stream is live, and the call writes its status.
-        let status = unsafe { driver::output(|status| cuStreamIsCapturing(gpu.stream(), status)) }?;
-        let is_capturing = status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let is_capturing = gpu.is_capturing();
         let mut plans = self.plans.borrow_mut();
         if let Some(cached) = plans.get_mut(plan_key) {
             cached.is_captured |= is_capturing;
@@ -164,20 +161,17 @@ impl Drop for Cudnn {
     fn drop(&mut self) {
         self.plans.get_mut().clear();
         // SAFETY: the handle is live, and nothing that was made with it remains.
-        unsafe { sys::cudnnDestroy(self.handle) };
+        unsafe { api::cudnnDestroy(self.handle) };
     }
 }
 
 fn declined(plan_key: &PlanKey, reason: &str) -> Option<Rc<ExecutionPlan>> {
-    static SAID: Once = Once::new();
     let op = if matches!(plan_key.graph_kind, GraphKind::Conv(_)) { "a convolution" } else { "attention" };
     let dims = plan_key.specs[0].map(|spec| spec.dims).unwrap_or_default();
-    SAID.call_once(|| eprintln!("weft: cuDNN declined {op} on {dims:?} ({reason}). Such cases run on slower kernels."));
+    warning::once("cuDNN declined", || {
+        format!("cuDNN declined {op} on {dims:?} ({reason}). Such cases run on slower kernels")
+    });
     None
-}
-
-fn warn_slow(problem: &Error) {
-    eprintln!("weft: convolution and attention will run on slower kernels. {problem}.");
 }
 
 /// Larger tensors are beyond the 32-bit indices of many of cuDNN's engines.

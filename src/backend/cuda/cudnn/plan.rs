@@ -2,8 +2,8 @@
 
 use super::descriptor::{CudnnError, CudnnResult, Descriptor, Link, Note, Pointer, check};
 use super::graph::OperationGraph;
+use crate::backend::cuda::libraries::api;
 use cudarc::cudnn::sys::{
-    self,
     cudnnBackendAttributeName_t::*,
     cudnnBackendDescriptorType_t::{self as Kind, *},
     cudnnBackendHeurMode_t, cudnnBackendNumericalNote_t, cudnnHandle_t,
@@ -115,7 +115,7 @@ impl ExecutionPlan {
             .with(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, workspace)?
             .finish()?;
         // SAFETY: the caller's promise. Both descriptors are live and finalised.
-        check(unsafe { sys::cudnnBackendExecute(handle, self.descriptor.link().0, pack.link().0) })
+        check(unsafe { api::cudnnBackendExecute(handle, self.descriptor.link().0, pack.link().0) })
     }
 }
 

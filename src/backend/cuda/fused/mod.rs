@@ -22,7 +22,7 @@ const TILE_THREADS: usize = 256;
 
 pub fn supports(kernel: &Kernel, dtype: DType) -> bool {
     use Kernel::*;
-    let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Attention(_))
+    let is_listed = matches!(kernel, Softmax { .. } | CrossEntropy { .. } | Attention(_) | CachedAttention { .. })
         || matches!(kernel, Norm { .. } | AddNorm { .. } | AddNormBackward { .. })
         || matches!(kernel, QuantizedMatmul { .. } | Unpack { .. })
         || matches!(kernel, Conv { .. } | ConvBackwardInput { .. } | MaxPool { .. } | AvgPool { .. });
@@ -56,6 +56,7 @@ pub fn run(gpu: &Gpu, kernel: &Kernel, inputs: &[Input], outputs: &[Output]) -> 
         Kernel::Unpack { format, rows } => quantized::unpack(gpu, format, rows, inputs, output()),
         Kernel::Attention(options) => attention::forward(gpu, &options, inputs, outputs),
         Kernel::AttentionBackward(options) => attention::backward(gpu, &options, inputs, outputs),
+        Kernel::CachedAttention { scale, window } => attention::cached::run(gpu, scale, window, inputs, outputs),
         _ => crate::backend::unsupported(kernel),
     }
 }
@@ -78,11 +79,6 @@ struct Module<'a> {
 }
 
 impl<'a> Module<'a> {
-    /// For kernels that read an element at a time.
-    fn plain(gpu: &'a Gpu, source: &'static KernelSource, dtype: DType) -> Self {
-        Module { gpu, source, dtype, pack: 1 }
-    }
-
     /// With 16-byte accesses if every row of `x`, and of the others with that row length, is aligned for them.
     fn packed(gpu: &'a Gpu, source: &'static KernelSource, x: &Array, others: &[Option<&Array>]) -> Self {
         let pack = 16 / x.dtype().bytes();
@@ -111,43 +107,16 @@ impl<'a> Module<'a> {
 }
 
 /// Threads for rows that each take `accesses` reads, about eight to a thread. See `this_row` in rows.cuh.
-fn row_grid(rows: usize, accesses: usize) -> Grid {
+pub(super) fn row_grid(rows: usize, accesses: usize) -> Grid {
     let lanes = (accesses / 8).next_power_of_two().clamp(WARP, 1024);
     let rows_in_block = if lanes == WARP { 4 } else { 1 };
     Grid { threads: [lanes, rows_in_block, 1], ..Grid::new(rows.div_ceil(rows_in_block), 0) }
 }
 
 /// A block for each tile of `products` matrices. See `Corner` in tile.cuh.
-fn tile_grid(products: usize, rows: usize, columns: usize) -> Grid {
+pub(super) fn tile_grid(products: usize, rows: usize, columns: usize) -> Grid {
     Grid::new(products * rows.div_ceil(TILE) * columns.div_ceil(TILE), TILE_THREADS)
 }
 
 #[cfg(test)]
-mod tests {
-    use super::super::compiler::assert_compiles;
-    use super::*;
-
-    #[test]
-    fn every_weight_format_compiles() {
-        for format in crate::backend::WeightFormat::ALL {
-            assert_compiles(&quantized::SOURCE.with(&quantized::defines(format)));
-        }
-    }
-
-    #[test]
-    fn every_variant_compiles() {
-        for dtype in [DType::F32, DType::F16, DType::BF16] {
-            let compile = |source: &KernelSource, pack: usize| {
-                assert_compiles(&source.with(&[("T", dtype.into()), ("PACK", pack.into())]));
-            };
-            for source in [&softmax::SOURCE, &norm::SOURCE, &pool::SOURCE] {
-                compile(source, 1);
-                compile(source, 16 / dtype.bytes());
-            }
-            let window = crate::backend::Window { size: [3, 2], stride: [1, 2], padding: [1, 0], dilation: [1, 1] };
-            assert_compiles(&conv::SOURCE.with(&conv::defines(dtype, &window, [5, 70], 1 << (8 * dtype.bytes()))));
-            assert_compiles(&residual::SOURCE.with(&residual::defines([dtype; 2], 768)));
-            compile(&attention::SOURCE, 1);
-        }
-    }
-}
+mod tests;

@@ -26,13 +26,18 @@ pub fn matmul(gpu: &Gpu, format: WeightFormat, inputs: &[Input], output: &Array)
     let [x, values, scales, factors, bias] = [0, 1, 2, 3, 4].map(|index| inputs[index].as_array());
     let (rows, columns, depth) = (output.shape()[0], output.shape()[1], inputs[0].array().shape()[1]);
     let blocks = [columns.div_ceil(WeightFormat::PANEL), rows.div_ceil(ROWS_AT_ONCE), 1];
-    let (entry, grid) = match rows {
-        1 => ("multiply_one", Grid::new(blocks[0], TILE_THREADS)),
-        ..=FEW_ROWS => ("multiply_few", Grid { blocks, ..Grid::new(0, TILE_THREADS) }),
-        _ => ("multiply_many", tile_grid(1, rows, columns)),
-    };
     let weight: [&dyn Argument; 5] = [&values, &scales, &factors, &columns, &depth];
-    gpu.launch(gpu.function(&SOURCE, entry, &defines(format))?, grid, &[&weight, &x, &bias, output, &rows])
+    let launch = |entry, grid| {
+        gpu.launch(gpu.function(&SOURCE, entry, &defines(format))?, grid, &[&weight, &x, &bias, output, &rows])
+    };
+    let tiled = || launch("multiply_many", tile_grid(1, rows, columns));
+    let (entry, which) = match rows {
+        1 => ("multiply_one", "one row"),
+        ..=FEW_ROWS => ("multiply_few", "a few rows"),
+        _ => return tiled(),
+    };
+    let name = format!("CUDA's product of {which} with {format:?} weights");
+    gpu.trials.run(&name, &[Some(output)], &|| launch(entry, Grid { blocks, ..Grid::new(0, TILE_THREADS) }), &tiled)
 }
 
 pub fn unpack(gpu: &Gpu, format: WeightFormat, rows: usize, inputs: &[Input], output: &Array) -> Result<()> {

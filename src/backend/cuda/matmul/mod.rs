@@ -1,14 +1,17 @@
-//! The Matmul kernel: puts operands in a form that cuBLASLt takes, and has a plain kernel for what it does not.
+//! The Matmul kernel: puts operands in a form that cuBLASLt takes, and picks out the products that do better without it.
 
+pub mod fallback;
+mod padded;
+pub mod vector;
+
+use super::Gpu;
 use super::blas::{Blas, Matrices, Product};
-use super::compiler::{KernelSource, source};
 use super::map::{self, contiguous};
-use super::{Argument, Gpu, Grid};
+use crate::backend::trial::Trials;
 use crate::backend::{Array, Input, Map, Settings};
 use crate::error::Result;
 use crate::program;
-
-pub static MATMUL: KernelSource = source!("nodes.cuh", "matmul.cu");
+use padded::Multiply;
 
 /// A batch is one dim of a grid in some of cuBLASLt's kernels, which limits it to 65,535.
 const MOST_BATCHES: usize = 1 << 15;
@@ -17,7 +20,15 @@ const MOST_BATCHES: usize = 1 << 15;
 const MOST_TUNED_WORK: usize = 1 << 33;
 
 pub fn run(gpu: &Gpu, accumulate: bool, inputs: &[Input], output: &Array) -> Result<()> {
-    for_each_product(gpu, accumulate, inputs, output, |product| multiply(gpu, product))
+    for_each_product(gpu, accumulate, inputs, output, |product| {
+        if vector::takes(&product) {
+            vector::run(gpu, &product, &|| multiply(gpu, product))
+        } else if padded::takes(&product) {
+            padded::run(gpu, product, &|product| multiply(gpu, product))
+        } else {
+            multiply(gpu, product)
+        }
+    })
 }
 
 /// Finds the fastest algorithm for a product that is about to be replayed many times. `like` is left as it is.
@@ -28,7 +39,10 @@ pub fn tune(gpu: &Gpu, inputs: &[Input], like: &Array) -> Result<()> {
         return Ok(());
     }
     let Ok(output) = Array::empty(like.shape(), like.dtype(), like.device()) else { return Ok(()) };
-    for_each_product(gpu, false, inputs, &output, |product| gpu.state(|| Blas::new(gpu))?.tune(gpu, &product))
+    for_each_product(gpu, false, inputs, &output, |product| {
+        let is_rerouted = vector::takes(&product) || padded::takes(&product);
+        if is_rerouted { Ok(()) } else { gpu.state(|| Blas::new(gpu))?.tune(gpu, &product) }
+    })
 }
 
 fn for_each_product(
@@ -60,7 +74,7 @@ fn stacked(gpu: &Gpu, x: &Array) -> Result<Array> {
 }
 
 fn multiply(gpu: &Gpu, product: Product) -> Result<()> {
-    let Product { a, b, bias, output, accumulate } = product;
+    let Product { a, bias, output, accumulate, .. } = product;
     if output.dtype().is_float() && a.size() > 0 && gpu.state(|| Blas::new(gpu))?.try_run(gpu, &product)? {
         return Ok(());
     }
@@ -72,8 +86,16 @@ fn multiply(gpu: &Gpu, product: Product) -> Result<()> {
         }
         return multiply(gpu, Product { bias: None, accumulate: true, ..product });
     }
-    let function = gpu.function(&MATMUL, "matmul", &[("T", output.dtype().into())])?;
-    let arguments: [&dyn Argument; 8] =
-        [a, &a.strides(), b, &b.strides(), output, &a.shape(), &b.shape()[2], &accumulate];
-    gpu.launch(function, Grid::covering(output.size()), &arguments)
+    fallback::run(gpu, product)
+}
+
+/// Holds a trial on the first rows of the first matrix, since the whole output may be too large to copy.
+fn try_on_first_rows(trials: &Trials, name: &str, product: Product, fast: Multiply, plain: Multiply) -> Result<()> {
+    // More than a tile, and odd like the sizes that need padding.
+    const ROWS: usize = 67;
+    let [a, b] = [product.a, product.b].map(|x| x.view(x.layout().slice(0, 0, 1, 1)));
+    let a = &a.view(a.layout().slice(1, 0, a.shape()[1].min(ROWS), 1));
+    let output = &Array::empty(&[1, a.shape()[1], b.shape()[2]], a.dtype(), a.device())?;
+    let part = Product { a, b: &b, output, accumulate: false, ..product };
+    trials.run(name, &[Some(output)], &|| fast(part), &|| plain(part))
 }
