@@ -119,7 +119,7 @@ fn train(device: &Device, compiles: bool) -> Vec<Vec<f32>> {
         op("sgdStep", &[&weight, &count, &velocity], &settings.collect::<Vec<_>>());
         loss
     };
-    let (mut compiled, mut seen) = (None, Vec::new());
+    let (mut compiled, mut arena, mut seen) = (None, Default::default(), Vec::new());
     for call in 0..16 {
         let x: Tensor = table.view(table.layout().slice(0, call, 8, 1)).into();
         let settings = [0.01 / (call + 1) as f64, 0.5, 0.0, 0.0];
@@ -133,11 +133,9 @@ fn train(device: &Device, compiles: bool) -> Vec<Vec<f32>> {
                 loss
             }
             None => step(&x, settings),
-            Some((plan, trace)) => plan
-                .replay(trace, trace.bind(&[&x]).unwrap(), &settings, &mut Default::default())
-                .ok()
-                .unwrap()
-                .remove(0),
+            Some((plan, trace)) => {
+                plan.replay(trace, trace.bind(&[&x]).unwrap(), &settings, &mut arena).ok().unwrap().remove(0)
+            }
         });
         if call == 8 {
             seen.push(weight.grad().unwrap().into());
