@@ -188,7 +188,7 @@ test('an empty typed array makes an empty tensor', () => {
 });
 
 test('a graph 100,000 deep can be walked, and dropped with or without a walk', () => {
-  const x = variable(1);
+  const x = tensor(1, { requiresGrad: true, device: 'cpu' });
   for (const walked of [true, false]) {
     weft.scope(() => {
       let y = x;
