@@ -132,6 +132,20 @@ impl Device {
         self.0.pool.borrow_mut().reuse_all()
     }
 
+    /// Keeps parts of live buffers in the cache while `work` runs. Meanwhile the back end must free nothing.
+    pub fn lending<R>(&self, parts: &[Buffer], work: impl FnOnce() -> R) -> R {
+        /// Takes them back even if `work` panics.
+        struct Loan<'a>(&'a Device, &'a [Buffer]);
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                self.1.iter().for_each(|&part| self.0.0.pool.borrow_mut().withdraw(part));
+            }
+        }
+        parts.iter().for_each(|&part| self.release(part));
+        let _loan = Loan(self, parts);
+        work()
+    }
+
     #[inline]
     pub(crate) fn allocate(&self, needed: usize) -> Result<Buffer> {
         let (bin, bytes) = size_class(needed);

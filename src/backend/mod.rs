@@ -39,7 +39,7 @@ use crate::error::Result;
 use crate::tensor::DType;
 
 /// A block of device memory. What `address` means is up to the back end that allocated it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Buffer {
     pub address: usize,
     pub bytes: usize,

@@ -86,6 +86,13 @@ impl Pool {
         self.stats.cached_bytes += buffer.bytes;
     }
 
+    /// Undoes the release of a buffer, which may have been evicted since.
+    pub fn withdraw(&mut self, buffer: Buffer) {
+        let cached = &mut self.bins[size_class(buffer.bytes).0].buffers;
+        self.stats.cached_bytes -= cached.extract_if(.., |other| *other == buffer).count() * buffer.bytes;
+        self.count_as_live(buffer);
+    }
+
     /// Hands out every cached buffer.
     pub fn reuse_all(&mut self) -> Vec<Buffer> {
         std::iter::from_fn(|| self.reuse(self.bins.iter().position(|bin| !bin.buffers.is_empty())?)).collect()

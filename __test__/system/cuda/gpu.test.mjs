@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import * as weft from '@weft-ml/framework';
+import { runNode } from '../../helpers/processes.mjs';
 
 const cpu = { device: 'cpu' };
 const values = (x) => x.toTypedArray();
@@ -212,6 +213,18 @@ test('a replayed graph draws new random numbers and follows the learning rate', 
       .max()
       .item() < 1e-5,
   );
+});
+
+test('graphs for many shapes need the memory of the largest', () => {
+  const heldAfter = (lengths) => {
+    const { stdout, stderr } = runNode(['__test__/system/cuda/ragged-batches.mjs', ...lengths], {
+      WEFT_DEVICE: 'cuda',
+    });
+    assert.equal(stderr, '');
+    return Number(stdout);
+  };
+  const [largest, all] = [[1024], [500, 600, 1024, 700, 800, 900]].map(heldAfter);
+  assert.ok(largest > 2 ** 19 && all < 1.05 * largest, `${all} bytes against ${largest}`);
 });
 
 test('norms fused with their residual stream agree with eager mode', () => {

@@ -2,8 +2,9 @@
 //! A function with collectives becomes several graphs, with those between them.
 
 use super::driver::{check, output};
+use super::scratch::{self, Scratch};
 use super::{Cuda, Gpu, address, nccl};
-use crate::backend::{Array, Backend, Buffer, Captured, Device};
+use crate::backend::{Array, Backend, Buffer, Captured};
 use crate::error::Result;
 use cudarc::driver::sys::{self, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED};
 use std::cell::RefCell;
@@ -14,9 +15,7 @@ use std::time::{Duration, Instant};
 struct CapturedWork {
     pieces: Vec<Piece>,
     gpu: Rc<Gpu>,
-    /// The memory that its kernels use for their own steps.
-    scratch: Vec<Buffer>,
-    device: Device,
+    scratch: Vec<Rc<Scratch>>,
 }
 
 enum Piece {
@@ -33,18 +32,35 @@ struct Gathered {
 }
 
 pub fn capture(cuda: &Cuda, keys: &Array, work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Captured>> {
-    let (gpu, device) = (cuda.gpu()?, keys.device().clone());
-    let gathered = gpu.state(|| Ok(Gathered::default()))?;
     // Maps that share a launch need kernels of their own, and loading those is best done outside a capture.
     cuda.dry_run(work)?;
+    // Only a capture shows what scratch the kernels need. If other graphs have some to share, it is made again on that.
+    let mut captured = capture_on(cuda, keys, &[], work)?;
+    if let Some(parts) = scratch::share(&captured.gpu, &mut captured.scratch)? {
+        let mut again = capture_on(cuda, keys, &parts, work)?;
+        again.scratch.append(&mut captured.scratch);
+        captured = again;
+    }
+    Ok(Box::new(captured))
+}
+
+/// Kernels borrow from `lent` first. The result holds whatever else they have borrowed.
+fn capture_on(
+    cuda: &Cuda,
+    keys: &Array,
+    lent: &[Buffer],
+    work: &mut dyn FnMut() -> Result<()>,
+) -> Result<CapturedWork> {
+    let (gpu, device) = (cuda.gpu()?, keys.device());
+    let gathered = gpu.state(|| Ok(Gathered::default()))?;
     // With the cache empty now, what is in it afterwards is what the kernels borrowed.
     device.empty_cache();
-    let last = record(gpu, address(keys), || gpu.trials.paused(|| cuda.batch(work)));
+    let last = device.lending(lent, || record(gpu, address(keys), || gpu.trials.paused(|| cuda.batch(work))));
     let (mut pieces, freed) = (gathered.pieces.take(), gathered.freed.take());
-    freed.iter().for_each(|&buffer| cuda.free(buffer));
+    freed.iter().filter(|buffer| !lent.contains(buffer)).for_each(|&buffer| cuda.free(buffer));
     pieces.extend(last?.map(Piece::Graph));
     ensure!(freed.is_empty(), "memory ran short on {device}");
-    Ok(Box::new(CapturedWork { pieces, gpu: gpu.clone(), scratch: device.take_cached(), device }))
+    Ok(CapturedWork { pieces, gpu: gpu.clone(), scratch: Scratch::take_cached(device) })
 }
 
 /// Ends the graph that is being captured with `call`, and begins the next.
@@ -143,6 +159,5 @@ impl Drop for CapturedWork {
             // The driver has shut down, and its graphs with it.
             std::mem::forget(std::mem::take(&mut self.pieces));
         }
-        self.scratch.drain(..).for_each(|buffer| self.device.release(buffer));
     }
 }

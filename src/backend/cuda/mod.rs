@@ -21,6 +21,7 @@ mod nccl;
 mod order;
 mod program;
 mod reduce;
+mod scratch;
 mod staging;
 mod steps;
 #[cfg(test)]
