@@ -56,5 +56,6 @@ for (const [title, ...lines] of String(listing)
   }
 }
 const key = (row) => [row.kernel, row.instruction, String(row.multiplies).padStart(4)].join();
+if (rows.size === 0) throw new Error('It has no micro-kernels by name. Build it with CARGO_PROFILE_RELEASE_STRIP=none');
 console.table([...rows.values()].sort((a, b) => key(a).localeCompare(key(b))));
-process.exitCode = rows.size > 0 && [...rows.values()].every((row) => row.spills === 0) ? 0 : 1;
+process.exitCode = [...rows.values()].every((row) => row.spills === 0) ? 0 : 1;

@@ -82,7 +82,7 @@ impl MicroKernels {
         #[cfg(target_arch = "aarch64")]
         if simd::level() == Level::Neon && arm::pairs_are_fast() {
             return Some(micro_kernels!(arm::Pairs, f32, target_feature(enable = "neon,bf16"),
-                per_word: 2, vectors: 1 2 3 4, lanewise: , dot_rows: 1 2 3 4 5 6));
+                per_word: 2, vectors: 1 2 3 4, lanewise: , dot_rows: 1 2 3 4 5));
         }
         None
     }
@@ -100,9 +100,10 @@ impl<B: Stored> MicroKernels<B> {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => micro_kernels!(x86::Avx2, B, target_feature(enable = "avx2,fma,f16c"),
                 per_word: 1, vectors: 1 2, lanewise: 1 2, dot_rows: 1 2 3),
+            // With six rows of dots, the compiler keeps the sums on the stack.
             #[cfg(target_arch = "aarch64")]
             Level::Neon => micro_kernels!(arm::Neon, B, target_feature(enable = "neon"),
-                per_word: 1, vectors: 1 2 3 4, lanewise: 1 2 3 4, dot_rows: 1 2 3 4 5 6),
+                per_word: 1, vectors: 1 2 3 4, lanewise: 1 2 3 4, dot_rows: 1 2 3 4 5),
             _ => micro_kernels!(Portable, B, inline(never), per_word: 1, vectors: 1 2, lanewise: 1 2, dot_rows: 1 2),
         }
     }

@@ -78,8 +78,7 @@ vector! { Pairs, 4,
     fn sum(self) -> f32 { self.0.sum() }
 }
 
-/// Whether [`Pairs`] gains. Arm's own cores issue it as often as a float32 multiply-add. Apple's issue it at most half
-/// as often.
+/// Whether [`Pairs`] gains. Arm's own cores issue it as often as a float32 multiply-add. Apple's are not known to.
 pub fn pairs_are_fast() -> bool {
     !cfg!(target_vendor = "apple") && std::arch::is_aarch64_feature_detected!("bf16")
 }
