@@ -45,7 +45,7 @@ fn add_bands(item: u32) {
   put_item(item, total);
 }
 
-// For int64 and float64: a thread for each band of each result.
+// For int64, float64 and tiny matrices: a thread for each band of each result.
 fn multiply_plainly(item: u32) {
   let count = p.items / p.bands;
   let band = item / count;

@@ -44,3 +44,22 @@ test('generation attends to its cache in place, and writes what the CPU does', (
   model.to('cpu');
   assert.deepEqual(written, write());
 });
+
+test("a large batch of tiny products, and their gradients, are the CPU's", () => {
+  for (const [dtype, rows, depth, columns] of [
+    ['float32', 3, 3, 3],
+    ['float32', 1, 64, 64],
+    ['bfloat16', 8, 5, 7],
+  ]) {
+    // Small whole numbers, so that sums are exact in any order.
+    const whole = (...shape) => ml.randint(-2, 3, shape, { device: 'cpu' }).to(dtype);
+    const operands = [whole(130, depth, rows), whole(130, depth, columns), whole(130, rows, columns)];
+    const [found, expected] = ['webgpu', 'cpu'].map((device) => {
+      const [a, b, gradient] = operands.map((x) => x.to(device).detach().setRequiresGrad(true));
+      const product = a.transpose(1, 2).matmul(b);
+      product.backward({ gradient });
+      return [product, a.grad, b.grad].map((x) => x.toArray());
+    });
+    assert.deepEqual(found, expected);
+  }
+});

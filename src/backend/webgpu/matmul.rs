@@ -1,4 +1,4 @@
-//! The Matmul kernel: it chooses among the ways to multiply. Any but the tiled one must first pass a trial.
+//! The Matmul kernel: it chooses among the ways to multiply. The fast ones must first pass a trial.
 
 use super::elementwise::contiguous;
 use super::launch::{Launch, lies_in_fours};
@@ -35,8 +35,12 @@ pub fn run(gpu: &Gpu, accumulate: bool, inputs: &[Input], output: &Array) -> Res
     };
     let along_inner = [a.strides()[2] == 1, b.strides()[1] == 1];
     let product = Product { source: TILED, products, rows, depth, columns, along_inner, output, result };
-    let plain =
-        || product.run(gpu, &|launch| _ = launch.read("a", a).strides("a", Some(a)).read("b", b).strides("b", Some(b)));
+    let operands =
+        &|launch: &mut Launch| _ = launch.read("a", a).strides("a", Some(a)).read("b", b).strides("b", Some(b));
+    if product.is_of_tiny_matrices() {
+        return product.run_untiled(gpu, operands);
+    }
+    let plain = || product.run(gpu, operands);
     for kind in suitable_kinds(gpu, &product, a.dtype()).into_iter().flatten() {
         let fast = FastProduct::new(kind, a, b);
         let name = fast.name();

@@ -13,6 +13,8 @@ const WANTED_GROUPS: usize = 128;
 const LONGEST_BAND: usize = 8192;
 /// From so many multiply-adds on, a product without tiles is slow enough to mention.
 const NOTICEABLE: usize = 1 << 30;
+/// The entry that has a thread for each result, and no tiles.
+const UNTILED: &str = "multiply_plainly";
 
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
@@ -60,9 +62,18 @@ impl Product<'_> {
                 format!("WebGPU multiplies {number} matrices without tiles, many times slower than float32 ones")
             });
         }
-        let entry = if number == DType::F32 { "multiply" } else { "multiply_plainly" };
+        let entry = if number == DType::F32 { "multiply" } else { UNTILED };
         let method = Method::square(entry, if is_wide { 2 * SIDE } else { SIDE });
         self.run_by(gpu, &method, &|launch| operands(launch.flag("IS_WIDE", is_wide)))
+    }
+
+    /// Whether it is a large batch of matrices so small that a tile for each would be nearly all waste.
+    pub fn is_of_tiny_matrices(&self) -> bool {
+        self.products >= WANTED_GROUPS && self.rows * self.columns <= SIDE && self.depth <= SIDE
+    }
+
+    pub fn run_untiled(&self, gpu: &Gpu, operands: &dyn Fn(&mut Launch)) -> Result<()> {
+        self.run_by(gpu, &Method::square(UNTILED, SIDE), operands)
     }
 
     pub fn run_by(&self, gpu: &Gpu, method: &Method, operands: &dyn Fn(&mut Launch)) -> Result<()> {
@@ -82,7 +93,7 @@ impl Product<'_> {
         };
         let (mut multiply, length, [down, across]) = (launch(method.entry), band_length.min(depth), method.tile);
         operands(multiply.flag("LEFT_ALONG_INNER", along_inner[0]).flag("RIGHT_ALONG_INNER", along_inner[1]));
-        if number == DType::F32 {
+        if method.entry != UNTILED {
             // Most of a large tile's reads come from the cache.
             let work = down * across * (length + VISIT) + (down + across) * length * VISIT / 4;
             multiply.work(work / THREADS).run_groups(bands * groups)?;
