@@ -3,7 +3,6 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import * as ml from '@weft-ml/framework';
 import { quantize } from '@weft-ml/framework/models';
-import { plainBackend } from '../helpers/backend.mjs';
 import { finishing, ON_GPU } from '../helpers/compare.mjs';
 import { assertNear } from '../helpers/modules.mjs';
 
@@ -15,7 +14,13 @@ const ERRORS = { Q8_0: 0.006, Q4_0: 0.084, Q5_0: 0.042, Q4_K: 0.074, Q5_K: 0.038
 
 const rms = (x) => x.square().mean().sqrt().item();
 const widthsOf = (format) => (format.endsWith('K') ? [256, 768] : [5, 70, 544]);
-const plainDevice = ml.registerBackend('withoutUnpack', plainBackend);
+
+/** It is loaded only when a test wants it, since that starts esbuild, which cannot run under QEMU. */
+let registered;
+const plainDevice = () =>
+  (registered ??= import('../helpers/backend.mjs').then(({ plainBackend }) =>
+    ml.registerBackend('withoutUnpack', plainBackend),
+  ));
 
 function packed(format, rows, columns) {
   ml.manualSeed(rows + columns);
@@ -38,11 +43,11 @@ for (const [format, error] of Object.entries(ERRORS)) {
     assert.ok(QuantizedWeight.quantize(rows, format).unpack().sub(rows).abs().max().item() < 0.13);
   });
 
-  test(`${format} unpacks to the same values on the CPU and on a back end without the kernel`, () => {
+  test(`${format} unpacks to the same values on the CPU and on a back end without the kernel`, async () => {
     const { weight, exact } = packed(format, 21, widthsOf(format)[1]);
     // prettier-ignore
     const ids = [[20, 0], [15, 16]];
-    for (const device of [ml.defaultDevice(), 'cpu', plainDevice]) {
+    for (const device of [ml.defaultDevice(), 'cpu', await plainDevice()]) {
       const parts = Object.values(weight.parts).map((part) => part.to(device));
       const moved = new QuantizedWeight(format, weight.shape, parts);
       assert.deepEqual(moved.unpack(), exact);
