@@ -4,7 +4,7 @@
 SYSTEM := $(filter-out cuda package pretrained webgpu,$(notdir $(wildcard __test__/system/*)))
 
 # The longest come first, so that the two cores finish together.
-CHECKS := test cuda-addon webgpu-addon package webgpu cuda pretrained arm windows cross-lint $(SYSTEM) models conformance example lint clippy
+CHECKS := test cuda-addon webgpu-addon package webgpu cuda pretrained arm windows cross-lint $(SYSTEM) hlsl models conformance example lint clippy
 CHOSEN := $(or $(filter-out all,$(MAKECMDGOALS)),$(CHECKS))
 STAGES := packages tools build copies $(CHECKS)
 
@@ -38,3 +38,6 @@ cuda-addon: tools
 webgpu-addon: tools $(if $(call if_chosen,cuda cuda-addon),cuda-addon)
 cuda: cuda-addon copies
 webgpu: webgpu-addon copies
+
+# Each of the two ends by stopping Wine.
+hlsl: webgpu-addon $(call if_chosen,windows)

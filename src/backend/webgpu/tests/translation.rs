@@ -1,5 +1,5 @@
-//! Translates every shader as wgpu would for the GPUs that the tests cannot reach. If `dxc` is on PATH, it compiles
-//! the HLSL too.
+//! Translates every shader as wgpu would for the GPUs that the tests cannot reach. If WEFT_TEST_HLSL_FOLDER is set,
+//! the HLSL is left there for DXC.
 //!
 //! The real kernels are run on a device that claims another adapter's features, and only notes what it would compile.
 
@@ -15,8 +15,8 @@ use naga::valid::{ModuleInfo, ValidationFlags};
 use naga::{Module, ResourceBinding};
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
+use std::hash::BuildHasher;
 use std::path::Path;
-use std::process::Command;
 use wgpu::{Backend, Features};
 
 type Outcome = Result<(), Box<dyn Error>>;
@@ -122,26 +122,13 @@ fn to_hlsl(module: &Module, info: &ModuleInfo, spec: &ShaderSpec, features: Feat
     let entry = reflection.entry_point_names[0].clone()?;
     check_definitions(&text)?;
 
-    let folder = tempfile::tempdir()?;
-    std::fs::write(folder.path().join("shader.hlsl"), text)?;
-    let mut dxc = Command::new("dxc");
-    dxc.current_dir(&folder).args([
-        "shader.hlsl",
-        "-Fo",
-        "shader.dxil",
-        "-E",
-        &entry,
-        "-HV",
-        "2018",
-        "-no-warnings",
-        "-Ges",
-    ]);
-    dxc.args(["-T", &format!("cs_{}", options.shader_model.to_str())]);
-    match dxc.args(features.contains(Features::SHADER_F16).then_some("-enable-16bit-types")).output() {
-        Ok(output) if !output.status.success() => Err(String::from_utf8_lossy(&output.stderr).into()),
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
-        _ => Ok(()),
-    }
+    let Some(folder) = std::env::var_os("WEFT_TEST_HLSL_FOLDER") else { return Ok(()) };
+    let halves = if features.contains(Features::SHADER_F16) { " -enable-16bit-types" } else { "" };
+    // These are wgpu's arguments to DXC.
+    let text =
+        format!("// -E {entry} -T cs_{} -HV 2018 -no-warnings -Ges{halves}\n{text}", options.shader_model.to_str());
+    let name = format!("{}-{:08x}.hlsl", spec.entry, rustc_hash::FxBuildHasher.hash_one(&text) as u32);
+    Ok(std::fs::write(Path::new(&folder).join(name), text)?)
 }
 
 /// naga has been known to write a helper function twice, which otherwise only a compiler would notice.
