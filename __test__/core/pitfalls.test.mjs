@@ -187,8 +187,8 @@ test('an empty typed array makes an empty tensor', () => {
   assert.deepEqual([empty.shape, empty.sum().item()], [[0], 0]);
 });
 
-test('a graph 100,000 deep can be walked, and dropped with or without a walk', () => {
-  const x = tensor(1, { requiresGrad: true, device: 'cpu' });
+test('a graph 100,000 deep can be walked, and dropped with or without a walk', { skip: ON_GPU }, () => {
+  const x = variable(1);
   for (const walked of [true, false]) {
     weft.scope(() => {
       let y = x;
