@@ -244,7 +244,7 @@ test('norms fused with their residual stream agree with eager mode', () => {
       layers.reduce((stream, layer, i) => stream.add(layer.forward(norms[i].forward(stream))), x.add(3));
     const gradients = (x) =>
       weft.grad((lowered ? weft.autocast(lowered, () => forward(x)) : forward(x)).sin().sum(), parameters);
-    // The emulator would take an hour over the widest products.
+    // With so many rows, the widest products are too slow to emulate.
     const tokens = process.env.CUDA_EMULATOR && width > 200 ? 3 : 701;
     const [step, x] = [weft.compile(gradients), weft.randn([3, tokens, width])];
     const replayed = Array.from({ length: 6 }, () => step(x)).at(-1);
